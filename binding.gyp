@@ -1,0 +1,15 @@
+{
+  "targets": [
+    {
+      "target_name": "volready",
+      "sources": ["<!@(ls native/sys/*.cc native/walk/*.cc native/ops/*.cc native/addon/*.cc)"],
+      "include_dirs": ["native", "<!(node -p \"require('node-addon-api').include_dir\")"],
+      "defines": ["NAPI_VERSION=9", "NAPI_CPP_EXCEPTIONS", "NODE_ADDON_API_CPP_EXCEPTIONS_ALL"],
+      "cflags!": ["-fno-exceptions", "-O3"],
+      "cflags_cc!": ["-fno-exceptions", "-fno-rtti", "-std=gnu++17"],
+      "cflags_cc": ["-std=gnu++20", "-O2", "-Wall", "-Wextra", "-fvisibility=hidden"],
+      # Threads stuck on a dead mount can outlive the environment that loaded the addon.
+      "ldflags": ["-Wl,-z,nodelete"]
+    }
+  ]
+}
