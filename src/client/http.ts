@@ -1,0 +1,129 @@
+import { lstat } from "node:fs/promises";
+import { inodeHeader } from "../api/headers.ts";
+import { errnoOf, messageOf, Refusal, type RefusalCode, refusalKinds } from "../errors.ts";
+import { quote } from "../escape.ts";
+
+export interface CallOptions {
+  body?: unknown;
+  query?: Record<string, string | number | boolean | undefined>;
+  signal?: AbortSignal;
+  /** The request's path. The daemon then refuses if it sees another inode there than this process does. */
+  samePath?: string;
+}
+
+export interface Answer<T> {
+  status: number;
+  headers: Record<string, string | string[] | undefined>;
+  value: T;
+}
+
+/** Asks the daemon and returns its JSON answer. Throws a `Refusal`, or the signal's reason once aborted. */
+export async function callDaemon<T>(
+  socket: string,
+  method: string,
+  route: string,
+  options: CallOptions = {},
+): Promise<T> {
+  return (await exchange<T>(socket, method, route, options)).value;
+}
+
+/** Like `callDaemon`, with the status and headers too. */
+export async function exchange<T>(
+  socket: string,
+  method: string,
+  route: string,
+  options: CallOptions = {},
+): Promise<Answer<T>> {
+  const headers: Record<string, string> = {};
+  if (options.body !== undefined) headers["content-type"] = "application/json";
+  const inode = options.samePath && (await inodeAt(options.samePath));
+  if (inode) headers[inodeHeader] = inode;
+
+  let answer: Answer<string>;
+  try {
+    answer = await send(socket, method, route + queryString(options.query), headers, options);
+  } catch (error) {
+    options.signal?.throwIfAborted();
+    throw unreachable(socket, error);
+  }
+  return { ...answer, value: decode<T>(socket, answer) };
+}
+
+/** A path that this process cannot see is left for the daemon to judge. */
+async function inodeAt(path: string): Promise<string | undefined> {
+  const stats = await lstat(path, { bigint: true }).catch(() => undefined);
+  return stats && `${stats.dev}:${stats.ino}`;
+}
+
+function queryString(query: CallOptions["query"] = {}): string {
+  const given = Object.entries(query).filter(([, value]) => value !== undefined);
+  const text = new URLSearchParams(
+    given.map(([key, value]): [string, string] => [key, `${value}`]),
+  ).toString();
+  return text && `?${text}`;
+}
+
+async function send(
+  socketPath: string,
+  method: string,
+  path: string,
+  headers: Record<string, string>,
+  { body, signal }: CallOptions,
+): Promise<Answer<string>> {
+  // Loaded late: commands that never ask the daemon should not pay for it.
+  const { request } = await import("node:http");
+  return new Promise((resolve, reject) => {
+    request({ socketPath, method, path, headers, signal, agent: false }, (response) => {
+      const chunks: Buffer[] = [];
+      response.on("data", (chunk: Buffer) => chunks.push(chunk));
+      response.on("error", reject);
+      response.on("end", () => {
+        const value = Buffer.concat(chunks).toString();
+        resolve({ status: response.statusCode ?? 0, headers: response.headers, value });
+      });
+    })
+      .on("error", reject)
+      .end(body === undefined ? undefined : JSON.stringify(body));
+  });
+}
+
+function decode<T>(socket: string, { status, value: text }: Answer<string>): T {
+  let value: T & { error?: { code?: string; message?: string } };
+  try {
+    value = JSON.parse(text);
+  } catch {
+    throw new Refusal(
+      "unavailable",
+      `${quote(socket)} answered ${status} without JSON; is it volready's socket?`,
+    );
+  }
+  if (status < 400) return value;
+  const { code = "", message = `the daemon answered ${status}` } = value?.error ?? {};
+  throw Object.hasOwn(refusalKinds, code) ? new Refusal(code as RefusalCode, message) : new Error(message);
+}
+
+function unreachable(socket: string, error: unknown): Refusal {
+  const code = errnoOf(error);
+  switch (code) {
+    case "EACCES":
+    case "EPERM":
+      return new Refusal(
+        "forbidden-path",
+        `no permission to use ${quote(socket)}; run as root, or join the daemon's socketGroup`,
+      );
+    case "EAGAIN":
+      return new Refusal("busy", `the daemon at ${quote(socket)} takes no more connections; try again`);
+    case "ECONNRESET":
+    case "EPIPE":
+      return new Refusal(
+        "unavailable",
+        `the daemon at ${quote(socket)} went away before it answered; try again`,
+      );
+    default:
+      return new Refusal(
+        "unavailable",
+        `no daemon answers at ${quote(socket)} (${code ?? messageOf(error)}); ` +
+          "start it (systemctl start volready), or name its socket with --socket",
+      );
+  }
+}

@@ -1,0 +1,46 @@
+import * as z from "zod/mini";
+import { limits, pacingSchema } from "../request/schema.ts";
+import { absolutePath, pathPattern, quotedNumber, socketPath, wholeNumber } from "./values.ts";
+
+export const defaultConfigFile = "/etc/volready/config.yaml";
+
+/** Splits "HOST:PORT", "[IPV6]:PORT" or ":PORT" (every address). */
+export function parseListenAddress(text: string): { host: string; port: number } | undefined {
+  const match = /^(?:\[([0-9a-f:.]+)\]|([\w.-]*)):(\d{1,5})$/i.exec(text);
+  if (!match || Number(match[3]) > 65_535) return undefined;
+  return { host: match[1] ?? match[2] ?? "", port: Number(match[3]) };
+}
+
+const addressForm = 'must be "HOST:PORT", such as "127.0.0.1:9846"';
+const listenAddress = z.string(addressForm).check(z.refine((text) => parseListenAddress(text), addressForm));
+
+const limitsSchema = z.strictObject({
+  /** Long walks that run at once. */
+  walks: z._default(wholeNumber(1, 256), 16),
+  /** Unfinished jobs, queued or running. */
+  jobs: z._default(wholeNumber(1, 4096), 256),
+  /** Finished jobs that can still be read. */
+  history: z._default(wholeNumber(1, 10_000), 256),
+  connections: z._default(wholeNumber(1, 10_000), 512),
+});
+
+export const configSchema = z.strictObject({
+  socket: z._default(socketPath, "/run/volready/volready.sock"),
+  socketGroup: z.optional(
+    z.union(
+      [wholeNumber(0, limits.maxId), z.string().check(z.regex(/^\w[\w.@-]*\$?$/))],
+      "must be a group's name or ID",
+    ),
+  ),
+  stateDir: z._default(absolutePath, "/var/lib/volready"),
+  allowedPaths: z._default(z.array(pathPattern, "must be a list of path patterns"), [
+    "/var/lib/kubelet/pods/*/volumes/*/*",
+  ]),
+  logLevel: z._default(z.enum(["trace", "debug", "info", "warn", "error", "silent"]), "info"),
+  threads: z.optional(quotedNumber(pacingSchema.shape.threads)),
+  maxCallsPerSecond: z.optional(quotedNumber(pacingSchema.shape.maxCallsPerSecond)),
+  ioPriority: pacingSchema.shape.ioPriority,
+  limits: z.prefault(limitsSchema, {}),
+  metrics: z.optional(z.strictObject({ listen: z.optional(listenAddress) })),
+});
+export type Config = z.infer<typeof configSchema>;

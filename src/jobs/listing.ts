@@ -1,0 +1,26 @@
+import * as z from "zod/mini";
+import { checkResultSchema, prepareResultSchema } from "../request/results.ts";
+
+const jobFacts = {
+  kind: z.enum(["prepare", "check"]),
+  /** When the job was submitted, in ISO 8601. */
+  createdAt: z.string(),
+  caller: z.object({
+    door: z.enum(["api", "csi", "daemon"]),
+    pid: z.optional(z.int()),
+    uid: z.optional(z.int()),
+  }),
+  /** How many later requests joined it. */
+  joins: z.int(),
+  threads: z.int(),
+};
+
+/** A job's result so far, and what the daemon knows about the job. */
+export const jobRecordSchema = z.union([
+  z.extend(checkResultSchema, jobFacts),
+  z.extend(prepareResultSchema, jobFacts),
+]);
+export type JobRecord = z.infer<typeof jobRecordSchema>;
+
+export const jobListSchema = z.object({ jobs: z.array(jobRecordSchema) });
+export type JobList = z.infer<typeof jobListSchema>;
