@@ -1,7 +1,8 @@
-import type { Caller } from "../jobs/types.ts";
+import type { Caller, Job, Submission } from "../jobs/types.ts";
 import type { WalkOptions } from "../request/options.ts";
 import type { UsageResult } from "../request/results.ts";
 import type { UsageRequest } from "../request/schema.ts";
+import type { TrackRequest, UntrackResult, Volume } from "./schema.ts";
 
 export interface Asker {
   caller: Caller;
@@ -9,7 +10,25 @@ export interface Asker {
   trustedPrefix?: string;
 }
 
+/** The daemon's tracked volumes. Each method that takes a request throws a `Refusal`. */
 export interface Volumes {
+  /** A fresh figure for any path, tracked or not. It may walk. */
   usage(request: UsageRequest, options: WalkOptions & Asker): Promise<UsageResult>;
+  /** Resolves once the tree is tagged. For a volume that is tracked already, it walks nothing. */
+  track(request: TrackRequest, asker: Asker): Promise<Volume>;
+  /**
+   * `Jobs.submit` for a prepare with `track: true`: the same pass assigns the project ID. A retry joins.
+   * The job's `finished` settles once the volume is on record as tagged.
+   */
+  prepareAndTrack(submission: Submission): Promise<Job>;
+  untrack(path: string, asker: Asker): Promise<UntrackResult>;
+  /**
+   * For a mount that is about to go: stops this module's work at `path`, and waits for its descriptors to
+   * close. A volume that the CSI proxy tracked is forgotten with its last path, and keeps its tags. No walk.
+   */
+  detach(path: string): Promise<void>;
+  /** The volume tracked at `path`, with a fresh quota figure or the last walk's. No walk. */
+  find(path: string): Promise<Volume | undefined>;
+  list(): Promise<Volume[]>;
   stop(): Promise<void>;
 }
