@@ -1,0 +1,45 @@
+import { createHash } from "node:crypto";
+import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync } from "node:fs";
+import { join } from "node:path";
+import { projectRoot, run } from "./run.ts";
+
+const sources = join(projectRoot, "test/support/tools");
+const cache = join(projectRoot, "node_modules/.cache/volready-tests");
+
+/** Compiles tools/NAME.cc, unless that was done already. The program is static, so a guest can run it. */
+export function compiledTool(name: string): string {
+  const hash = createHash("sha256");
+  for (const file of readdirSync(sources).sort()) {
+    if (file.startsWith(name)) hash.update(readFileSync(join(sources, file)));
+  }
+  const program = join(cache, `${name}-${hash.digest("hex").slice(0, 12)}`);
+  if (!existsSync(program)) {
+    mkdirSync(cache, { recursive: true });
+    const partial = `${program}.${process.pid}`;
+    run(
+      "g++",
+      "-std=gnu++20",
+      "-O2",
+      "-Wall",
+      "-static",
+      "-pthread",
+      "-s",
+      "-o",
+      partial,
+      join(sources, `${name}.cc`),
+    );
+    renameSync(partial, program);
+  }
+  return program;
+}
+
+export type Syscall = "fchmodat2" | "openat2" | "unshare" | "setxattrat" | "getxattrat";
+
+/** A command prefix under which these system calls answer ENOSYS. */
+export const withoutSyscalls = (...names: Syscall[]): string[] => [
+  compiledTool("without-syscalls"),
+  names.join(","),
+];
+
+/** A command prefix that hides the calls which Linux 5.14 lacks. */
+export const asOldKernel = (): string[] => withoutSyscalls("fchmodat2", "setxattrat", "getxattrat");
