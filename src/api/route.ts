@@ -7,6 +7,8 @@ export interface Call<Body, Query> {
   query: Query;
   params: Record<string, string | undefined>;
   caller: Caller;
+  /** "DEV:INO" that the client sees at the request's path, if it said. */
+  inode: string | undefined;
   /** Aborted when the client goes away or the daemon stops. Made on first use. */
   readonly signal: AbortSignal;
   /**

@@ -1,5 +1,5 @@
 import { lstat } from "node:fs/promises";
-import { inodeHeader } from "../api/headers.ts";
+import { inodeHeader, noInode } from "../api/headers.ts";
 import { errnoOf, messageOf, Refusal, type RefusalCode, refusalKinds } from "../errors.ts";
 import { quote } from "../escape.ts";
 
@@ -49,10 +49,14 @@ export async function exchange<T>(
   return { ...answer, value: decode<T>(socket, answer) };
 }
 
-/** A path that this process cannot see is left for the daemon to judge. */
+/** A path that this process may not look at is left for the daemon to judge. */
 async function inodeAt(path: string): Promise<string | undefined> {
-  const stats = await lstat(path, { bigint: true }).catch(() => undefined);
-  return stats && `${stats.dev}:${stats.ino}`;
+  try {
+    const { dev, ino } = await lstat(path, { bigint: true });
+    return `${dev}:${ino}`;
+  } catch (error) {
+    return errnoOf(error) === "ENOENT" ? noInode : undefined;
+  }
 }
 
 function queryString(query: CallOptions["query"] = {}): string {

@@ -1,23 +1,21 @@
 // The daemon's operations, with the same results as in-process. Pacing is the daemon's own, from its config.
-import { resolve } from "node:path";
 import { Refusal } from "../errors.ts";
 import type { JobList, JobRecord } from "../jobs/listing.ts";
 import type { WalkOptions } from "../request/options.ts";
 import type { CheckResult, PrepareResult, UsageResult } from "../request/results.ts";
 import type { PrepareRequest, UsageRequest } from "../request/schema.ts";
 import { callDaemon } from "./http.ts";
+import { absolutePath } from "./path.ts";
 
 const progressSeconds = 0.2;
 /** The first answer brings the job's ID, without which an abort cannot withdraw from it. */
 const firstWaitSeconds = 0.2;
 const longWaitSeconds = 60;
 const cancelWaitSeconds = 5;
+const graceMilliseconds = 1500;
 
 const isUnfinished = ({ state }: PrepareResult): boolean => state === "queued" || state === "running";
 const jobRoute = (id: string): string => `/v1/jobs/${encodeURIComponent(id)}`;
-
-/** An empty path stays empty, to be refused: resolving it would name the working directory. */
-const absolute = (path: string): string => path && resolve(path);
 
 export function remotePrepare(
   socket: string,
@@ -35,12 +33,12 @@ export function remoteCheck(
   return runJob(socket, "/v1/check", request, options) as Promise<CheckResult>;
 }
 
-export function remoteUsage(
+export async function remoteUsage(
   socket: string,
   request: UsageRequest,
   { signal }: WalkOptions = {},
 ): Promise<UsageResult> {
-  const path = absolute(request.path);
+  const path = await absolutePath(request.path);
   return callDaemon(socket, "GET", "/v1/usage", { query: { ...request, path }, samePath: path, signal });
 }
 
@@ -49,7 +47,7 @@ export async function listJobs(socket: string): Promise<JobRecord[]> {
 }
 
 /** Stops a job for all who wait on it. The answer is still `running` if its calls hang. */
-export function cancelJob(socket: string, id: string): Promise<JobRecord> {
+export async function cancelJob(socket: string, id: string): Promise<JobRecord> {
   if (id === "")
     throw new Refusal("invalid-request", "the job's ID must not be empty; `volready jobs` lists them");
   return callDaemon(socket, "DELETE", jobRoute(id), { query: { wait: cancelWaitSeconds } });
@@ -61,14 +59,16 @@ async function runJob(
   request: PrepareRequest,
   { signal, onProgress }: WalkOptions,
 ): Promise<PrepareResult> {
+  const path = await absolutePath(request.path);
   signal?.throwIfAborted();
-  const path = absolute(request.path);
-  const started = await callDaemon<PrepareResult>(socket, "POST", route, {
-    body: { ...request, path },
-    query: { wait: firstWaitSeconds },
-    samePath: path,
-    signal: signal && abortedLater(signal),
-  });
+  const started = await withGrace(signal, (later) =>
+    callDaemon<PrepareResult>(socket, "POST", route, {
+      body: { ...request, path },
+      query: { wait: firstWaitSeconds },
+      samePath: path,
+      signal: later,
+    }),
+  );
   if (!isUnfinished(started)) return started;
 
   let job: JobRecord;
@@ -86,14 +86,22 @@ async function runJob(
     // The job goes on for those who joined it, but this caller's part in it is over.
     if (isUnfinished(job)) job = { ...job, state: "cancelled" };
   }
-  const { kind, createdAt, caller, joins, threads, ...result } = job;
+  const { kind, createdAt, caller, joins, threads, refusal, ...result } = job;
+  if (refusal) throw new Refusal(refusal, result.cause ?? refusal);
   return result;
 }
 
-/** Gives the first answer time to arrive, so that an early abort still stops the job. */
-function abortedLater(signal: AbortSignal): AbortSignal {
+/** Passes an abort on late, so that the first answer can arrive and an early abort still stops the job. */
+async function withGrace<T>(
+  signal: AbortSignal | undefined,
+  call: (later: AbortSignal) => Promise<T>,
+): Promise<T> {
   const later = new AbortController();
-  const abortSoon = (): void => void setTimeout(() => later.abort(signal.reason), 1000).unref();
-  signal.addEventListener("abort", abortSoon, { once: true, signal: AbortSignal.timeout(60_000) });
-  return later.signal;
+  const abortSoon = (): void => void setTimeout(() => later.abort(signal?.reason), graceMilliseconds).unref();
+  signal?.addEventListener("abort", abortSoon);
+  try {
+    return await call(later.signal);
+  } finally {
+    signal?.removeEventListener("abort", abortSoon);
+  }
 }

@@ -1,5 +1,7 @@
 import * as z from "zod/mini";
+import { csiConfigSchema, kubernetesConfigSchema } from "../csi/config.ts";
 import { limits, pacingSchema } from "../request/schema.ts";
+import { discoverConfigSchema, quotaConfigSchema } from "../volumes/config.ts";
 import { absolutePath, pathPattern, quotedNumber, socketPath, wholeNumber } from "./values.ts";
 
 export const defaultConfigFile = "/etc/volready/config.yaml";
@@ -15,10 +17,10 @@ const addressForm = 'must be "HOST:PORT", such as "127.0.0.1:9846"';
 const listenAddress = z.string(addressForm).check(z.refine((text) => parseListenAddress(text), addressForm));
 
 const limitsSchema = z.strictObject({
-  /** Long walks that run at once. */
-  walks: z._default(wholeNumber(1, 256), 16),
-  /** Unfinished jobs, queued or running. */
-  jobs: z._default(wholeNumber(1, 4096), 256),
+  /** Walks that run at once. A skip is no walk. */
+  walks: z._default(wholeNumber(1, 4096), 128),
+  /** Jobs that wait for a rival on their tree. */
+  queue: z._default(wholeNumber(1, 4096), 256),
   /** Finished jobs that can still be read. */
   history: z._default(wholeNumber(1, 10_000), 256),
   connections: z._default(wholeNumber(1, 10_000), 512),
@@ -33,7 +35,7 @@ export const configSchema = z.strictObject({
     ),
   ),
   stateDir: z._default(absolutePath, "/var/lib/volready"),
-  allowedPaths: z._default(z.array(pathPattern, "must be a list of path patterns"), [
+  allowedPaths: z._default(z.array(pathPattern, "must be a list of path patterns; [] allows none"), [
     "/var/lib/kubelet/pods/*/volumes/*/*",
   ]),
   logLevel: z._default(z.enum(["trace", "debug", "info", "warn", "error", "silent"]), "info"),
@@ -42,5 +44,9 @@ export const configSchema = z.strictObject({
   ioPriority: pacingSchema.shape.ioPriority,
   limits: z.prefault(limitsSchema, {}),
   metrics: z.optional(z.strictObject({ listen: z.optional(listenAddress) })),
+  quota: quotaConfigSchema,
+  discover: discoverConfigSchema,
+  kubernetes: z.optional(kubernetesConfigSchema),
+  csi: z.optional(csiConfigSchema),
 });
 export type Config = z.infer<typeof configSchema>;

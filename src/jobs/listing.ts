@@ -1,4 +1,5 @@
 import * as z from "zod/mini";
+import { type RefusalCode, refusalKinds } from "../errors.ts";
 import { checkResultSchema, prepareResultSchema } from "../request/results.ts";
 
 const jobFacts = {
@@ -13,6 +14,8 @@ const jobFacts = {
   /** How many later requests joined it. */
   joins: z.int(),
   threads: z.int(),
+  /** Present if the job was refused after it was accepted; `cause` holds the message. */
+  refusal: z.optional(z.enum(Object.keys(refusalKinds) as RefusalCode[])),
 };
 
 /** A job's result so far, and what the daemon knows about the job. */

@@ -1,6 +1,7 @@
 import type { PrepareOptions, Progress } from "../request/options.ts";
 import type { CheckResult, PrepareResult } from "../request/results.ts";
 import type { PrepareRequest } from "../request/schema.ts";
+import type { Root } from "../tree/root.ts";
 
 /** Who asked, for the log. */
 export interface Caller {
@@ -9,12 +10,17 @@ export interface Caller {
   uid?: number;
 }
 
-export interface Submission extends Pick<PrepareOptions, "bestEffort" | "project" | "ioPriority"> {
+export interface Opening {
+  /** The leading part of the path that may hold symlinks. Default: all but the last name. */
+  trustedPrefix?: string;
+  /** "DEV:INO" that the caller sees at the path. Any other inode is refused. */
+  inode?: string;
+}
+
+export interface Submission extends Opening, Pick<PrepareOptions, "bestEffort" | "project" | "ioPriority"> {
   kind: "prepare" | "check";
   request: PrepareRequest;
   caller: Caller;
-  /** The leading part of the path that may hold symlinks. Default: all but the last name. */
-  trustedPrefix?: string;
   /** Stay queued behind a rival on the same tree, where the default is a `conflict`. */
   waitForRivals?: boolean;
 }
@@ -31,6 +37,15 @@ export interface Job {
 export interface Jobs {
   /** Starts a job, or joins the identical one that runs. Throws a `Refusal`. */
   submit(submission: Submission): Promise<Job>;
+  /**
+   * Lends an open root to work that is no job. A mount that does not answer is refused as `busy`, and
+   * `signal` is aborted by `releasePath` and when the daemon stops.
+   */
+  withRoot<T>(
+    path: string,
+    opening: Opening,
+    work: (root: Root, signal: AbortSignal) => Promise<T>,
+  ): Promise<T>;
   /** Cancels all work that was opened at or below `path`, and waits for its descriptors to close. */
   releasePath(path: string): Promise<void>;
 }

@@ -1,0 +1,135 @@
+# promtool test rules monitoring/alerts.test.yaml
+# Each alert is shown quiet at one moment, and firing at another.
+rule_files: [alerts.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - series: 'up{job="volready", instance="n1"}'
+        values: 1x9 0x20
+    alert_rule_test:
+      - { alertname: VolreadyDown, eval_time: 12m, exp_alerts: [] }
+      - alertname: VolreadyDown
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: n1, job: volready }
+            exp_annotations: { summary: "volready on n1 does not answer" }
+
+  - interval: 1m
+    input_series:
+      - series: 'volready_process_start_time_seconds{instance="n1"}'
+        values: 1 1 2 2 3 3 4 4
+    alert_rule_test:
+      - { alertname: VolreadyRestarting, eval_time: 5m, exp_alerts: [] }
+      - alertname: VolreadyRestarting
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1 }
+            exp_annotations: { summary: "volready on n1 keeps restarting" }
+
+  - interval: 1m
+    input_series:
+      - series: 'volready_jobs_total{instance="n1", kind="prepare", outcome="failed"}'
+        values: 0x5 1x30
+    alert_rule_test:
+      - { alertname: VolreadyJobsFailing, eval_time: 25m, exp_alerts: [] }
+      - alertname: VolreadyJobsFailing
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1, kind: prepare, outcome: failed }
+            exp_annotations: { summary: "A volume on n1 could not be prepared in full" }
+
+  - interval: 1m
+    input_series:
+      - series: 'volready_oldest_job_age_seconds{instance="n1"}'
+        values: 0+60x40
+    alert_rule_test:
+      - { alertname: VolreadyJobSlow, eval_time: 29m, exp_alerts: [] }
+      - alertname: VolreadyJobSlow
+        eval_time: 32m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1 }
+            exp_annotations: { summary: "A job on n1 has run for over 30 minutes" }
+
+  - interval: 1m
+    input_series:
+      - series: 'volready_stuck_opens{instance="n1"}'
+        values: 0 1 1 0 2x20
+    alert_rule_test:
+      - { alertname: VolreadyMountHung, eval_time: 6m, exp_alerts: [] }
+      - alertname: VolreadyMountHung
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1 }
+            exp_annotations: { summary: "A volume's filesystem on n1 does not answer" }
+
+  - interval: 1m
+    input_series:
+      - series: 'volready_api_refusals_total{instance="n1", code="busy"}'
+        values: 0+3x30
+    alert_rule_test:
+      - { alertname: VolreadyBusy, eval_time: 10m, exp_alerts: [] }
+      - alertname: VolreadyBusy
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1, code: busy }
+            exp_annotations: { summary: "volready on n1 keeps turning requests away" }
+
+  - interval: 1m
+    input_series:
+      - series: 'volready_volume_limit_reached{instance="n1", path="/v", resource="bytes"}'
+        values: 0 0 1 1
+    alert_rule_test:
+      - { alertname: VolreadyVolumeLimitReached, eval_time: 1m, exp_alerts: [] }
+      - alertname: VolreadyVolumeLimitReached
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1, path: /v, resource: bytes }
+            exp_annotations: { summary: "/v on n1 has reached its limit of bytes" }
+
+  - interval: 1m
+    input_series:
+      - series: 'volready_volume_usage_age_seconds{instance="n1", path="/v"}'
+        values: 0+60x90
+    alert_rule_test:
+      - { alertname: VolreadyUsageStale, eval_time: 70m, exp_alerts: [] }
+      - alertname: VolreadyUsageStale
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: { severity: info, instance: n1, path: /v }
+            exp_annotations: { summary: "The usage of /v on n1 is over an hour old" }
+
+  - interval: 1m
+    input_series:
+      - series: 'volready_volumes{instance="n1", state="tagging"}'
+        values: 1x70
+    alert_rule_test:
+      - { alertname: VolreadyTaggingUnfinished, eval_time: 50m, exp_alerts: [] }
+      - alertname: VolreadyTaggingUnfinished
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1, state: tagging }
+            exp_annotations: { summary: "A volume on n1 has waited an hour for its project ID" }
+
+  - interval: 1m
+    input_series:
+      - series: 'volready_csi_publishes_total{instance="n1", outcome="failed-continued"}'
+        values: 0x5 1x30
+    alert_rule_test:
+      - { alertname: VolreadyPublishesFailing, eval_time: 4m, exp_alerts: [] }
+      - alertname: VolreadyPublishesFailing
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1, outcome: failed-continued }
+            exp_annotations: { summary: "Publishes on n1 end as failed-continued" }
+
+  - interval: 1m
+    input_series:
+      - series: 'volready_csi_calls_total{instance="n1", proxy="/p", method="Probe", code="UNAVAILABLE"}'
+        values: 0+1x30
+    alert_rule_test:
+      - { alertname: VolreadyDriverUnavailable, eval_time: 8m, exp_alerts: [] }
+      - alertname: VolreadyDriverUnavailable
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1, proxy: /p, code: UNAVAILABLE }
+            exp_annotations: { summary: "The CSI proxy /p on n1 answers UNAVAILABLE" }

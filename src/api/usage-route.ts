@@ -1,0 +1,57 @@
+import * as z from "zod/mini";
+import { booleanValue } from "../config/values.ts";
+import type { Services } from "../daemon/services.ts";
+import { Refusal } from "../errors.ts";
+import { usageResultSchema } from "../request/results.ts";
+import { usageRequestSchema } from "../request/schema.ts";
+import type { Volumes } from "../volumes/types.ts";
+import { defineRoute, type Route } from "./route.ts";
+
+const maxUsageWalks = 64;
+
+export function usageRoute(volumes: Volumes, { config, jobs, allowedPaths }: Services): Route {
+  const { threads, maxCallsPerSecond, ioPriority } = config;
+  const walks = new Set<AbortController>();
+
+  return defineRoute({
+    method: "GET",
+    url: "/v1/usage",
+    operationId: "getUsage",
+    summary: "The bytes and inodes that a tree uses",
+    query: z.extend(usageRequestSchema, { compare: z.optional(booleanValue) }),
+    response: usageResultSchema,
+    handle({ query, caller, inode, signal: clientGone }) {
+      const { trustedPrefix } = allowedPaths.admit(query.path);
+      const stopper = new AbortController();
+      const beforeWalk = async (): Promise<void> => {
+        if (walks.size >= maxUsageWalks) {
+          throw new Refusal("busy", `${maxUsageWalks} usage walks are running; try again later`);
+        }
+        walks.add(stopper);
+      };
+      // Unlike a job, a usage walk is of no use once its caller has gone.
+      return jobs.withRoot(query.path, { trustedPrefix, inode }, async (_root, released) => {
+        for (const cause of [clientGone, released]) {
+          cause.throwIfAborted();
+          cause.addEventListener("abort", () => stopper.abort(cause.reason));
+        }
+        const { signal } = stopper;
+        try {
+          return await volumes.usage(query, {
+            threads,
+            maxCallsPerSecond,
+            ioPriority,
+            beforeWalk,
+            signal,
+            caller,
+            trustedPrefix,
+          });
+        } catch (error) {
+          throw signal.aborted ? signal.reason : error;
+        } finally {
+          walks.delete(stopper);
+        }
+      });
+    },
+  });
+}

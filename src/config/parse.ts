@@ -1,0 +1,104 @@
+import { type Document, isMap, isNode, isScalar, isSeq, LineCounter, parseAllDocuments } from "yaml";
+import * as z from "zod/mini";
+import { csiConfigProblems } from "../csi/config.ts";
+import { messageOf, Refusal } from "../errors.ts";
+import { escapeName, quote } from "../escape.ts";
+import { type Config, configSchema } from "./schema.ts";
+
+interface Problem {
+  path: readonly PropertyKey[];
+  message: string;
+}
+
+const maxProblemsShown = 10;
+
+/** Checks a config's text. A refusal names each bad key with its line. */
+export function parseConfig(text: string, file: string): Config {
+  const lineCounter = new LineCounter();
+  const placed = (offset: number, message: string): string =>
+    `${quote(file)}, line ${lineCounter.linePos(offset).line}: ${escapeName(message.slice(0, 400))}`;
+  const refuse = (offset: number, message: string): Refusal =>
+    new Refusal("invalid-request", placed(offset, message));
+
+  const source = text.replace(/^\uFEFF/, "").replace(/\r\n?/g, "\n");
+  const documents = parseAllDocuments(source, {
+    lineCounter,
+    prettyErrors: false,
+    merge: true,
+    logLevel: "silent",
+  });
+  const [syntaxError] = documents.flatMap(({ errors }) => errors);
+  if (syntaxError)
+    throw refuse(syntaxError.pos[0], `${syntaxError.message}${lineAt(source, syntaxError.pos[0])}`);
+  const [document, second] = documents.filter(
+    ({ contents }) => contents && !(isScalar(contents) && contents.value === null),
+  );
+  if (second) throw refuse(second.range[0], "a second document starts here; keep all keys in one");
+  if (!document) return z.parse(configSchema, {});
+  if (!isMap(document.contents)) throw refuse(document.range[0], 'expected lines of the form "key: value"');
+
+  let parsed: z.util.SafeParseResult<Config>;
+  try {
+    parsed = z.safeParse(configSchema, document.toJS({ reviver: withoutEmptyKeys }), { reportInput: true });
+  } catch (error) {
+    throw new Refusal("invalid-request", `${quote(file)}: ${escapeName(messageOf(error).slice(0, 400))}`);
+  }
+  const problems: Problem[] = parsed.success
+    ? csiConfigProblems(parsed.data)
+    : parsed.error.issues.flatMap(explain);
+  if (parsed.success && problems.length === 0) return parsed.data;
+  const lines = problems
+    .map(({ path, message }) => ({ offset: offsetOf(document, path), text: `${keyOf(path)}: ${message}` }))
+    .sort((a, b) => a.offset - b.offset)
+    .slice(0, maxProblemsShown)
+    .map(({ offset, text }) => placed(offset, text));
+  throw new Refusal("invalid-request", lines.join("; "));
+}
+
+/** A key whose contents were all commented out reads as absent, unless that would allow more paths. */
+function withoutEmptyKeys(this: unknown, key: unknown, value: unknown): unknown {
+  return value === null && !Array.isArray(this) && key !== "allowedPaths" ? undefined : value;
+}
+
+function explain(issue: z.core.$ZodIssue): Problem[] {
+  if (issue.code === "unrecognized_keys") {
+    return issue.keys.map((key) => ({
+      path: [...issue.path, key],
+      message: "unknown key; check its spelling and indent",
+    }));
+  }
+  const isMissing =
+    issue.input === undefined && (issue.code === "invalid_type" || issue.code === "invalid_value");
+  return [{ path: issue.path, message: isMissing ? `is required (${issue.message})` : issue.message }];
+}
+
+const keyOf = (path: Problem["path"]): string =>
+  path
+    .map((step, at) => (typeof step === "number" ? `[${step}]` : `${at ? "." : ""}${String(step)}`))
+    .join("");
+
+function lineAt(source: string, offset: number): string {
+  const line = source
+    .slice(source.lastIndexOf("\n", offset - 1) + 1)
+    .split("\n", 1)[0]
+    ?.trim();
+  return line ? `, in "${line}"` : "";
+}
+
+/** Where the key at `path` stands, or else the nearest one above it that exists. */
+function offsetOf(document: Document, path: Problem["path"]): number {
+  let node: unknown = document.contents;
+  let offset = 0;
+  for (const step of path) {
+    let marker: unknown;
+    if (isMap(node)) {
+      const pair = node.items.find(({ key }) => isScalar(key) && String(key.value) === step);
+      [marker, node] = [pair?.key, pair?.value];
+    } else if (isSeq(node)) {
+      marker = node = node.items[Number(step)];
+    }
+    if (!isNode(marker)) break;
+    offset = marker.range?.[0] ?? offset;
+  }
+  return offset;
+}

@@ -1,0 +1,34 @@
+import type { Socket } from "node:net";
+import { loadAddon } from "./addon.ts";
+
+export interface KernelFeatures {
+  openat2: boolean;
+  fchmodat2: boolean;
+  quotactlFd: boolean;
+  statxMountId: boolean;
+}
+
+interface ServiceAddon {
+  peerCredentials(fd: number): { pid: number; uid: number };
+  sendDatagram(address: string, text: string): void;
+  tryLockFile(fd: number): boolean;
+  kernelFeatures(): KernelFeatures;
+}
+
+const addon = (): ServiceAddon => loadAddon<ServiceAddon>();
+
+/** Who connected, as the kernel saw it then. The pid is 0 for a process outside this PID namespace. */
+export function peerCredentials(socket: Socket): { pid: number; uid: number } | undefined {
+  // Node has no public way to a socket's descriptor.
+  const fd = (socket as { _handle?: { fd?: number } })._handle?.fd ?? -1;
+  return fd < 0 ? undefined : addon().peerCredentials(fd);
+}
+
+/** Sends to a Unix datagram socket, which Node cannot. A leading "@" means the abstract namespace. */
+export const sendDatagram = (address: string, text: string): void => addon().sendDatagram(address, text);
+
+/** Takes an exclusive flock(2) without waiting. False if another holds it. */
+export const tryLock = (fd: number): boolean => addon().tryLockFile(fd);
+
+/** Asks the kernel itself, since vendors backport calls and sandboxes hide them. */
+export const kernelFeatures = (): KernelFeatures => addon().kernelFeatures();
