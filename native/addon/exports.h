@@ -1,0 +1,8 @@
+#pragma once
+
+#include <napi.h>
+
+void exportRoot(Napi::Env env, Napi::Object exports);
+void exportWalk(Napi::Env env, Napi::Object exports);
+void exportQuota(Napi::Env env, Napi::Object exports);
+void exportService(Napi::Env env, Napi::Object exports);

@@ -1,0 +1,3 @@
+#include "addon/exports.h"
+
+void exportQuota(Napi::Env /*env*/, Napi::Object /*exports*/) {}

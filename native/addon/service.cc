@@ -1,0 +1,3 @@
+#include "addon/exports.h"
+
+void exportService(Napi::Env /*env*/, Napi::Object /*exports*/) {}

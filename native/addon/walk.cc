@@ -1,0 +1,138 @@
+// Starts a walk, and gives JavaScript its counters and its report. Nothing crosses for each entry.
+#include "addon/background.h"
+#include "addon/convert.h"
+#include "addon/exports.h"
+#include "addon/root_handle.h"
+#include "ops/check.h"
+#include "ops/prepare.h"
+#include "ops/usage.h"
+
+namespace {
+
+struct Walk {
+  std::string task;
+  ops::Wishes wishes;
+  walk::Excludes excludes;
+  walk::Pacing pacing;
+
+  std::shared_ptr<Mailbox> doorbell;
+  sys::Stop stop;
+  ops::WriteGate gate{stop, [this] { doorbell->ring(); }};
+
+  walk::Ledger ledger;
+  ops::Findings findings;
+  walk::Tally<ops::Difference> differences;
+  ops::Usage usage;
+
+  void run(int rootFd) {
+    walk::Tree tree(rootFd, excludes, pacing, stop, ledger);
+    if (task == "prepare-below") ops::prepareBelowRoot(tree, wishes, findings, gate);
+    if (task == "prepare-root") ops::prepareRoot(tree, wishes, findings, gate);
+    if (task == "check" || task == "check-root")
+      ops::check(tree, wishes, task != "check", findings, differences);
+    if (task == "usage") usage = ops::measure(tree);
+  }
+};
+
+void configure(Walk& walk, const Napi::Object& order) {
+  walk.task = textAt(order, "task");
+  walk.wishes = {.owner = numberAt(order, "owner"),
+                 .group = numberAt(order, "group"),
+                 .fileBits = numberAt(order, "fileBits").value_or(0),
+                 .directoryBits = numberAt(order, "directoryBits").value_or(0),
+                 .label = textAt(order, "label"),
+                 .project = std::nullopt,
+                 .guardLinks = flagAt(order, "guardLinks"),
+                 .hasMountsBelow = flagAt(order, "hasMountsBelow"),
+                 .bestEffort = flagAt(order, "bestEffort")};
+  if (const auto id = numberAt(order, "projectId")) {
+    walk.wishes.project = {*id, numberAt(order, "replacesProjectId").value_or(0)};
+  }
+  if (order.Get("exclude").IsArray()) {
+    for (const std::string& path : listOf(order.Get("exclude"))) walk.excludes.add(path);
+  }
+  walk.pacing.threads = numberAt(order, "threads").value_or(0);
+  walk.pacing.callsPerSecond = numberAt(order, "maxCallsPerSecond").value_or(0);
+  if (textAt(order, "ioPriority") == "low") walk.pacing.priority = sys::IoPriority::kLow;
+  if (textAt(order, "ioPriority") == "idle") walk.pacing.priority = sys::IoPriority::kIdle;
+}
+
+Napi::Object failureToJs(Napi::Env env, const walk::Failure& failure) {
+  auto out = Napi::Object::New(env);
+  out["path"] = toBuffer(env, failure.path);
+  out["op"] = failure.op;
+  out["code"] = errnoName(failure.code);
+  return out;
+}
+
+Napi::Object ownershipToJs(Napi::Env env, const ops::Ownership& ownership) {
+  auto out = Napi::Object::New(env);
+  out["uid"] = ownership.uid;
+  out["gid"] = ownership.gid;
+  out["mode"] = ownership.mode;
+  return out;
+}
+
+Napi::Object differenceToJs(Napi::Env env, const ops::Difference& difference) {
+  auto out = Napi::Object::New(env);
+  out["path"] = toBuffer(env, difference.path);
+  out["have"] = ownershipToJs(env, difference.have);
+  out["want"] = ownershipToJs(env, difference.want);
+  if (difference.wrongLabel) out["wrongLabel"] = toBuffer(env, *difference.wrongLabel);
+  return out;
+}
+
+Napi::Object countersToJs(Napi::Env env, const walk::Ledger& ledger) {
+  auto out = Napi::Object::New(env);
+  out["scanned"] = toNumber(env, ledger.scanned.total());
+  out["changed"] = toNumber(env, ledger.changed.total());
+  out["failed"] = toNumber(env, ledger.failures.count());
+  out["threads"] = ledger.threads.load();
+  return out;
+}
+
+Napi::Object reportToJs(Napi::Env env, const std::shared_ptr<Walk>& walk) {
+  Napi::Object out = countersToJs(env, walk->ledger);
+  out["vanished"] = toNumber(env, walk->ledger.vanished);
+  out["failures"] = toArray(env, walk->ledger.failures.items(), failureToJs);
+  out["mounts"] = toArray(env, walk->ledger.mounts.items(), toBuffer);
+  if (const auto& fatal = walk->ledger.fatal) out["fatal"] = failureToJs(env, *fatal);
+  out["droppedSetId"] = toArray(env, walk->findings.droppedSetId.items(), toBuffer);
+  out["untaggable"] = toNumber(env, walk->findings.untaggable);
+  out["foreign"] = toNumber(env, walk->findings.foreign);
+  out["labelsUnsupported"] = walk->findings.labelsUnsupported.load();
+  out["differing"] = toNumber(env, walk->differences.count());
+  out["differences"] = toArray(env, walk->differences.items(), differenceToJs);
+  out["bytes"] = toNumber(env, walk->usage.bytes);
+  out["inodes"] = toNumber(env, walk->usage.inodes);
+  return out;
+}
+
+// startWalk(root, order, onFirstWrite)
+Napi::Value startWalk(const Napi::CallbackInfo& info) {
+  const Napi::Env env = info.Env();
+  auto root = rootOf(info[0]);
+  const auto walk = std::make_shared<Walk>();
+  configure(*walk, info[1].As<Napi::Object>());
+  walk->doorbell = Mailbox::open(env, info[2].As<Napi::Function>());
+  // Closes the doorbell however the work ends, even if it never starts.
+  std::shared_ptr<void> closer(nullptr, [walk](void*) { walk->doorbell->close(); });
+
+  auto out = Napi::Object::New(env);
+  auto work = [walk, root = std::move(root), closer = std::move(closer)] {
+    walk->run(root->fd());
+    return walk;
+  };
+  out["report"] = inBackground(env, std::move(work), reportToJs);
+  out["counters"] = Napi::Function::New(
+      env, [walk](const Napi::CallbackInfo& call) { return countersToJs(call.Env(), walk->ledger); });
+  out["allowWrites"] = Napi::Function::New(env, [walk](const Napi::CallbackInfo&) { walk->gate.open(); });
+  out["stop"] = Napi::Function::New(env, [walk](const Napi::CallbackInfo&) { walk->stop.request(); });
+  return out;
+}
+
+}  // namespace
+
+void exportWalk(Napi::Env env, Napi::Object exports) {
+  exports["startWalk"] = Napi::Function::New<startWalk>(env);
+}

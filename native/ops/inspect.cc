@@ -1,0 +1,62 @@
+#include "ops/inspect.h"
+
+#include "ops/label.h"
+#include "sys/open.h"
+
+namespace ops {
+namespace {
+
+thread_local std::string storedLabel;
+
+}  // namespace
+
+Needs Inspector::needsOf(const walk::Entry& entry, sys::Target target, const sys::Stat& stat) {
+  Needs needs;
+  needs.ownership = wishes_.ownershipOf(stat) != Ownership::of(stat);
+  needs.label = needsLabel(entry, target);
+  needs.project = needsProject(entry, target, stat, needs.opened);
+  return needs;
+}
+
+const std::string& Inspector::lastLabel() {
+  return storedLabel;
+}
+
+bool Inspector::needsLabel(const walk::Entry& entry, sys::Target target) {
+  if (wishes_.label.empty() || findings_.labelsUnsupported) return false;
+  const int error = sys::getXattr(target, kLabelXattr, storedLabel);
+  if (error == 0) return !labelsAgree(storedLabel, wishes_.label);
+  if (error != ENODATA && error != EOPNOTSUPP) tree_.fail(entry, "getlabel", error);
+  return error == ENODATA;
+}
+
+bool Inspector::needsProject(const walk::Entry& entry, sys::Target target, const sys::Stat& stat,
+                             sys::Fd& opened) {
+  if (!wishes_.project) return false;
+  if (!stat.isRegular() && !stat.isDirectory()) {
+    ++findings_.untaggable;
+    return false;
+  }
+  sys::Project have;
+  int error = target.kind == sys::Target::Kind::kOpen ? 0 : sys::reopenForReading(target.fd, opened);
+  if (error == 0) error = sys::readProject(opened ? opened.get() : target.fd, have);
+  if (error != 0) {
+    tree_.fail(entry, "getproject", error);
+    return false;
+  }
+  if (!wishes_.project->isForeign(have)) return have != wishes_.project->of(stat);
+  ++findings_.foreign;
+  return false;
+}
+
+bool Inspector::pin(const walk::Entry& entry, sys::Fd& pinned, sys::Stat& stat) {
+  const sys::InodeId expected = stat.id;
+  const uint32_t type = stat.mode & S_IFMT;
+  int error = sys::pin(entry.parentFd, entry.name, pinned);
+  if (error == 0) error = sys::stat(sys::Target::pinned(pinned.get()), stat);
+  if (error == 0 && (stat.id != expected || (stat.mode & S_IFMT) != type || stat.isMountRoot)) error = ENOENT;
+  if (error != 0) tree_.fail(entry, "open", error);
+  return error == 0;
+}
+
+}  // namespace ops

@@ -1,0 +1,42 @@
+// Compares one inode with the wishes. It only reads.
+#pragma once
+
+#include "ops/outcomes.h"
+#include "sys/fd.h"
+
+namespace ops {
+
+struct Needs {
+  bool ownership = false;
+  bool label = false;
+  bool project = false;
+  // What the project ID is read and written through, where the target is not open already.
+  sys::Fd opened;
+
+  [[nodiscard]] bool any() const { return ownership || label || project; }
+};
+
+class Inspector {
+ public:
+  Inspector(walk::Tree& tree, const Wishes& wishes, Findings& findings)
+      : tree_(tree), wishes_(wishes), findings_(findings) {}
+
+  // A wish for a project ID needs a target that is pinned or open, if it is a regular file.
+  Needs needsOf(const walk::Entry& entry, sys::Target target, const sys::Stat& stat);
+  bool needsLabel(const walk::Entry& entry, sys::Target target);
+  // The label that this thread last read; empty if there was none.
+  static const std::string& lastLabel();
+
+  // Pins the entry, and replaces `stat` with that of the pinned inode. False, and recorded, if the
+  // name now leads elsewhere.
+  bool pin(const walk::Entry& entry, sys::Fd& pinned, sys::Stat& stat);
+
+ private:
+  bool needsProject(const walk::Entry& entry, sys::Target target, const sys::Stat& stat, sys::Fd& opened);
+
+  walk::Tree& tree_;
+  const Wishes& wishes_;
+  Findings& findings_;
+};
+
+}  // namespace ops

@@ -1,0 +1,111 @@
+#include "ops/links.h"
+
+#include <dirent.h>
+
+#include <algorithm>
+
+#include "sys/open.h"
+#include "walk/walker.h"
+
+namespace ops {
+
+class LinkGuard::Collector : public walk::Visitor {
+ public:
+  explicit Collector(LinkGuard& guard) : guard_(guard) {}
+
+  void visit(const walk::Entry& entry, const sys::Stat& stat) override {
+    const auto found = guard_.pending_.find(stat.id);
+    if (found == guard_.pending_.end()) return;
+    const std::lock_guard lock(guard_.mutex_);
+    found->second.places.push_back({entry.parent, entry.name});
+  }
+  bool enter(const walk::Entry& /*entry*/, int /*fd*/, const sys::Stat& /*stat*/) override { return true; }
+  [[nodiscard]] bool writes() const override { return true; }
+
+ private:
+  LinkGuard& guard_;
+};
+
+bool LinkGuard::isLastName(const sys::Stat& stat) {
+  const std::lock_guard lock(mutex_);
+  Pending& pending = pending_[stat.id];
+  if (std::exchange(pending.changedNs, stat.changedNs) != stat.changedNs) pending.names = 0;
+  if (++pending.names < stat.links) return false;
+  pending_.erase(stat.id);
+  return true;
+}
+
+LinkGuard::Verdict LinkGuard::judge(sys::InodeId id, Pending& pending, const Apply& apply) {
+  // A directory that moved may have been listed twice.
+  const auto key = [](const Place& p) { return std::tuple(p.directory->id().ino, std::string_view(p.name)); };
+  auto& places = pending.places;
+  std::sort(places.begin(), places.end(), [&](const Place& a, const Place& b) { return key(a) < key(b); });
+  places.erase(std::unique(places.begin(), places.end(), [&](auto& a, auto& b) { return key(a) == key(b); }),
+               places.end());
+
+  const Place* first = nullptr;
+  walk::Handle firstDirectory;
+  sys::Fd pinned;
+  sys::Stat before;
+  uint32_t names = 0;
+  for (const Place& place : places) {
+    walk::Handle directory;
+    sys::Fd fd;
+    sys::Stat stat;
+    if (tree_.directories.acquire(*place.directory, directory) != 0 ||
+        sys::pin(directory->get(), place.name.c_str(), fd) != 0 ||
+        sys::stat(sys::Target::pinned(fd.get()), stat) != 0 || stat.id != id || stat.isMountRoot) {
+      continue;
+    }
+    if (names++ > 0) continue;
+    std::tie(first, firstDirectory, pinned, before) = std::tuple(&place, directory, std::move(fd), stat);
+  }
+  sys::Stat after;
+  if (first == nullptr || sys::stat(sys::Target::pinned(pinned.get()), after) != 0) return Verdict::kRestless;
+
+  if (after.links <= 1 || (after.changedNs == before.changedNs && names >= after.links)) {
+    const walk::Entry entry{
+        first->directory, firstDirectory->get(), first->name.c_str(), id.ino, DT_UNKNOWN, 0};
+    apply(entry, sys::Target::pinned(pinned.get()), after);
+    return Verdict::kApplied;
+  }
+  return after.changedNs == pending.changedNs ? Verdict::kOutside : Verdict::kRestless;
+}
+
+bool LinkGuard::resolve(sys::InodeId id, Pending& pending, const Apply& apply, bool isLastPass,
+                        int& retriesLeft) {
+  constexpr int kRetriesPerInode = 50;
+  if (pending.places.empty()) return true;
+  Verdict verdict = judge(id, pending, apply);
+  for (int retry = 0; verdict == Verdict::kRestless && retry < kRetriesPerInode && retriesLeft-- > 0;
+       ++retry) {
+    tree_.stop.sleepUntil(std::chrono::steady_clock::now() + std::chrono::microseconds(200));
+    verdict = judge(id, pending, apply);
+  }
+  if (verdict == Verdict::kRestless && !isLastPass) {
+    pending.places.clear();
+    return false;
+  }
+  if (verdict != Verdict::kApplied) {
+    const Place& place = pending.places.front();
+    tree_.fail({place.directory, -1, place.name.c_str(), 0, DT_UNKNOWN, 0}, "link", EMLINK);
+  }
+  return true;
+}
+
+void LinkGuard::settle(const Apply& apply) {
+  // These bound the time that a tenant can win by keeping its files restless.
+  constexpr int kMostPasses = 4;
+  constexpr int kRetriesPerPass = 400;
+  for (int pass = 1; !pending_.empty() && !tree_.stop.requested(); ++pass) {
+    Collector collector(*this);
+    walk::walkBelowRoot(tree_, collector, walk::Pass::kRepeated);
+    int retriesLeft = kRetriesPerPass;
+    for (auto at = pending_.begin(); at != pending_.end() && !tree_.stop.requested();) {
+      const bool resolved = resolve(at->first, at->second, apply, pass == kMostPasses, retriesLeft);
+      at = resolved ? pending_.erase(at) : std::next(at);
+    }
+  }
+}
+
+}  // namespace ops

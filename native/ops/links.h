@@ -1,0 +1,50 @@
+// An inode with several names may be changed only once all of them have been found in the tree.
+//
+// The first pass counts names. A link, unlink or rename moves the ctime, which starts the count anew.
+// What is left over either has a name outside, or was relinked during the walk. Further passes collect
+// where its names are, and these are then looked up again, all under one ctime.
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "walk/tree.h"
+
+namespace ops {
+
+class LinkGuard {
+ public:
+  using Apply = std::function<void(const walk::Entry&, sys::Target pinned, const sys::Stat&)>;
+
+  explicit LinkGuard(walk::Tree& tree) : tree_(tree) {}
+
+  // Counts one name of an inode that needs a change. True once it is the last.
+  bool isLastName(const sys::Stat& stat);
+  // After the first pass: applies what proves to be wholly inside, and fails the rest.
+  void settle(const Apply& apply);
+
+ private:
+  struct Place {
+    std::shared_ptr<walk::Directory> directory;
+    std::string name;
+  };
+  struct Pending {
+    uint64_t changedNs = 0;
+    uint32_t names = 0;
+    std::vector<Place> places;
+  };
+  class Collector;
+  enum class Verdict : uint8_t { kApplied, kOutside, kRestless };
+
+  Verdict judge(sys::InodeId id, Pending& pending, const Apply& apply);
+  // False if the inode should be looked for in another pass.
+  bool resolve(sys::InodeId id, Pending& pending, const Apply& apply, bool isLastPass, int& retriesLeft);
+
+  walk::Tree& tree_;
+  std::mutex mutex_;
+  std::unordered_map<sys::InodeId, Pending, sys::InodeIdHash> pending_;
+};
+
+}  // namespace ops

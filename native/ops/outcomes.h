@@ -1,0 +1,49 @@
+// Records how each write went, and notices when one kind of write fails everywhere.
+#pragma once
+
+#include <array>
+#include <atomic>
+
+#include "ops/wishes.h"
+#include "walk/tree.h"
+
+namespace ops {
+
+enum class Write : uint8_t { kChown, kChmod, kLabel, kProject };
+
+// What preparing found, beside the walk's own ledger.
+struct Findings {
+  walk::Tally<std::string> droppedSetId;
+  std::atomic<uint64_t> untaggable = 0;
+  std::atomic<uint64_t> foreign = 0;
+  std::atomic<bool> labelsUnsupported = false;
+};
+
+class Outcomes {
+ public:
+  Outcomes(walk::Tree& tree, const Wishes& wishes, Findings& findings)
+      : tree_(tree), wishes_(wishes), findings_(findings) {}
+
+  // Takes the errno of a write, and returns whether it succeeded.
+  bool record(Write write, int error, const walk::Entry& entry, const sys::Stat& stat);
+  // Whether this kind of write has been given up, while the walk goes on for the others.
+  [[nodiscard]] bool isGivenUp(Write write) const { return history_.at(static_cast<size_t>(write)).givenUp; }
+
+ private:
+  struct History {
+    std::atomic<bool> everSucceeded = false;
+    std::atomic<bool> givenUp = false;
+    std::atomic<unsigned> failures = 0;
+    std::atomic<unsigned> failuresAtTop = 0;
+  };
+
+  bool failsEverywhere(Write write, int error, const walk::Entry& entry);
+  [[nodiscard]] bool hasOtherWork() const;
+
+  walk::Tree& tree_;
+  const Wishes& wishes_;
+  Findings& findings_;
+  std::array<History, 4> history_;
+};
+
+}  // namespace ops

@@ -1,0 +1,128 @@
+#include "ops/prepare.h"
+
+#include "ops/links.h"
+#include "ops/writer.h"
+#include "sys/open.h"
+#include "walk/walker.h"
+
+namespace ops {
+namespace {
+
+// Files in a tree tend to need the same, so after one that had to be pinned, the next is pinned at once.
+thread_local bool expectsToPin = false;
+
+class Preparer : public walk::Visitor {
+ public:
+  Preparer(walk::Tree& tree, const Wishes& wishes, Findings& findings, WriteGate& gate)
+      : wishes_(wishes),
+        inspector_(tree, wishes, findings),
+        writer_(tree, wishes, findings, gate),
+        links_(tree) {}
+
+  [[nodiscard]] bool writes() const override { return true; }
+
+  // Always by descriptor: by name, a directory's setgid bit could land on a file that was swapped in.
+  bool enter(const walk::Entry& entry, int fd, const sys::Stat& stat) override {
+    apply(entry, sys::Target::open(fd), stat);
+    return true;
+  }
+
+  // The new mode may let its owner in.
+  bool visitLocked(const walk::Entry& entry) override {
+    sys::Stat stat;
+    sys::Fd pinned;
+    if (sys::stat(entry.target(), stat) != 0 || !stat.isDirectory() || stat.isMountRoot) return false;
+    if (wishes_.ownershipOf(stat) == Ownership::of(stat) || !inspector_.pin(entry, pinned, stat))
+      return false;
+    apply(entry, sys::Target::pinned(pinned.get()), stat);
+    return true;
+  }
+
+  bool visitWithoutStat(const walk::Entry& entry) override {
+    if (!wishes_.asksOwnership() && !wishes_.project) return relabelWithoutStat(entry);
+    sys::Fd pinned;
+    sys::Stat stat;
+    if (!expectsToPin || sys::pin(entry.parentFd, entry.name, pinned) != 0) return false;
+    const auto target = sys::Target::pinned(pinned.get());
+    const bool ordinary = sys::stat(target, stat) == 0 && stat.isRegular() && !stat.isMountRoot &&
+                          stat.id.ino == entry.listedIno && !stat.hasOtherNames();
+    expectsToPin = ordinary && writer_.needsPin(stat);
+    if (ordinary) applyPinned(entry, target, stat);
+    return ordinary;
+  }
+
+  void visit(const walk::Entry& entry, const sys::Stat& seen) override {
+    if (seen.hasOtherNames()) return visitLinked(entry, seen);
+    if (!writer_.needsPin(seen)) return apply(entry, entry.target(), seen);
+    sys::Fd pinned;
+    sys::Stat stat = seen;
+    if (!inspector_.pin(entry, pinned, stat)) return;
+    expectsToPin = stat.id.ino == entry.listedIno;
+    applyPinned(entry, sys::Target::pinned(pinned.get()), stat);
+  }
+
+  void apply(const walk::Entry& entry, sys::Target target, const sys::Stat& stat) {
+    writer_.write(entry, target, target, stat, inspector_.needsOf(entry, target, stat));
+  }
+
+  void settleLinks() {
+    links_.settle([this](auto& entry, auto target, auto& stat) { apply(entry, target, stat); });
+  }
+
+ private:
+  // A stat serves a label only to find mount points and hard links, so it can often be left out.
+  bool relabelWithoutStat(const walk::Entry& entry) {
+    if (wishes_.hasMountsBelow || wishes_.guardLinks) return false;
+    Needs needs;
+    needs.label = inspector_.needsLabel(entry, entry.target());
+    writer_.write(entry, entry.target(), entry.target(), {}, needs);
+    return true;
+  }
+
+  // The label goes by name all the same: that follows no symlink, and is far cheaper than through /proc.
+  void applyPinned(const walk::Entry& entry, sys::Target pinned, const sys::Stat& stat) {
+    const sys::Target inspected = wishes_.project ? pinned : entry.target();
+    writer_.write(entry, pinned, entry.target(), stat, inspector_.needsOf(entry, inspected, stat));
+  }
+
+  void visitLinked(const walk::Entry& entry, sys::Stat stat) {
+    const bool mayBeRight = !wishes_.project && wishes_.ownershipOf(stat) == Ownership::of(stat);
+    if (mayBeRight && !inspector_.needsLabel(entry, entry.target())) return;
+    // Two workers on one inode would count it twice, and could undo each other's care for set-ID bits.
+    const std::lock_guard lock(inodeLocks_.at(stat.id.ino % inodeLocks_.size()));
+    sys::Fd pinned;
+    if (!inspector_.pin(entry, pinned, stat)) return;
+    const auto target = sys::Target::pinned(pinned.get());
+    const Needs needs = inspector_.needsOf(entry, target, stat);
+    if (needs.any() && (!wishes_.guardLinks || links_.isLastName(stat))) {
+      writer_.write(entry, target, target, stat, needs);
+    }
+  }
+
+  const Wishes& wishes_;
+  Inspector inspector_;
+  Writer writer_;
+  LinkGuard links_;
+  std::array<std::mutex, 251> inodeLocks_;
+};
+
+}  // namespace
+
+void prepareBelowRoot(walk::Tree& tree, const Wishes& wishes, Findings& findings, WriteGate& gate) {
+  Preparer preparer(tree, wishes, findings, gate);
+  walk::walkBelowRoot(tree, preparer);
+  preparer.settleLinks();
+}
+
+void prepareRoot(walk::Tree& tree, const Wishes& wishes, Findings& findings, WriteGate& gate) {
+  const walk::Entry entry = tree.rootEntry();
+  const sys::Target target = tree.rootTarget();
+  if (wishes.guardLinks && tree.root.hasOtherNames()) {
+    if (Inspector(tree, wishes, findings).needsOf(entry, target, tree.root).any())
+      tree.fail(entry, "link", EMLINK);
+    return;
+  }
+  Preparer(tree, wishes, findings, gate).apply(entry, target, tree.root);
+}
+
+}  // namespace ops

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ops/outcomes.h"
+#include "ops/write_gate.h"
+
+namespace ops {
+
+// Two steps, since the caller decides between them whether the root has earned its new state.
+void prepareBelowRoot(walk::Tree& tree, const Wishes& wishes, Findings& findings, WriteGate& gate);
+void prepareRoot(walk::Tree& tree, const Wishes& wishes, Findings& findings, WriteGate& gate);
+
+}  // namespace ops

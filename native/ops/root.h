@@ -1,0 +1,59 @@
+// The root of a tree, held open for a whole job, so that no later step depends on its path.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sys/fd.h"
+#include "sys/filesystem.h"
+#include "sys/inode.h"
+
+namespace ops {
+
+// Thrown where a name after the trusted prefix is a symlink.
+struct SymlinkInPath {
+  size_t index;
+  std::string target;
+};
+
+struct RootFacts {
+  sys::Stat stat;
+  sys::FilesystemStat filesystem;
+  std::string realPath;
+  std::string mountinfo;
+  std::optional<std::string> label;
+  int labelError = 0;
+  std::optional<std::string> mark;
+  int markError = 0;
+  std::vector<std::string> marksAbove;
+  // Where others are writing: this directory, for a writer at or below it, or one above it.
+  std::vector<std::string> rivals;
+};
+
+// Every method may block on the filesystem, and throws sys::Error.
+class Root {
+ public:
+  Root(const std::string& trustedPrefix, const std::vector<std::string>& names);
+
+  // Open for reading if it is a directory, and only pinned otherwise.
+  [[nodiscard]] int fd() const { return fd_.get(); }
+  [[nodiscard]] RootFacts inspect() const;
+
+  // Claims the tree, and tells the directories above it. Rivals are found by inspecting afterwards.
+  // `widestPath` reaches the root through the mount that shows most of what lies above it.
+  void claim(const std::string& widestPath);
+  void dropClaim();
+
+  // Durable on return.
+  void setMark(const std::string& mark) const;
+  void clearMark() const;
+  void dropSetgid() const;
+
+ private:
+  sys::Fd fd_;
+  bool isDirectory_ = false;
+  std::vector<sys::Fd> claimedAbove_;
+};
+
+}  // namespace ops

@@ -1,0 +1,69 @@
+#include "ops/writer.h"
+
+#include "ops/label.h"
+#include "ops/set_id.h"
+
+namespace ops {
+namespace {
+
+bool isSetIdFile(const sys::Stat& stat) {
+  return !stat.isDirectory() && (stat.mode & kSetIdBits) != 0;
+}
+
+}  // namespace
+
+Writer::Writer(walk::Tree& tree, const Wishes& wishes, Findings& findings, WriteGate& gate)
+    : tree_(tree),
+      wishes_(wishes),
+      findings_(findings),
+      gate_(gate),
+      outcomes_(tree, wishes, findings),
+      labelWithNul_(wishes.label + '\0') {}
+
+bool Writer::needsPin(const sys::Stat& stat) const {
+  if (wishes_.project && stat.isRegular()) return true;
+  const Ownership want = wishes_.ownershipOf(stat);
+  if (want == Ownership::of(stat)) return false;
+  return isSetIdFile(stat) || (want.mode != stat.permissions() && !sys::canChmodByName());
+}
+
+void Writer::write(const walk::Entry& entry, sys::Target target, sys::Target labelTarget,
+                   const sys::Stat& stat, const Needs& needs) {
+  if (!needs.any() || !gate_.pass()) return;
+  bool wrote = needs.ownership && writeOwnership(entry, target, stat);
+  if (needs.label && !outcomes_.isGivenUp(Write::kLabel)) {
+    wrote |=
+        outcomes_.record(Write::kLabel, sys::setXattr(labelTarget, kLabelXattr, labelWithNul_), entry, stat);
+  }
+  if (needs.project && wishes_.project && !outcomes_.isGivenUp(Write::kProject)) {
+    const int fd = needs.opened ? needs.opened.get() : target.fd;
+    wrote |= outcomes_.record(Write::kProject, sys::setProject(fd, wishes_.project->of(stat)), entry, stat);
+  }
+  if (wrote) tree_.ledger.changed.add(entry.lane);
+}
+
+bool Writer::writeOwnership(const walk::Entry& entry, sys::Target target, const sys::Stat& stat) {
+  Ownership want = wishes_.ownershipOf(stat);
+  std::optional<SetIdGuard> guard;
+  if (isSetIdFile(stat) && (want.mode & kSetIdBits) != 0) guard.emplace(target, stat);
+
+  bool chowned = false;
+  if (want.uid != stat.uid || want.gid != stat.gid) {
+    const uint32_t uid = want.uid == stat.uid ? sys::kKeepId : want.uid;
+    const uint32_t gid = want.gid == stat.gid ? sys::kKeepId : want.gid;
+    chowned = !outcomes_.isGivenUp(Write::kChown) &&
+              outcomes_.record(Write::kChown, sys::chown(target, uid, gid), entry, stat);
+    // Wider modes would go to the old group.
+    if (!chowned && !wishes_.bestEffort) return false;
+  }
+
+  const bool modeIsRight = want.mode == stat.permissions() && !(chowned && isSetIdFile(stat));
+  if (modeIsRight || outcomes_.isGivenUp(Write::kChmod)) return chowned;
+  if (guard && !guard->holds()) {
+    want.mode &= ~kSetIdBits;
+    findings_.droppedSetId.add([&] { return entry.path(); });
+  }
+  return outcomes_.record(Write::kChmod, sys::chmod(target, want.mode), entry, stat) || chowned;
+}
+
+}  // namespace ops

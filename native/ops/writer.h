@@ -1,0 +1,30 @@
+// Writes what one inode needs.
+#pragma once
+
+#include "ops/inspect.h"
+#include "ops/write_gate.h"
+
+namespace ops {
+
+class Writer {
+ public:
+  Writer(walk::Tree& tree, const Wishes& wishes, Findings& findings, WriteGate& gate);
+
+  // Whether these changes would be unsafe by name, where another inode may be swapped in.
+  [[nodiscard]] bool needsPin(const sys::Stat& stat) const;
+  // The label may go by a cheaper way to the same inode than the rest.
+  void write(const walk::Entry& entry, sys::Target target, sys::Target labelTarget, const sys::Stat& stat,
+             const Needs& needs);
+
+ private:
+  bool writeOwnership(const walk::Entry& entry, sys::Target target, const sys::Stat& stat);
+
+  walk::Tree& tree_;
+  const Wishes& wishes_;
+  Findings& findings_;
+  WriteGate& gate_;
+  Outcomes outcomes_;
+  std::string labelWithNul_;
+};
+
+}  // namespace ops

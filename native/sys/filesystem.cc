@@ -1,0 +1,84 @@
+#include "sys/filesystem.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/ioctl.h>
+#include <sys/statfs.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "sys/thread.h"
+
+namespace sys {
+namespace {
+
+// XFS derives f_fsid from the device number, which changes when a disk is attached again.
+std::string xfsUuid(int fd) {
+  struct GeometryV1 {
+    std::array<uint64_t, 8> sizes;
+    std::array<char, 16> uuid;
+    std::array<uint32_t, 8> rest;
+  } geometry{};
+  if (ioctl(fd, _IOR('X', 100, GeometryV1), &geometry) != 0) return {};
+  return {geometry.uuid.data(), geometry.uuid.size()};
+}
+
+struct flock lockOf(Claim kind, short type) {
+  constexpr off_t kFirstByte = 0x766f6c7265616400;  // "volread"
+  return {.l_type = type,
+          .l_whence = SEEK_SET,
+          .l_start = kFirstByte + static_cast<off_t>(kind),
+          .l_len = 1,
+          .l_pid = 0};
+}
+
+}  // namespace
+
+int statFilesystem(int fd, FilesystemStat& out) {
+  struct statfs raw {};
+  if (const int error = errorOf([&] { return fstatfs(fd, &raw); })) return error;
+  out = {.blockSize = static_cast<uint64_t>(raw.f_frsize),
+         .blocks = raw.f_blocks,
+         .freeBlocks = raw.f_bfree,
+         .availableBlocks = raw.f_bavail,
+         .inodes = raw.f_files,
+         .freeInodes = raw.f_ffree,
+         .readOnly = (raw.f_flags & ST_RDONLY) != 0,
+         .lastingId = {}};
+  if (raw.f_type == XFS_SUPER_MAGIC) out.lastingId = xfsUuid(fd);
+  if (raw.f_type == EXT4_SUPER_MAGIC || raw.f_type == BTRFS_SUPER_MAGIC) {
+    out.lastingId.assign(reinterpret_cast<const char*>(&raw.f_fsid), sizeof raw.f_fsid);
+  }
+  return 0;
+}
+
+int syncInode(int fd) {
+  const int error = errorOf([&] { return fsync(fd); });
+  // Filesystems whose metadata is always written through have no fsync for directories.
+  return error == EINVAL ? 0 : error;
+}
+
+int syncFilesystem(int fd) {
+  return errorOf([&] { return syncfs(fd); });
+}
+
+int claim(int fd, Claim kind) {
+  struct flock lock = lockOf(kind, F_RDLCK);
+  return errorOf([&] { return fcntl(fd, F_OFD_SETLK, &lock); });
+}
+
+void dropClaims(int fd) {
+  struct flock everything {};
+  everything.l_type = F_UNLCK;
+  fcntl(fd, F_OFD_SETLK, &everything);
+}
+
+bool isClaimedByOthers(int fd, Claim kind) {
+  struct flock lock = lockOf(kind, F_WRLCK);
+  // A wider lock is some other program's.
+  return fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK && lock.l_len > 0 && lock.l_len <= 2;
+}
+
+}  // namespace sys

@@ -1,0 +1,32 @@
+// Calls on a whole filesystem, and advisory claims on its directories. Each int is 0 or errno.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace sys {
+
+struct FilesystemStat {
+  uint64_t blockSize = 0;
+  uint64_t blocks = 0;
+  uint64_t freeBlocks = 0;
+  uint64_t availableBlocks = 0;
+  uint64_t inodes = 0;
+  uint64_t freeInodes = 0;
+  bool readOnly = false;
+  // Bytes that name this filesystem on any mount, or none where it has no such name.
+  std::string lastingId;
+};
+
+int statFilesystem(int fd, FilesystemStat& out);
+int syncInode(int fd);
+int syncFilesystem(int fd);
+
+// A claim is a read lock on one far-off byte of a directory. Nobody can write-lock a directory, so it
+// blocks no workload, unlike flock. It is seen across users and namespaces, and ends with its descriptor.
+enum class Claim : uint8_t { kWritingHere, kWritingBelow };
+int claim(int fd, Claim kind);
+void dropClaims(int fd);
+bool isClaimedByOthers(int fd, Claim kind);
+
+}  // namespace sys

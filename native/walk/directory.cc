@@ -1,0 +1,124 @@
+#include "walk/directory.h"
+
+#include <cerrno>
+#include <vector>
+
+#include "sys/open.h"
+
+namespace walk {
+
+Directory::Directory(DirectoryCache& cache, std::shared_ptr<Directory> parent, std::string name,
+                     sys::InodeId id, const Excludes* excludes)
+    : cache_(cache),
+      parent_(std::move(parent)),
+      name_(std::move(name)),
+      id_(id),
+      depth_(parent_ ? parent_->depth_ + 1 : 0),
+      excludes_(excludes) {}
+
+Directory::~Directory() {
+  {
+    Handle closedAfterUnlock;
+    const std::lock_guard lock(cache_.mutex_);
+    closedAfterUnlock = cache_.release(*this);
+  }
+  // The outermost destructor frees the chain of ancestors in a loop; recursion would overflow the stack.
+  thread_local std::shared_ptr<Directory>* nextToFree = nullptr;
+  if (nextToFree != nullptr) {
+    *nextToFree = std::move(parent_);
+    return;
+  }
+  std::shared_ptr<Directory> next = std::move(parent_);
+  nextToFree = &next;
+  while (next) std::exchange(next, nullptr).reset();
+  nextToFree = nullptr;
+}
+
+std::string Directory::pathOf(std::string_view name) const {
+  std::vector<std::string_view> names;
+  if (!name.empty()) names.push_back(name);
+  for (const Directory* at = this; at->parent_; at = at->parent_.get()) names.emplace_back(at->name_);
+  if (names.empty()) return ".";
+  std::string path(names.back());
+  for (size_t left = names.size() - 1; left > 0; --left) path.append("/").append(names[left - 1]);
+  return path;
+}
+
+Handle DirectoryCache::release(Directory& directory) {
+  if (directory.handle_ && directory.depth_ > 0) recentFirst_.erase(directory.place_);
+  return std::exchange(directory.handle_, nullptr);
+}
+
+void DirectoryCache::trim(size_t size) {
+  std::vector<Handle> closedAfterUnlock;
+  const std::lock_guard lock(mutex_);
+  while (recentFirst_.size() > size) closedAfterUnlock.push_back(release(*recentFirst_.back()));
+}
+
+void DirectoryCache::keep(Directory& directory, const Handle& handle) {
+  const size_t room = budget_.openDirectories();
+  {
+    const std::lock_guard lock(mutex_);
+    if (directory.handle_) return;
+    if (directory.depth_ > 0) directory.place_ = recentFirst_.insert(recentFirst_.begin(), &directory);
+    directory.handle_ = handle;
+    if (recentFirst_.size() <= room) return;
+  }
+  trim(room);
+}
+
+int DirectoryCache::openChild(int parent, const char* name, sys::Fd& out) {
+  const int error = sys::openDirectory(parent, name, out);
+  if (error != EMFILE && error != ENFILE) return error;
+  trim(0);
+  return sys::openDirectory(parent, name, out);
+}
+
+int DirectoryCache::acquire(Directory& directory, Handle& out) {
+  std::vector<Directory*> closed;
+  {
+    const std::lock_guard lock(mutex_);
+    Directory* open = &directory;
+    for (; !open->handle_; open = open->parent_.get()) closed.push_back(open);
+    if (open->depth_ > 0) recentFirst_.splice(recentFirst_.begin(), recentFirst_, open->place_);
+    out = open->handle_;
+  }
+  for (; !closed.empty(); closed.pop_back()) {
+    Directory& next = *closed.back();
+    sys::Fd fd;
+    sys::Stat stat;
+    int error = openChild(out->get(), next.name_.c_str(), fd);
+    if (error == 0) error = sys::stat(sys::Target::open(fd.get()), stat);
+    const bool replaced = error == 0 ? stat.id != next.id_ || stat.isMountRoot
+                                     : error == ENOTDIR || error == ELOOP || error == EXDEV;
+    if (replaced) return ENOENT;
+    if (error != 0) return error;
+    out = std::make_shared<const sys::Fd>(std::move(fd));
+    // The walk is climbing, so it needs the nearest ancestors next.
+    if (closed.size() <= budget_.openDirectories() / 2 + 1) keep(next, out);
+  }
+  return 0;
+}
+
+int verifyInside(int fd, size_t expectedDepth, sys::InodeId root) {
+  constexpr size_t kMostLevelsInOneCall = 1024;
+  if (expectedDepth == 0) return 0;
+  sys::Stat stat;
+  if (expectedDepth <= kMostLevelsInOneCall) {
+    std::string up = "..";
+    for (size_t level = 1; level < expectedDepth; ++level) up += "/..";
+    const int error = sys::stat(sys::Target::named(fd, up.c_str()), stat, sys::Freshness::kCached);
+    if (error == 0 && stat.id == root) return 0;
+  }
+  // It is very deep, or it has moved, perhaps only within the tree.
+  sys::Fd above;
+  for (sys::InodeId last;; last = stat.id) {
+    int error = sys::pin(above ? above.get() : fd, "..", above);
+    if (error == 0) error = sys::stat(sys::Target::pinned(above.get()), stat, sys::Freshness::kCached);
+    if (error != 0) return error;
+    if (stat.id == root) return 0;
+    if (stat.isMountRoot || stat.id == last) return ENOENT;
+  }
+}
+
+}  // namespace walk

@@ -1,0 +1,78 @@
+// Directories under a descriptor budget. A directory lives while work at or below it remains, but only
+// the most recently used keep a descriptor. The rest are opened again from the nearest open ancestor, one
+// name at a time, and each step must arrive at the inode that was first seen there.
+#pragma once
+
+#include <list>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+
+#include "sys/fd.h"
+#include "sys/inode.h"
+#include "walk/budget.h"
+#include "walk/excludes.h"
+
+namespace walk {
+
+using Handle = std::shared_ptr<const sys::Fd>;
+class DirectoryCache;
+
+class Directory {
+ public:
+  Directory(DirectoryCache& cache, std::shared_ptr<Directory> parent, std::string name, sys::InodeId id,
+            const Excludes* excludes);
+  Directory(const Directory&) = delete;
+  Directory& operator=(const Directory&) = delete;
+  ~Directory();
+
+  [[nodiscard]] sys::InodeId id() const { return id_; }
+  [[nodiscard]] size_t depth() const { return depth_; }
+  [[nodiscard]] const Excludes* excludes() const { return excludes_; }
+  // Relative to the root. An empty name gives the directory's own path.
+  [[nodiscard]] std::string pathOf(std::string_view name) const;
+
+  // Where a paused listing goes on. Only the one task that lists this directory touches it.
+  struct {
+    int64_t position = 0;
+    std::weak_ptr<const sys::Fd> through;
+  } cursor;
+
+ private:
+  friend class DirectoryCache;
+
+  DirectoryCache& cache_;
+  std::shared_ptr<Directory> parent_;
+  std::string name_;
+  sys::InodeId id_;
+  size_t depth_;
+  const Excludes* excludes_;
+  Handle handle_;
+  std::list<Directory*>::iterator place_;
+};
+
+class DirectoryCache {
+ public:
+  explicit DirectoryCache(const Budget& budget) : budget_(budget) {}
+
+  void keep(Directory& directory, const Handle& handle);
+  // Returns 0 or errno; ENOENT where the directory is no longer at its name.
+  int acquire(Directory& directory, Handle& out);
+  // Opens a child directory, giving up kept descriptors if the process has run out.
+  int openChild(int parent, const char* name, sys::Fd& out);
+
+ private:
+  friend class Directory;
+  Handle release(Directory& directory);
+  void trim(size_t size);
+
+  const Budget& budget_;
+  std::mutex mutex_;
+  std::list<Directory*> recentFirst_;  // Never the root, which stays open.
+};
+
+// Returns 0 if the open directory is still at or below `root`, ENOENT if it was moved out, or errno.
+int verifyInside(int fd, size_t expectedDepth, sys::InodeId root);
+
+}  // namespace walk

@@ -1,0 +1,99 @@
+#include "walk/pool.h"
+
+#include <algorithm>
+#include <system_error>
+
+#include "sys/error.h"
+
+namespace walk {
+namespace {
+
+constexpr unsigned kMostAutomaticThreads = 128;
+// Past this, threads on local storage mostly contend for the journal, and the node has other work.
+constexpr unsigned kMostCores = 16;
+constexpr unsigned kSamplesPerTick = 8;
+constexpr unsigned kSamplesPerDecision = 8;
+constexpr std::chrono::microseconds kShortestTick(1000);
+constexpr std::chrono::microseconds kLongestTick(16000);
+
+}  // namespace
+
+Pool::Pool(Queue& queue, const Budget& budget, const Pacing& pacing, sys::Stop& stop, Work work)
+    : queue_(queue),
+      budget_(budget),
+      pacing_(pacing),
+      stop_(stop),
+      work_(std::move(work)),
+      cores_(std::min(sys::usableCores(), kMostCores)) {
+  if (pacing.callsPerSecond != 0) throttle_.emplace(pacing.callsPerSecond, stop);
+}
+
+Pool::~Pool() {
+  queue_.abandon();
+  for (Worker& worker : workers_) {
+    if (worker.thread.joinable()) worker.thread.join();
+  }
+}
+
+bool Pool::start(unsigned lane) {
+  if (lane == workers_.size()) workers_.emplace_back();
+  Worker& worker = workers_[lane];
+  if (worker.thread.joinable()) worker.thread.join();
+  worker.id = 0;
+  worker.running = true;
+  try {
+    worker.thread = std::thread([this, &worker, lane] {
+      {
+        const sys::WorkerScope scope(pacing_.priority, throttle_ ? &*throttle_ : nullptr, worker.resting);
+        worker.id = gettid();
+        work_(lane);
+      }
+      worker.running = false;
+    });
+  } catch (const std::system_error&) {
+    worker.running = false;
+    return false;
+  }
+  return true;
+}
+
+unsigned Pool::staff(unsigned width) {
+  queue_.setWidth(width);
+  const bool wanted = queue_.wantsWorkers();
+  for (unsigned lane = 0; wanted && lane < width; ++lane) {
+    if ((lane == workers_.size() || !workers_[lane].running) && !start(lane)) break;
+  }
+  return std::count_if(workers_.begin(), workers_.end(), [](const Worker& w) { return w.running.load(); });
+}
+
+unsigned Pool::widthAfterSampling(unsigned width) {
+  for (size_t left = std::min<size_t>(workers_.size(), kSamplesPerTick); left > 0; --left) {
+    const Worker& worker = workers_[nextSampled_++ % workers_.size()];
+    if (!worker.running || worker.id == 0) continue;
+    ++samples_;
+    if (!worker.resting && sys::isBlocked(worker.id).value_or(false)) ++blockedSamples_;
+  }
+  if (samples_ < kSamplesPerDecision) return width;
+  const double blocked = static_cast<double>(std::exchange(blockedSamples_, 0)) / std::exchange(samples_, 0);
+  if (blocked >= 0.5 && queue_.wantsWorkers()) return std::min(width * 2, kMostAutomaticThreads);
+  if (blocked < 0.2) return std::max(cores_, width * 3 / 4);
+  return width;
+}
+
+void Pool::run(std::atomic<unsigned>& threadCount) {
+  const bool automatic = pacing_.threads == 0;
+  unsigned width = std::min(automatic ? cores_ : pacing_.threads, budget_.threads());
+  // A small tree is done before the first tick, and so never pays for a full pool.
+  threadCount = staff(std::min(width, 2U));
+  if (threadCount == 0 && queue_.wantsWorkers()) throw sys::Error("thread", EAGAIN);
+
+  for (auto tick = kShortestTick; !queue_.awaitEnd(tick) && !stop_.requested();) {
+    const unsigned wanted =
+        std::min(automatic ? widthAfterSampling(width) : pacing_.threads, budget_.threads());
+    tick = wanted > width ? kShortestTick : std::min(tick * 9 / 8, kLongestTick);
+    width = wanted;
+    threadCount = staff(width);
+  }
+}
+
+}  // namespace walk

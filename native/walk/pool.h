@@ -1,0 +1,61 @@
+// The threads of one walk. Calls in flight decide the speed of remote storage, and cores that of local
+// storage, so the pool looks at what its workers are doing: it doubles while most sleep in the kernel,
+// and falls back towards the core count while they do not. Run state is sampled, rather than CPU time,
+// because a worker that queues for a core on a busy node must not look like one that waits for a disk.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <thread>
+
+#include "sys/thread.h"
+#include "walk/budget.h"
+#include "walk/queue.h"
+
+namespace walk {
+
+struct Pacing {
+  unsigned threads = 0;         // 0: automatic.
+  uint64_t callsPerSecond = 0;  // 0: no limit.
+  sys::IoPriority priority = sys::IoPriority::kNormal;
+};
+
+class Pool {
+ public:
+  using Work = std::function<void(unsigned lane)>;
+
+  Pool(Queue& queue, const Budget& budget, const Pacing& pacing, sys::Stop& stop, Work work);
+  Pool(const Pool&) = delete;
+  Pool& operator=(const Pool&) = delete;
+  ~Pool();
+
+  // Returns once the queue has ended. Throws if not even one thread can be had.
+  void run(std::atomic<unsigned>& threadCount);
+
+ private:
+  struct Worker {
+    std::thread thread;
+    std::atomic<pid_t> id = 0;
+    std::atomic<bool> running = false;
+    std::atomic<bool> resting = false;
+  };
+
+  bool start(unsigned lane);
+  unsigned staff(unsigned width);
+  unsigned widthAfterSampling(unsigned width);
+
+  Queue& queue_;
+  const Budget& budget_;
+  const Pacing& pacing_;
+  sys::Stop& stop_;
+  Work work_;
+  std::optional<sys::Throttle> throttle_;
+  std::deque<Worker> workers_;
+  unsigned cores_;
+  size_t nextSampled_ = 0;
+  unsigned samples_ = 0;
+  unsigned blockedSamples_ = 0;
+};
+
+}  // namespace walk

@@ -1,0 +1,41 @@
+#include "walk/tree.h"
+
+#include "sys/error.h"
+
+namespace walk {
+
+Tree::Tree(int rootFd, const Excludes& excludes, const Pacing& pacing, sys::Stop& stop, Ledger& ledger)
+    : rootFd(rootFd), excludes(excludes), pacing(pacing), stop(stop), ledger(ledger) {
+  sys::check("stat", sys::stat(sys::Target::pinned(rootFd), root));
+}
+
+bool Tree::isHopeless(int code) const {
+  if (code == EMFILE || code == ENFILE || code == ENOMEM) return true;
+  if (code != ESTALE && code != ENOTCONN && code != EIO && code != ESHUTDOWN) return false;
+  sys::Stat stat;
+  return sys::stat(sys::Target::pinned(rootFd), stat, sys::Freshness::kFromServer) != 0;
+}
+
+bool Tree::fail(const Entry& entry, const char* op, int code) {
+  const bool hopeless = isHopeless(code);
+  sys::Stat stat;
+  // NFS reports a file that another client deleted as stale.
+  const bool gone = code == ENOENT || (code == ESTALE && !hopeless && entry.parentFd >= 0 &&
+                                       sys::stat(entry.target(), stat) == ENOENT);
+  if (gone && entry.parent) {
+    ++ledger.vanished;
+    return false;
+  }
+  // Workers that meet the cause of an early end at the same moment add nothing to it.
+  if (stop.requested()) return false;
+  ledger.failures.add([&] { return Failure{entry.path(), op, code}; });
+  if (hopeless) abort({entry.path(), op, code});
+  return true;
+}
+
+void Tree::abort(Failure cause) {
+  std::call_once(aborted_, [&] { ledger.fatal = std::move(cause); });
+  stop.request();
+}
+
+}  // namespace walk
