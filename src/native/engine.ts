@@ -1,0 +1,106 @@
+// The engine's part of the addon. Strings marked "bytes" hold one byte in each character (latin1).
+import type { Pacing } from "../request/schema.ts";
+import { loadAddon } from "./addon.ts";
+
+export type RootHandle = { readonly __brand: "RootHandle" };
+
+export interface RootFacts {
+  dev: bigint;
+  ino: bigint;
+  /** Zero where the filesystem keeps no birth time. */
+  bornNs: bigint;
+  mountId: number;
+  mode: number;
+  uid: number;
+  gid: number;
+  isDirectory: boolean;
+  isMountRoot: boolean;
+  readOnly: boolean;
+  statfs: Record<"blockSize" | "blocks" | "freeBlocks" | "availableBlocks" | "inodes" | "freeInodes", number>;
+  /** Bytes; empty where the filesystem has no lasting name. */
+  filesystemId: string;
+  realPath: Buffer;
+  /** Bytes. */
+  mountinfo: string;
+  label?: string;
+  labelError?: string;
+  mark?: string;
+  markError?: string;
+  marksAbove: string[];
+  /** Bytes: the directories, this one or above, that another writer has claimed. */
+  rivals: string[];
+}
+
+export interface WalkOrder extends Pacing {
+  task: "prepare-below" | "prepare-root" | "check" | "check-root" | "usage";
+  owner?: number;
+  group?: number;
+  fileBits?: number;
+  directoryBits?: number;
+  label?: string;
+  projectId?: number;
+  replacesProjectId?: number;
+  exclude?: string[];
+  guardLinks?: boolean;
+  hasMountsBelow?: boolean;
+  bestEffort?: boolean;
+}
+
+export interface RawFailure {
+  path: Buffer;
+  op: string;
+  code: string;
+}
+
+export type RawOwnership = Record<"uid" | "gid" | "mode", number>;
+
+export interface RawDifference {
+  path: Buffer;
+  have: RawOwnership;
+  want: RawOwnership;
+  wrongLabel?: Buffer;
+}
+
+export type Counters = Record<"scanned" | "changed" | "failed" | "threads", number>;
+
+/** `scanned` leaves out the root. */
+export interface WalkReport extends Counters {
+  vanished: number;
+  failures: RawFailure[];
+  mounts: Buffer[];
+  fatal?: RawFailure;
+  droppedSetId: Buffer[];
+  untaggable: number;
+  foreign: number;
+  labelsUnsupported: boolean;
+  differing: number;
+  differences: RawDifference[];
+  bytes: number;
+  inodes: number;
+}
+
+interface Walk {
+  report: Promise<WalkReport>;
+  counters(): Counters;
+  allowWrites(): void;
+  stop(): void;
+}
+
+interface Engine {
+  canonicalLabel(text: string | Buffer): string | undefined;
+  hasFchmodat2(): boolean;
+  findUser(name: string): Promise<number | undefined>;
+  findGroup(name: string): Promise<number | undefined>;
+  openRoot(trustedPrefix: string, names: string[]): Promise<{ handle: RootHandle; facts: RootFacts }>;
+  claimRoot(root: RootHandle, widestPath: Buffer): Promise<RootFacts>;
+  dropClaim(root: RootHandle): Promise<void>;
+  setMark(root: RootHandle, mark: string): Promise<void>;
+  clearMark(root: RootHandle): Promise<void>;
+  dropSetgid(root: RootHandle): Promise<void>;
+  syncFilesystem(root: RootHandle): Promise<void>;
+  closeRoot(root: RootHandle): Promise<void>;
+  /** The first write waits until `onFirstWrite` has led to `allowWrites` or `stop`. */
+  startWalk(root: RootHandle, order: WalkOrder, onFirstWrite: () => void): Walk;
+}
+
+export const engine = (): Engine => loadAddon<Engine>();

@@ -1,0 +1,65 @@
+import { escapeName } from "../escape.ts";
+import type { RawDifference, RawOwnership } from "../native/engine.ts";
+import type { PrepareOptions } from "../request/options.ts";
+import type { CheckResult, EntryState } from "../request/results.ts";
+import type { Root } from "../tree/root.ts";
+import { refuseSystemDirectory } from "../tree/system-dirs.ts";
+import { runWalk } from "../tree/walk.ts";
+import { Mark } from "./mark.ts";
+import { type Decision, orderFor, planFor } from "./plan.ts";
+import { ResultBuilder } from "./result.ts";
+import type { Wishes } from "./wishes.ts";
+
+/** The fields of `state` that `other` does not share. */
+function differingFields(state: RawOwnership, other: RawOwnership): EntryState {
+  return {
+    ...(state.uid !== other.uid && { owner: state.uid }),
+    ...(state.gid !== other.gid && { group: state.gid }),
+    ...(state.mode !== other.mode && { mode: state.mode.toString(8).padStart(4, "0") }),
+  };
+}
+
+function toDifference(
+  { path, have, want, wrongLabel }: RawDifference,
+  label?: string,
+): CheckResult["differences"][0] {
+  const stored = wrongLabel?.at(-1) === 0 ? wrongLabel.subarray(0, -1) : wrongLabel;
+  return {
+    path: escapeName(path),
+    have: {
+      ...differingFields(have, want),
+      ...(stored && { label: stored.length > 0 ? escapeName(stored) : null }),
+    },
+    want: { ...differingFields(want, have), ...(stored && { label }) },
+  };
+}
+
+const evenIfRootMatches = (decision?: Decision): Decision | undefined =>
+  decision === "root-matches" ? "walk" : decision;
+
+/** The result's parts say what `prepare` would decide at the root; the walk goes ahead regardless. */
+export async function checkRoot(
+  root: Root,
+  wishes: Wishes,
+  options: PrepareOptions = {},
+): Promise<CheckResult> {
+  refuseSystemDirectory(root);
+  const result = new ResultBuilder(root, options);
+  const plan = planFor(root, wishes, await Mark.read(root, options.stateDir));
+  const compared = { ownership: evenIfRootMatches(plan.ownership), label: evenIfRootMatches(plan.label) };
+  const order = orderFor(wishes.rootOnly ? "check-root" : "check", root, compared, wishes, options);
+
+  await options.beforeWalk?.().catch((error: unknown) => {
+    if (!options.signal?.aborted) throw error;
+  });
+  const report = await runWalk(root, order, options).catch((error: unknown) => result.fail("walk", error));
+  if (report) result.add(report);
+  const finished = result.hasFailed ? "failed" : "done";
+  return {
+    ...result.build(options.signal?.aborted ? "cancelled" : finished, plan, "applied"),
+    differing: report?.differing ?? 0,
+    differences: (report?.differences ?? [])
+      .sort((a, b) => Buffer.compare(a.path, b.path))
+      .map((difference) => toDifference(difference, wishes.label)),
+  };
+}

@@ -1,0 +1,111 @@
+// Builds the result that `prepare` and `check` share.
+import { errnoOf } from "../errors.ts";
+import { escapeName, quote } from "../escape.ts";
+import type { WalkReport } from "../native/engine.ts";
+import type { PrepareOptions } from "../request/options.ts";
+import type { Failure, JobState, PartResult, PrepareResult } from "../request/results.ts";
+import type { Root } from "../tree/root.ts";
+import { secondsSince, toFailure } from "../tree/walk.ts";
+import type { Decision, Plan } from "./plan.ts";
+
+const mostListed = 100;
+
+const advice: Record<string, string> = {
+  EROFS: "the filesystem is read-only; mount it read-write",
+  ESTALE: "the filesystem is stale; mount it again",
+  ENOTCONN: "the filesystem's server is gone; mount it again",
+  EIO: "the storage reports I/O errors",
+  ENOSPC: "the filesystem is full",
+  EDQUOT: "a quota is used up",
+  EMFILE: "the process has no descriptors left; raise its limit",
+  EAGAIN: "no thread could be started, or the file is in use; try again",
+  EMLINK: "it also has a name outside the tree; remove that link, or allow outside links",
+};
+
+function explain({ path, op, code }: Failure, endedEarly: boolean): string {
+  const denied = endedEarly
+    ? "the filesystem refuses this everywhere, as NFS with root squash does; change the export, or do not ask for it"
+    : "it may be immutable (see lsattr) or not yours; mend it, or exclude it";
+  const hint = code === "EPERM" || code === "EACCES" ? denied : advice[code];
+  const what = op === "link" ? `"${path}" was left alone` : `${op} of "${path}" failed with ${code}`;
+  return hint ? `${what}: ${hint}` : what;
+}
+
+export class ResultBuilder {
+  private readonly start = process.hrtime.bigint();
+  private readonly counts = { scanned: 1, changed: 0, vanished: 0, failed: 0 };
+  private readonly failures: Failure[] = [];
+  private readonly warnings: string[] = [];
+  private readonly mountsSkipped: string[] = [];
+  private readonly project = { untaggable: 0, foreign: 0 };
+  private cause?: string;
+
+  constructor(
+    private readonly root: Root,
+    private readonly options: PrepareOptions,
+  ) {}
+
+  get hasFailed(): boolean {
+    return this.counts.failed > 0 || this.cause !== undefined;
+  }
+
+  add(report: WalkReport): void {
+    for (const key of ["scanned", "changed", "vanished", "failed"] as const) this.counts[key] += report[key];
+    this.project.untaggable += report.untaggable;
+    this.project.foreign += report.foreign;
+    this.failures.push(...report.failures.map(toFailure));
+    this.mountsSkipped.push(...report.mounts.map(escapeName).sort());
+    for (const path of report.droppedSetId) {
+      this.warn(`${quote(path)} lost its set-ID bits, because another user may have written to it meanwhile`);
+    }
+    if (report.fatal) this.cause ??= `ended early: ${explain(toFailure(report.fatal), true)}`;
+  }
+
+  warn(warning: string): void {
+    this.warnings.push(warning);
+  }
+
+  /** Records a failed system call that concerns the whole job. Any other error is thrown on. */
+  fail(op: string, error: unknown, cause?: string): void {
+    const code = errnoOf(error);
+    if (code === undefined) throw error;
+    const failure = { path: ".", op, code };
+    this.counts.failed++;
+    this.failures.push(failure);
+    this.cause ??= cause ?? `ended early: ${explain(failure, true)}`;
+  }
+
+  /** `walked` is the action of each part that the plan does not skip. */
+  build(
+    state: JobState,
+    plan: Plan,
+    walked: PartResult["action"],
+    mark?: PrepareResult["mark"],
+  ): PrepareResult {
+    const part = (decision: Decision): PartResult =>
+      decision === "walk" ? { action: walked } : { action: "skipped", reason: decision };
+    const [first] = this.failures;
+    const cause = this.cause ?? (first && explain(first, false));
+    const { id = newJobId(), project } = this.options;
+    return {
+      id,
+      path: escapeName(this.root.path),
+      state,
+      ...(plan.ownership && { ownership: part(plan.ownership) }),
+      ...(plan.label && { label: part(plan.label) }),
+      ...this.counts,
+      failures: this.failures.slice(0, mostListed),
+      warnings: this.warnings.slice(0, mostListed),
+      mountsSkipped: this.mountsSkipped,
+      seconds: secondsSince(this.start),
+      ...(cause && { cause }),
+      ...(mark && { mark }),
+      ...(project && { project: { id: project.id, ...this.project } }),
+    };
+  }
+}
+
+/** Not a secret, so it spares the start-up cost of node:crypto. */
+function newJobId(): string {
+  return Date.now().toString(36) + Math.random().toString(36).slice(2, 10);
+}

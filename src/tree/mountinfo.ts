@@ -1,0 +1,60 @@
+// /proc/self/mountinfo. Its paths are bytes, held here one to a character (latin1).
+import { readFileSync } from "node:fs";
+
+export interface Mount {
+  id: number;
+  parentId: number;
+  /** `major:minor` of the filesystem. */
+  device: string;
+  /** The directory of the filesystem that this mount shows. */
+  root: string;
+  mountPoint: string;
+  fsType: string;
+  source: string;
+  superOptions: string[];
+}
+
+const unescapeField = (field: string): string =>
+  field.replace(/\\([0-3][0-7]{2})/g, (_, octal: string) => String.fromCharCode(Number.parseInt(octal, 8)));
+
+// A quoted value, such as an SELinux context, may hold commas.
+const splitOptions = (field: string): string[] =>
+  (field.match(/(?:"[^"]*"|[^,])+/g) ?? []).map(unescapeField);
+
+function parseLine(line: string): Mount[] {
+  const fields = line.split(" ");
+  const separator = fields.indexOf("-", 6);
+  const [id = "", parentId = "", device = "", root = "", mountPoint = ""] = fields;
+  const [fsType = "", source = "", options] = fields.slice(separator + 1);
+  if (separator < 0 || options === undefined || !/^\d+ \d+ /.test(line)) return [];
+  return [
+    {
+      id: Number(id),
+      parentId: Number(parentId),
+      device,
+      root: unescapeField(root),
+      mountPoint: unescapeField(mountPoint),
+      fsType: unescapeField(fsType),
+      source: unescapeField(source),
+      superOptions: splitOptions(options),
+    },
+  ];
+}
+
+let last: { text: string; mounts: readonly Mount[] } | undefined;
+
+/** Skips lines that it cannot read. The same text gives the same array, as mounts change seldom. */
+export function parseMountinfo(text: string): readonly Mount[] {
+  if (last?.text !== text) last = { text, mounts: text.split("\n").flatMap(parseLine) };
+  return last.mounts;
+}
+
+export function readMounts(): readonly Mount[] {
+  return parseMountinfo(readFileSync("/proc/self/mountinfo", "latin1"));
+}
+
+/** The label that a `context=` option forces on every file of the mount. */
+export function contextOf(mount: Mount): string | undefined {
+  const option = mount.superOptions.find((candidate) => candidate.startsWith("context="));
+  return option?.slice("context=".length).replace(/^"(.*)"$/s, "$1");
+}

@@ -1,0 +1,140 @@
+import { errnoOf, messageOf, Refusal } from "../errors.ts";
+import { quote } from "../escape.ts";
+import { engine, type RootFacts, type RootHandle } from "../native/engine.ts";
+import { type Mount, parseMountinfo } from "./mountinfo.ts";
+import { absolutePath, isAtOrBelow, namesOf, rebase } from "./paths.ts";
+
+/** The open root of a tree. It keeps its mount busy until it is closed. */
+export class Root {
+  private closing?: Promise<void>;
+
+  constructor(
+    /** Absolute, and otherwise as the caller spelt it. */
+    readonly path: string,
+    readonly handle: RootHandle,
+    public facts: RootFacts,
+  ) {}
+
+  get mounts(): readonly Mount[] {
+    return parseMountinfo(this.facts.mountinfo);
+  }
+
+  /** In a chroot the mount may not be listed; it then counts as an unknown filesystem with no other view. */
+  get mount(): Mount {
+    const id = this.facts.mountId;
+    const unlisted = { id, parentId: -1, device: "", root: "/", mountPoint: "/", fsType: "unknown" };
+    return this.mounts.find((mount) => mount.id === id) ?? { ...unlisted, source: "", superOptions: [] };
+  }
+
+  get key(): string {
+    return `${this.facts.dev}:${this.facts.ino}`;
+  }
+
+  get isWholeFilesystem(): boolean {
+    return this.facts.isMountRoot && this.mount.root === "/" && this.mount.device !== "";
+  }
+
+  get hasMountsBelow(): boolean {
+    const here = this.facts.realPath.toString("latin1");
+    const { mountId } = this.facts;
+    return this.mounts.some((mount) => mount.parentId === mountId && isAtOrBelow(mount.mountPoint, here));
+  }
+
+  private get pathInFilesystem(): string {
+    const { mountPoint, root } = this.mount;
+    return rebase(this.facts.realPath.toString("latin1"), mountPoint, root);
+  }
+
+  /** Each other path (as bytes) at which a mount shows this inode, the mount that shows most first. */
+  get spellings(): string[] {
+    const inside = this.pathInFilesystem;
+    const { device } = this.mount;
+    return this.mounts
+      .filter((mount) => mount.device === device && isAtOrBelow(inside, mount.root))
+      .sort((a, b) => a.root.length - b.root.length)
+      .map((mount) => rebase(inside, mount.root, mount.mountPoint));
+  }
+
+  /** Names this directory across remounts and reboots, which device numbers do not survive. */
+  durableKey(): string {
+    const { filesystemId, ino, bornNs } = this.facts;
+    const { fsType, source } = this.mount;
+    if (filesystemId)
+      return `${fsType}:${Buffer.from(filesystemId, "latin1").toString("hex")}:${ino}:${bornNs}`;
+    // NFS shows the same directory under any split between the export and the path below it.
+    return `${fsType}:${namesOf(`${source}/${this.pathInFilesystem}`).join("/")}`;
+  }
+
+  close(): Promise<void> {
+    this.closing ??= engine().closeRoot(this.handle);
+    return this.closing;
+  }
+}
+
+function refusalFor(error: unknown, path: string, names: string[]): unknown {
+  const { symlinkIndex, symlinkTarget } = error as { symlinkIndex?: number; symlinkTarget?: Buffer };
+  if (symlinkIndex !== undefined && symlinkTarget) {
+    const link = `a symlink to ${quote(symlinkTarget)}`;
+    return symlinkIndex === names.length - 1
+      ? new Refusal("invalid-request", `${quote(path)} is ${link}; name the target itself if you mean it`)
+      : new Refusal(
+          "forbidden-path",
+          `${quote(path)} leads through ${quote(names[symlinkIndex] ?? "")}, ${link}`,
+        );
+  }
+  switch (errnoOf(error)) {
+    case undefined:
+      return error;
+    case "ENOENT":
+      return new Refusal("not-found", `${quote(path)} does not exist`);
+    case "ENOTDIR":
+      return new Refusal("not-found", `${quote(path)} does not exist: a part of it is not a directory`);
+    case "EACCES":
+    case "EPERM":
+      return new Refusal(
+        "forbidden-path",
+        `no permission to open ${quote(path)}; run as root or as its owner`,
+      );
+    case "ELOOP":
+    case "ENAMETOOLONG":
+      return new Refusal("invalid-request", `cannot open ${quote(path)}: ${messageOf(error)}`);
+    case "EMFILE":
+    case "ENFILE":
+    case "EAGAIN":
+    case "ENOMEM":
+      return new Refusal("busy", `no descriptor, thread or memory is left (${messageOf(error)}); try again`);
+    default:
+      return new Refusal("unavailable", `cannot open ${quote(path)}: ${messageOf(error)}; check its storage`);
+  }
+}
+
+export interface OpenOptions {
+  /** The leading part of the path that may hold symlinks. Default: all but the last name. */
+  trustedPrefix?: string;
+}
+
+export async function openRoot(spelt: string, { trustedPrefix }: OpenOptions = {}): Promise<Root> {
+  const path = absolutePath(spelt);
+  const all = namesOf(path);
+  const trusted = trustedPrefix === undefined ? all.slice(0, -1) : namesOf(trustedPrefix);
+  const prefix = `/${trusted.join("/")}`;
+  const names = all.slice(trusted.length);
+  if (trustedPrefix !== undefined && (!isAtOrBelow(path, prefix) || names.includes(".."))) {
+    throw new Refusal("forbidden-path", `${quote(path)} is not plainly below ${quote(prefix)}`);
+  }
+  try {
+    const { handle, facts } = await engine().openRoot(prefix, names);
+    return new Root(all.includes("..") ? facts.realPath.toString() : path, handle, facts);
+  } catch (error) {
+    throw refusalFor(error, path, names);
+  }
+}
+
+export async function withRoot<T>(path: string, use: (root: Root) => Promise<T>): Promise<T> {
+  const root = await openRoot(path);
+  try {
+    return await use(root);
+  } finally {
+    await root.close();
+  }
+}
