@@ -1,0 +1,59 @@
+import { status } from "@grpc/grpc-js";
+import { Counter, Histogram, type Registry } from "prom-client";
+
+const publishOutcomes = [
+  "prepared",
+  "skipped",
+  "not-applicable",
+  "in-progress",
+  "failed-continued",
+  "failed-blocked",
+  "pod-unreadable",
+] as const;
+export type PublishOutcome = (typeof publishOutcomes)[number];
+
+export interface ProxyMetrics {
+  called(method: string, code: status, seconds: number): void;
+  published(outcome: PublishOutcome): void;
+}
+
+// Callers choose the method's name, and a label must be bounded.
+const knownMethod =
+  /^\/csi\.v1\.(?:Node|Identity)\/(Node(?:(?:Stage|Unstage|Publish|Unpublish|Expand)Volume|Get(?:VolumeStats|Capabilities|Info))|GetPlugin(?:Info|Capabilities)|Probe)$/;
+
+export const methodName = (path: string): string => knownMethod.exec(path)?.[1] ?? "other";
+
+/** Registers the metrics once. The function that it returns gives each proxy its share. */
+export function registerCsiMetrics(registry: Registry): (proxy: string) => ProxyMetrics {
+  const calls = new Counter({
+    name: "volready_csi_calls_total",
+    help: "Calls through a CSI proxy, by gRPC status.",
+    labelNames: ["proxy", "method", "code"],
+    registers: [registry],
+  });
+  const durations = new Histogram({
+    name: "volready_csi_call_duration_seconds",
+    help: "Time to answer a call through a CSI proxy, the driver's share included.",
+    labelNames: ["proxy", "method"],
+    buckets: [0.005, 0.025, 0.1, 0.5, 2.5, 10, 30, 120],
+    registers: [registry],
+  });
+  const publishes = new Counter({
+    name: "volready_csi_publishes_total",
+    help: "Publish calls, by what became of the volume's preparation.",
+    labelNames: ["proxy", "outcome"],
+    registers: [registry],
+  });
+  return (proxy) => {
+    // increase() misses the first event of a series that did not start at zero.
+    for (const outcome of publishOutcomes) publishes.inc({ proxy, outcome }, 0);
+    return {
+      called(path, code, seconds) {
+        const method = methodName(path);
+        calls.inc({ proxy, method, code: status[code] ?? "UNKNOWN" });
+        durations.observe({ proxy, method }, seconds);
+      },
+      published: (outcome) => publishes.inc({ proxy, outcome }),
+    };
+  };
+}

@@ -1,0 +1,85 @@
+// The driver's side of a proxy. Each call gets a connection of its own, as kubelet's do, so a driver that
+// starts late or restarts is reached at once, with no back-off to wait out.
+import { Client, credentials, Metadata, type StatusObject, status } from "@grpc/grpc-js";
+
+export const maxMessageBytes = 16 << 20;
+export const asIs = (bytes: Buffer): Buffer => bytes;
+
+/** A call with one request and one response, as kubelet made it. */
+export interface Call {
+  method: string;
+  request: Buffer;
+  metadata: Metadata;
+  /** In milliseconds since the epoch; Infinity for none. */
+  deadline: number;
+  /** Aborted when the caller has gone. */
+  signal: AbortSignal;
+}
+
+export interface Answer {
+  status: StatusObject;
+  headers?: Metadata;
+  /** Present when the status is OK. */
+  response?: Buffer;
+}
+
+/** An answer of the proxy's own. The round trip through UTF-8 mends a surrogate pair that was cut. */
+export function ownAnswer(code: status, message: string): Answer {
+  const details = Buffer.from(`volready: ${message}`).toString();
+  return { status: { code, details, metadata: new Metadata() } };
+}
+
+/** The caller was too slow or the volume is not ready, and it may be mounted: kubelet retries, and later unpublishes. */
+export const tryAgain = (message: string): Answer => ownAnswer(status.ABORTED, message);
+
+/** Drops what describes one hop's transport; the next hop writes its own. */
+export function endToEnd(metadata: Metadata): Metadata {
+  const kept = metadata.clone();
+  for (const name of ["content-type", "date", "grpc-encoding", "grpc-accept-encoding"]) kept.remove(name);
+  return kept;
+}
+
+export function connect(socket: string): Client {
+  return new Client(`unix:${socket}`, credentials.createInsecure(), {
+    "grpc.use_local_subchannel_pool": 1,
+    "grpc.enable_retries": 0,
+    "grpc.enable_channelz": 0,
+    "grpc.enable_http_proxy": 0,
+    "grpc.max_receive_message_length": maxMessageBytes,
+  });
+}
+
+export function askDriver(socket: string, call: Call): Promise<Answer> {
+  const { method, request, metadata, deadline, signal } = call;
+  if (signal.aborted) return Promise.resolve(ownAnswer(status.CANCELLED, "the caller has gone"));
+  const client = connect(socket);
+  return new Promise<Answer>((resolve) => {
+    let headers: Metadata | undefined;
+    let outcome: { error: StatusObject | null; response?: Buffer } | undefined;
+    const pending = client.makeUnaryRequest(
+      method,
+      asIs,
+      asIs,
+      request,
+      metadata.clone(),
+      { deadline },
+      (error, response) => {
+        outcome = { error, response };
+      },
+    );
+    const cancel = (): void => pending.cancel();
+    signal.addEventListener("abort", cancel);
+    pending.on("metadata", (received: Metadata) => {
+      headers = endToEnd(received);
+    });
+    pending.on("status", (received: StatusObject) => {
+      signal.removeEventListener("abort", cancel);
+      const { code, details, metadata: trailers } = outcome?.error ?? received;
+      resolve({
+        status: { code, details, metadata: endToEnd(trailers) },
+        headers,
+        response: outcome?.response,
+      });
+    });
+  }).finally(() => client.close());
+}
