@@ -1,9 +1,11 @@
 // Carries one call between kubelet and the driver, as bytes.
-import type { Duplex } from "node:stream";
+import type { Readable, Writable } from "node:stream";
 import { type Metadata, type ServerDuplexStream, type StatusObject, status } from "@grpc/grpc-js";
 import { type Answer, asIs, type Call, connect, endToEnd, ownAnswer } from "./upstream.ts";
 
 export type Stream = ServerDuplexStream<Buffer, Buffer>;
+/** grpc-js types its streams too narrowly for `pipe`. */
+type ObjectStream = Readable & Writable;
 export type Interceptor = (call: Call) => Promise<Answer>;
 
 export function finish(stream: Stream, { status: outcome, headers, response }: Answer): status {
@@ -21,7 +23,7 @@ export function relay(stream: Stream, socket: string): Promise<status> {
   const driver = client.makeBidiStreamRequest(stream.getPath(), asIs, asIs, stream.metadata, {
     deadline: stream.getDeadline(),
   });
-  const [near, far]: [Duplex, Duplex] = [stream, driver];
+  const [near, far]: [ObjectStream, ObjectStream] = [stream, driver];
   near.pipe(far);
   far.pipe(near, { end: false });
   driver.on("metadata", (headers: Metadata) => stream.sendMetadata(endToEnd(headers)));
