@@ -8,8 +8,15 @@
       "cflags!": ["-fno-exceptions", "-O3"],
       "cflags_cc!": ["-fno-exceptions", "-fno-rtti", "-std=gnu++17"],
       "cflags_cc": ["-std=gnu++20", "-O2", "-Wall", "-Wextra", "-fvisibility=hidden"],
-      # Threads stuck on a dead mount can outlive the environment that loaded the addon.
-      "ldflags": ["-Wl,-z,nodelete"]
+      "ldflags": [
+        # Threads stuck on a dead mount can outlive the environment that loaded the addon.
+        "-Wl,-z,nodelete",
+        # A node's C++ library may be older than the builder's, so take a private copy where there is one.
+        "<!@(${CXX:-g++} -print-file-name=libstdc++.a | sed -n 's|^/.*|-static-libstdc++|p')",
+        "-Wl,--exclude-libs,ALL",
+        "-Wl,-Bsymbolic",
+        "-Wl,--gc-sections"
+      ]
     }
   ]
 }

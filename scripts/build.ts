@@ -2,8 +2,7 @@
 // and a hook or a skip pays for start-up on every call.
 import { build } from "esbuild";
 import manifest from "../package.json" with { type: "json" };
-
-const neededByEveryCommand = new Set(["commander", "zod", "node-gyp-build"]);
+import { bundled } from "./release/modules.ts";
 
 await build({
   entryPoints: { cli: "src/cli/main.ts", index: "src/index.ts" },
@@ -13,7 +12,7 @@ await build({
   format: "cjs",
   platform: "node",
   target: "node20",
-  external: Object.keys(manifest.dependencies).filter((name) => !neededByEveryCommand.has(name)),
+  external: Object.keys(manifest.dependencies).filter((name) => !bundled.includes(name)),
   define: { "import.meta.dirname": "__dirname" },
   logLevel: "warning",
 });

@@ -28,6 +28,8 @@ export interface Machine {
 
 const checkout = join(import.meta.dirname, "../..");
 const node = realpathSync(process.execPath);
+// Without udev, systemd would wait 90 seconds for the console to appear.
+const noLogins = ["systemd.mask=getty.target", "systemd.mask=serial-getty@ttyS0.service"];
 const escapeCommas = (path: string) => path.replaceAll(",", ",,");
 export const quote = (text: string) => `'${text.replaceAll("'", `'\\''`)}'`;
 
@@ -63,7 +65,7 @@ export async function describeMachine(
     "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests",
     // The timer check fails when the host is busy.
     "no_timer_check",
-    ...(systemd ? ["security=selinux", `root_disk=${rootDisk}`] : []),
+    ...(systemd ? ["security=selinux", `root_disk=${rootDisk}`, ...noLogins] : []),
     ...(options.kernelArgs ?? []),
   ];
   const label = systemd ? ",context=system_u:object_r:bin_t:s0" : "";
