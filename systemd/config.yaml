@@ -1,0 +1,45 @@
+# volready's configuration. Every key is optional. To set one, remove the "#" that touches it.
+# Check a change with `volready serve --check`, then run `systemctl restart volready`.
+# Every key is described in docs/configuration.md.
+
+# Access to the socket is as good as root on the allowed paths.
+# Its mode is 0600, or 0660 with socketGroup.
+#socket: /run/volready/volready.sock
+#socketGroup: 0
+
+#stateDir: /var/lib/volready
+#logLevel: info
+
+# The API takes only paths at or below a match of these.
+#allowedPaths:
+#  - /var/lib/kubelet/pods/*/volumes/*/*
+
+# Serves /metrics and /healthz over TCP, and nothing else. Off when absent.
+#metrics:
+#  listen: "127.0.0.1:9846"
+
+# auto: walk where a filesystem has no project quotas. require: refuse to start there. off: always walk.
+#quota:
+#  mode: auto
+#  projectsFile: /etc/projects
+#  projidFile: /etc/projid
+
+# Track the usage of these volumes as they come and go. None when absent.
+#discover:
+#  - /var/lib/kubelet/pods/*/volumes/kubernetes.io~empty-dir/*
+
+# Lets the CSI proxy read this node's pods. Off when absent.
+#kubernetes:
+#  kubeconfig: /var/lib/kubelet/kubeconfig
+#  nodeName: worker-1
+
+# One proxy for each CSI driver. Read docs/kubernetes.md first.
+# Copy fsGroupPolicy from the driver's CSIDriver object.
+#csi:
+#  - listen: /var/lib/kubelet/plugins/example/volready.sock
+#    upstream: /var/lib/kubelet/plugins/example/csi.sock
+#    fsGroupPolicy: File
+#    policy: pod
+#    label: pod
+#    onFailure: continue
+#    passthrough: false
