@@ -21,8 +21,11 @@ export type FuseOp =
 
 export interface Fault {
   ops: FuseOp[];
-  /** "hang" holds the call until `clear`. Even SIGKILL does not end a process while its call is held. */
-  error: keyof typeof constants.errno | "hang";
+  /**
+   * "hang" holds the call until `clear`; even SIGKILL does not end a process while its call is held.
+   * "ignore" lets a chown or chmod succeed without effect, as some SMB and object-store mounts do.
+   */
+  error: keyof typeof constants.errno | "hang" | "ignore";
   /** A glob on the path below the mount, where `*` also matches a slash and "." is the mount itself. Default: all. */
   path?: string;
   /** How many matching calls to let through first. */
@@ -92,7 +95,7 @@ export async function mountFuse(scratch: Scratch, options: FuseOptions = {}): Pr
     backing,
     inject: ({ ops, error, path = "*", skip = 0, times = -1 }) =>
       send(
-        `fault ${ops.join(",")} ${error === "hang" ? 0 : constants.errno[error]} ${skip} ${times} ${path}`,
+        `fault ${ops.join(",")} ${{ ...constants.errno, hang: -1, ignore: -2 }[error]} ${skip} ${times} ${path}`,
       ),
     clear: () => send("clear"),
     setDelay: (microseconds) => send(`delay ${microseconds}`),

@@ -181,7 +181,8 @@ class Call {
   long setAttributes() {
     const auto& in = take<fuse_setattr_in>();
     const bool chowns = in.valid & (FATTR_UID | FATTR_GID);
-    gate(chowns ? "chown" : in.valid & FATTR_MODE ? "chmod" : "setattr", path_);
+    const int error = fs_.weather.pass(chowns ? "chown" : in.valid & FATTR_MODE ? "chmod" : "setattr", path_);
+    if (error != 0) return error == Weather::kIgnore ? attributes(path_) : -error;
     const char* path = path_.c_str();
     if (chowns) must(lchown(path, in.valid & FATTR_UID ? in.uid : -1, in.valid & FATTR_GID ? in.gid : -1));
     if (in.valid & FATTR_MODE) must(chmod(path, in.mode));

@@ -14,7 +14,10 @@
 
 class Weather {
  public:
-  // Returns the errno that the call must fail with, or 0.
+  static constexpr int kHang = -1;
+  static constexpr int kIgnore = -2;
+
+  // Returns the errno that the call must fail with, kIgnore, or 0.
   int pass(std::string_view op, const std::string& path) {
     std::unique_lock lock(mutex_);
     Counter& counter = counters_[op];
@@ -38,8 +41,8 @@ class Weather {
   }
 
   // Obeys one line, and answers with the counters as JSON:
-  //   delay MICROSECONDS | fault OP,OP ERRNO SKIP TIMES GLOB (errno 0 hangs; times -1 is for ever) | clear |
-  //   reset
+  //   delay MICROSECONDS | clear | reset
+  //   fault OP,OP ERRNO SKIP TIMES GLOB (ERRNO may be kHang or kIgnore; TIMES -1 is for ever)
   std::string command(const std::string& line) {
     const std::lock_guard lock(mutex_);
     std::istringstream words(line);
@@ -65,8 +68,6 @@ class Weather {
   }
 
  private:
-  static constexpr int kHang = -1;
-
   struct Fault {
     std::string ops, glob;
     int error = 0;
@@ -87,7 +88,7 @@ class Weather {
       if (fnmatch(fault.glob.c_str(), path.c_str(), 0) != 0 || fault.skip-- > 0) continue;
       --fault.times;
       ++injected_;
-      return fault.error == 0 ? kHang : fault.error;
+      return fault.error;
     }
     return 0;
   }
