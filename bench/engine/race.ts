@@ -1,0 +1,63 @@
+// Times whole commands in turns, so that a noisy machine troubles them all alike.
+import { spawnSync } from "node:child_process";
+import { run } from "../../test/support/run.ts";
+import { freshState, type State } from "./tree.ts";
+
+export interface Timing {
+  seconds: number;
+  megabytes: number;
+}
+
+export interface Race<Name extends string> {
+  rounds: number;
+  /** Each run is given a state that the tree is not in. */
+  commands: Record<Name, (state: State) => string[]>;
+  /** Not timed. */
+  before?: () => unknown;
+  /** Not timed. Throws if the run did not do its work. */
+  verify: (state: State, output: string, name: Name) => void;
+}
+
+export function percentile(values: number[], share: number): number {
+  return values.toSorted((a, b) => a - b)[Math.floor((values.length - 1) * share + 0.5)] ?? Number.NaN;
+}
+
+function time(command: string[]): Timing & { output: string } {
+  const start = process.hrtime.bigint();
+  const done = spawnSync("time", ["-f", "%M", ...command], { encoding: "utf8" });
+  const seconds = Number(process.hrtime.bigint() - start) / 1e9;
+  if (done.status !== 0) throw new Error(`${command.join(" ")}: ${done.error ?? done.stdout + done.stderr}`);
+  return { seconds, megabytes: Number(done.stderr.trim().split("\n").at(-1)) / 1024, output: done.stdout };
+}
+
+/** Each command's median time and highest peak of memory. */
+export function race<Name extends string>({
+  rounds,
+  commands,
+  before,
+  verify,
+}: Race<Name>): Record<Name, Timing> {
+  const runs = new Map((Object.keys(commands) as Name[]).map((name) => [name, [] as Timing[]]));
+  for (let round = 0; round < rounds; round++) {
+    for (const [name, timings] of round % 2 === 0 ? runs : [...runs].reverse()) {
+      const state = freshState();
+      before?.();
+      // No run pays for writing back another's changes.
+      run("sync");
+      const timing = time(commands[name](state));
+      verify(state, timing.output, name);
+      timings.push(timing);
+    }
+  }
+  const summary = (timings: Timing[]): Timing => ({
+    seconds: percentile(
+      timings.map(({ seconds }) => seconds),
+      0.5,
+    ),
+    megabytes: Math.max(...timings.map(({ megabytes }) => megabytes)),
+  });
+  return Object.fromEntries([...runs].map(([name, timings]) => [name, summary(timings)])) as Record<
+    Name,
+    Timing
+  >;
+}

@@ -1,0 +1,49 @@
+import type { Scratch } from "../../test/support/scratch.ts";
+import type { Peers } from "./peers.ts";
+import type { Timing } from "./race.ts";
+import type { Filesystem } from "./tree.ts";
+
+export interface Row {
+  work: string;
+  filesystem: string;
+  peer: string;
+  /** The peer's time over volready's. */
+  ratio: number;
+  target?: number;
+}
+
+/** Prints each figure as it arrives, and keeps the ratios for the chart. */
+export class Report {
+  readonly rows: Row[] = [];
+
+  compare(
+    work: string,
+    filesystem: string,
+    ours: Timing,
+    peer: string,
+    theirs: Timing,
+    target?: number,
+  ): void {
+    const ratio = theirs.seconds / ours.seconds;
+    this.rows.push({ work, filesystem, peer, ratio, target });
+    const verdict =
+      target === undefined ? "" : `${ratio >= target ? "meets" : "MISSES"} ${target.toFixed(2)}×`;
+    const times = `${ours.seconds.toFixed(3)} s, ${ours.megabytes.toFixed(0)} MB against ${peer} ${theirs.seconds.toFixed(3)} s`;
+    this.note(work, filesystem, `${times.padEnd(52)} ${ratio.toFixed(2).padStart(6)}×  ${verdict}`);
+  }
+
+  note(work: string, filesystem: string, text: string): void {
+    console.log(`${filesystem.padEnd(5)} ${work.padEnd(40)} ${text}`);
+  }
+}
+
+/** What each suite is given. */
+export interface Bench {
+  scratch: Scratch;
+  peers: Peers;
+  report: Report;
+  filesystem: Filesystem;
+  rounds: number;
+  /** A number of files, cut down in a smoke run. */
+  files(full: number): number;
+}

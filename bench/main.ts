@@ -1,0 +1,70 @@
+import { spawnSync } from "node:child_process";
+import { writeFileSync } from "node:fs";
+import { cpus, release } from "node:os";
+import { join } from "node:path";
+import { Argument, Command, Option } from "commander";
+import { withScratch } from "../test/support/scratch.ts";
+import { drawChart } from "./engine/chart.ts";
+import { benchPrepare, benchUsage } from "./engine/local.ts";
+import { benchNeighbour } from "./engine/neighbour.ts";
+import { buildPeers } from "./engine/peers.ts";
+import { type Bench, Report } from "./engine/report.ts";
+import { benchScale } from "./engine/scale.ts";
+import { benchSkip } from "./engine/skip.ts";
+import { benchSlow } from "./engine/slow.ts";
+import type { Filesystem } from "./engine/tree.ts";
+
+/** These run once on each filesystem. */
+const engineSuites: Record<string, (bench: Bench) => unknown> = {
+  prepare: benchPrepare,
+  usage: benchUsage,
+  slow: benchSlow,
+  skip: benchSkip,
+  scale: benchScale,
+  neighbour: benchNeighbour,
+};
+/** These are programs of their own; the last two boot a guest. */
+const serviceSuites = ["daemon", "quota", "kubelet"];
+
+const program = new Command("npm run bench --")
+  .addArgument(
+    new Argument("[suites...]")
+      .choices([...Object.keys(engineSuites), ...serviceSuites])
+      .default(["prepare", "usage", "slow", "skip", "daemon"]),
+  )
+  .addOption(new Option("--filesystem <type...>").choices(["xfs", "ext4"]).default(["xfs", "ext4"]))
+  .option("--rounds <n>", "runs of each command; the median counts", Number, 3)
+  .option("--chart <file>", "draw the ratios as SVG")
+  .option("--smoke", "tiny trees, to see that the benchmark works; its figures mean nothing")
+  .parse();
+const suites = program.processedArgs[0] as string[];
+const flags = program.opts<{ filesystem: Filesystem[]; rounds: number; chart?: string; smoke?: boolean }>();
+if (process.getuid?.() !== 0) program.error("the benchmark mounts filesystems of its own; run it as root");
+if (!Number.isInteger(flags.rounds) || flags.rounds < 1)
+  program.error("--rounds takes a whole number from 1");
+
+console.log(`${cpus().length} × ${cpus()[0]?.model}, Linux ${release()}, Node ${process.versions.node}`);
+const report = new Report();
+const rounds = flags.smoke ? 1 : flags.rounds;
+const files = (full: number): number => (flags.smoke ? full / 100 : full);
+
+await withScratch(async (tools) => {
+  const chosen = suites.flatMap((name) => engineSuites[name] ?? []);
+  if (chosen.length === 0) return;
+  const peers = buildPeers(tools.path);
+  for (const suite of chosen) {
+    for (const filesystem of flags.filesystem) {
+      await withScratch((scratch) => suite({ scratch, peers, report, filesystem, rounds, files }));
+    }
+  }
+});
+if (flags.chart) writeFileSync(flags.chart, drawChart(report.rows));
+
+for (const name of suites.filter((suite) => serviceSuites.includes(suite))) {
+  const args = [
+    ...process.execArgv,
+    join(import.meta.dirname, `${name}.ts`),
+    ...(flags.smoke ? ["--smoke"] : []),
+  ];
+  if (spawnSync(process.execPath, args, { stdio: "inherit" }).status !== 0) process.exitCode = 1;
+}
