@@ -2,6 +2,7 @@ import type { Caller, Job, Submission } from "../jobs/types.ts";
 import type { WalkOptions } from "../request/options.ts";
 import type { UsageResult } from "../request/results.ts";
 import type { UsageRequest } from "../request/schema.ts";
+import type { Root } from "../tree/root.ts";
 import type { TrackRequest, UntrackResult, Volume } from "./schema.ts";
 
 export interface Asker {
@@ -10,10 +11,15 @@ export interface Asker {
   trustedPrefix?: string;
 }
 
+export interface UsageOptions extends WalkOptions, Asker {
+  /** The request's path, if the caller has it open already. */
+  root?: Root;
+}
+
 /** The daemon's tracked volumes. Each method that takes a request throws a `Refusal`. */
 export interface Volumes {
   /** A fresh figure for any path, tracked or not. It may walk. */
-  usage(request: UsageRequest, options: WalkOptions & Asker): Promise<UsageResult>;
+  usage(request: UsageRequest, options: UsageOptions): Promise<UsageResult>;
   /** Resolves once the tree is tagged. For a volume that is tracked already, it walks nothing. */
   track(request: TrackRequest, asker: Asker): Promise<Volume>;
   /**

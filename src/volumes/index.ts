@@ -1,0 +1,2 @@
+export { volumeRoutes } from "./routes.ts";
+export { startVolumes } from "./service.ts";
