@@ -22,9 +22,12 @@ export function percentile(values: number[], share: number): number {
   return values.toSorted((a, b) => a - b)[Math.floor((values.length - 1) * share + 0.5)] ?? Number.NaN;
 }
 
+// As on a node: no locale for the peers to load, and no NODE_* setting to slow the runtime's start.
+const plainEnvironment = { PATH: process.env.PATH, HOME: process.env.HOME };
+
 function time(command: string[]): Timing & { output: string } {
   const start = process.hrtime.bigint();
-  const done = spawnSync("time", ["-f", "%M", ...command], { encoding: "utf8" });
+  const done = spawnSync("time", ["-f", "%M", ...command], { encoding: "utf8", env: plainEnvironment });
   const seconds = Number(process.hrtime.bigint() - start) / 1e9;
   if (done.status !== 0) throw new Error(`${command.join(" ")}: ${done.error ?? done.stdout + done.stderr}`);
   return { seconds, megabytes: Number(done.stderr.trim().split("\n").at(-1)) / 1024, output: done.stdout };
