@@ -1,6 +1,7 @@
 import * as z from "zod/mini";
 import { booleanValue, decimalNumber } from "../config/values.ts";
 import type { Services } from "../daemon/services.ts";
+import { Refusal } from "../errors.ts";
 import type { DaemonJob, JobResult } from "../jobs/job.ts";
 import { jobListSchema, jobRecordSchema } from "../jobs/listing.ts";
 import type { JobManager } from "../jobs/manager.ts";
@@ -31,7 +32,9 @@ export function jobRoutes(jobs: JobManager, volumes: Volumes, { allowedPaths }: 
     const { body: request, caller, inode } = call;
     const submission: Submission = { kind, request, caller, inode, ...allowedPaths.admit(request.path) };
     let job: DaemonJob;
-    if (kind === "prepare" && request.track) {
+    if (request.track) {
+      if (kind === "check")
+        throw new Refusal("invalid-request", "check writes nothing, so it cannot track; use prepare");
       await call.admit(request.path);
       const tracking = await volumes.prepareAndTrack(submission);
       job = jobs.find(tracking.id);

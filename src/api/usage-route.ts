@@ -30,7 +30,7 @@ export function usageRoute(volumes: Volumes, { config, jobs, allowedPaths }: Ser
         walks.add(stopper);
       };
       // Unlike a job, a usage walk is of no use once its caller has gone.
-      return jobs.withRoot(query.path, { trustedPrefix, inode }, async (_root, released) => {
+      return jobs.withRoot(query.path, { trustedPrefix, inode }, async (root, released) => {
         for (const cause of [clientGone, released]) {
           cause.throwIfAborted();
           cause.addEventListener("abort", () => stopper.abort(cause.reason));
@@ -44,6 +44,7 @@ export function usageRoute(volumes: Volumes, { config, jobs, allowedPaths }: Ser
             beforeWalk,
             signal,
             caller,
+            root,
             trustedPrefix,
           });
         } catch (error) {

@@ -39,7 +39,7 @@ export function parseConfig(text: string, file: string): Config {
 
   let parsed: z.util.SafeParseResult<Config>;
   try {
-    parsed = z.safeParse(configSchema, document.toJS({ reviver: withoutEmptyKeys }), { reportInput: true });
+    parsed = z.safeParse(configSchema, blankEmptyKeys(document.toJS()), { reportInput: true });
   } catch (error) {
     throw new Refusal("invalid-request", `${quote(file)}: ${escapeName(messageOf(error).slice(0, 400))}`);
   }
@@ -56,8 +56,16 @@ export function parseConfig(text: string, file: string): Config {
 }
 
 /** A key whose contents were all commented out reads as absent, unless that would allow more paths. */
-function withoutEmptyKeys(this: unknown, key: unknown, value: unknown): unknown {
-  return value === null && !Array.isArray(this) && key !== "allowedPaths" ? undefined : value;
+function blankEmptyKeys(value: unknown): unknown {
+  if (Array.isArray(value)) return value.map(blankEmptyKeys);
+  if (typeof value !== "object" || value === null) return value;
+  // The key itself stays, so that a misspelt one is still reported.
+  return Object.fromEntries(
+    Object.entries(value).map(([key, inner]) => [
+      key,
+      inner === null && key !== "allowedPaths" ? undefined : blankEmptyKeys(inner),
+    ]),
+  );
 }
 
 function explain(issue: z.core.$ZodIssue): Problem[] {

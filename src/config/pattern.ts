@@ -1,5 +1,6 @@
-/** The names of a path, without the empty and "." ones. */
-export const namesOf = (path: string): string[] => path.split("/").filter((name) => name && name !== ".");
+import { namesOf } from "../tree/paths.ts";
+
+export { namesOf };
 
 /** Whether `name` fits a glob whose only wildcard is `*`. Linear, where a regular expression could backtrack. */
 export function matchesName(glob: string, name: string): boolean {

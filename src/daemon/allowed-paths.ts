@@ -1,6 +1,7 @@
-import { matchesName, namesOf, splitPattern } from "../config/pattern.ts";
+import { matchesName, splitPattern } from "../config/pattern.ts";
 import { Refusal } from "../errors.ts";
 import { quote } from "../escape.ts";
+import { namesOf } from "../tree/paths.ts";
 
 export interface AllowedPaths {
   /** Throws a `Refusal` unless `path` lies at or below a match. Only `trustedPrefix` may hold symlinks. */

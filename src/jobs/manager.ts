@@ -2,12 +2,12 @@ import type { Config } from "../config/schema.ts";
 import { Refusal } from "../errors.ts";
 import { quote } from "../escape.ts";
 import { resolveWishes } from "../prepare/wishes.ts";
+import { absolutePath, isAtOrBelow } from "../tree/paths.ts";
 import type { Root } from "../tree/root.ts";
 import { History } from "./history.ts";
 import { DaemonJob } from "./job.ts";
 import { MountFinder } from "./mount-finder.ts";
 import { Opener } from "./opener.ts";
-import { isAtOrBelow, tidyPath } from "./paths.ts";
 import type { JobReporter } from "./reporter.ts";
 import { JobRunner } from "./runner.ts";
 import type { Jobs, Opening, Submission } from "./types.ts";
@@ -66,8 +66,8 @@ export class JobManager implements Jobs {
   }
 
   releasePath(path: string): Promise<void> {
-    const top = tidyPath(path);
-    const holds = [...this.#holds].filter((hold) => isAtOrBelow(tidyPath(hold.path), top));
+    const top = absolutePath(path);
+    const holds = [...this.#holds].filter((hold) => isAtOrBelow(absolutePath(hold.path), top));
     return this.#stopHolds(holds, new Refusal("unavailable", `${quote(path)} is being unmounted`));
   }
 

@@ -1,8 +1,7 @@
-import { readFileSync } from "node:fs";
 import { realpath } from "node:fs/promises";
 import { splitPattern } from "../config/pattern.ts";
-import { parseMountinfo } from "../tree/mountinfo.ts";
-import { isAtOrBelow } from "./paths.ts";
+import { readMounts } from "../tree/mountinfo.ts";
+import { absolutePath, isAtOrBelow, rebase } from "../tree/paths.ts";
 
 const tableMilliseconds = 1000;
 
@@ -17,11 +16,12 @@ export class MountFinder {
     void this.#resolvePrefixes(patterns.map((pattern) => splitPattern(pattern).fixedPrefix));
   }
 
-  mountPointOf(path: string): string {
+  mountPointOf(spelt: string): string {
+    const path = absolutePath(spelt);
     this.#refresh();
     let real = path;
     for (const [prefix, target] of this.#realPrefixes) {
-      if (isAtOrBelow(path, prefix)) real = target + path.slice(prefix.length);
+      if (isAtOrBelow(path, prefix)) real = rebase(path, prefix, target);
     }
     while (real && !this.#mountPoints.has(real)) real = real.slice(0, Math.max(0, real.lastIndexOf("/")));
     return real || "/";
@@ -39,8 +39,9 @@ export class MountFinder {
     if (performance.now() - this.#readAt < tableMilliseconds) return;
     this.#readAt = performance.now();
     try {
-      const mounts = parseMountinfo(readFileSync("/proc/self/mountinfo", "utf8"));
-      this.#mountPoints = new Set(mounts.map(({ mountPoint }) => mountPoint.toString()));
+      this.#mountPoints = new Set(
+        readMounts().map(({ mountPoint }) => Buffer.from(mountPoint, "latin1").toString()),
+      );
     } catch {
       // With no descriptor to spare, the last table is the best there is.
     }

@@ -6,10 +6,10 @@ import { quote } from "../escape.ts";
 import { checkRoot } from "../prepare/check.ts";
 import { prepareRoot } from "../prepare/prepare.ts";
 import type { PrepareOptions } from "../request/options.ts";
+import { isAtOrBelow } from "../tree/paths.ts";
 import type { Root } from "../tree/root.ts";
 import type { DaemonJob, JobResult } from "./job.ts";
 import type { Opener } from "./opener.ts";
-import { isAtOrBelow } from "./paths.ts";
 import type { JobReporter } from "./reporter.ts";
 import { Bell } from "./waiting.ts";
 
@@ -37,11 +37,12 @@ export class JobRunner {
         try {
           return await this.#attempt(job, root, rival);
         } catch (error) {
+          if (!(error instanceof Refusal && error.code === "conflict")) throw error;
           // A rival that was cancelled is about to let go, so it is worth waiting for in any case.
-          const mayWait = waitForRivals || rival?.stopper.signal.aborted;
-          if (!(mayWait && error instanceof Refusal && error.code === "conflict")) throw error;
+          if (waitForRivals || rival?.stopper.signal.aborted) await this.#waitInQueue(job);
+          // One that the engine saw when the root was opened may have ended since, so it gets a second look.
+          else if (rival || root !== firstRoot) throw error;
         }
-        await this.#waitInQueue(job);
         if (signal.aborted) return job.partialResult("cancelled");
         root = await this.opener.open(request.path, { trustedPrefix });
         if (root.key !== firstRoot.key) {
@@ -105,10 +106,7 @@ export class JobRunner {
     await this.#walkEnded.wait(retryMilliseconds, job.stopper.signal);
   }
 
-  /**
-   * The engine's locks keep writers apart. Looking here too names the rival, and keeps a request from being
-   * skipped on the strength of a root that the rival has yet to reach.
-   */
+  /** The engine's locks keep writers apart. Looking here too tells which job is in the way. */
   #rivalOf(job: DaemonJob, root: Root): DaemonJob | undefined {
     if (job.submission.kind === "check") return undefined;
     for (const [other, held] of this.#walking) {
@@ -120,7 +118,7 @@ export class JobRunner {
 
 function overlap(a: Root, b: Root): boolean {
   if (a.key === b.key) return true;
-  if (a.facts.dev !== b.facts.dev || a.mount.mountPoint !== b.mount.mountPoint) return false;
+  if (a.facts.mountId !== b.facts.mountId) return false;
   const first = a.facts.realPath.toString("latin1");
   const second = b.facts.realPath.toString("latin1");
   return isAtOrBelow(first, second) || isAtOrBelow(second, first);

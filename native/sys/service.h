@@ -1,0 +1,32 @@
+// The system calls that a daemon needs and Node lacks. None of them can block.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string_view>
+
+namespace sys {
+
+struct Peer {
+  pid_t pid;
+  uid_t uid;
+};
+
+Peer peerOf(int socket);
+
+// A leading '@' in `address` means the abstract namespace.
+void sendDatagram(std::string_view address, std::string_view text);
+
+// False if another open file holds the lock.
+bool tryLockFile(int fd);
+
+struct KernelFeatures {
+  bool openat2;
+  bool fchmodat2;
+  bool quotactlFd;
+  bool statxMountId;
+};
+
+KernelFeatures probeKernel();
+
+}  // namespace sys

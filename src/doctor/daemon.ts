@@ -1,0 +1,64 @@
+import { accessSync, constants, existsSync, statfsSync } from "node:fs";
+import { dirname } from "node:path";
+import type { Health } from "../api/health.ts";
+import { callDaemon } from "../client/http.ts";
+import { type ConfigFlags, loadConfig } from "../config/load.ts";
+import { type Config, defaultConfigFile } from "../config/schema.ts";
+import { errnoOf, messageOf } from "../errors.ts";
+import { escapeName, quote } from "../escape.ts";
+import { version } from "../package.ts";
+import { type Finding, fail, fine, patienceSeconds, warn } from "./finding.ts";
+
+export async function examineConfig(flags: ConfigFlags): Promise<{ finding: Finding; config?: Config }> {
+  const file = flags.config ?? defaultConfigFile;
+  try {
+    const config = await loadConfig(flags);
+    const detail = existsSync(file)
+      ? `${quote(file)} is valid`
+      : `${quote(file)} is absent, so the defaults apply`;
+    return { config, finding: fine("config", detail) };
+  } catch (error) {
+    return { finding: fail("config", messageOf(error), "mend it; `volready serve --check` tests it again") };
+  }
+}
+
+export function examineStateDir(stateDir: string): Finding {
+  let existing = stateDir;
+  while (!existsSync(existing)) existing = dirname(existing);
+  const remedy = "run as root, or name a writable one with --state-dir";
+  try {
+    accessSync(existing, constants.W_OK | constants.X_OK);
+    const { blocks, bavail } = statfsSync(existing);
+    if (blocks > 0 && bavail === 0)
+      return warn("state-dir", `${quote(stateDir)} is on a full disk`, "free some space");
+  } catch (error) {
+    return warn("state-dir", `${quote(stateDir)} cannot be written (${errnoOf(error)})`, remedy);
+  }
+  return fine("state-dir", `${quote(stateDir)} ${existing === stateDir ? "is writable" : "can be created"}`);
+}
+
+export async function examineDaemon(socket: string): Promise<Finding> {
+  const signal = AbortSignal.timeout(patienceSeconds * 1000);
+  try {
+    const health = await callDaemon<Health>(socket, "GET", "/healthz", { signal });
+    const detail = `version ${escapeName(`${health.version}`)} answers at ${quote(socket)}`;
+    if (health.version === version) return fine("daemon", detail);
+    return warn("daemon", `${detail}, but this command is ${version}`, "systemctl restart volready");
+  } catch (error) {
+    if (signal.aborted) {
+      return fail(
+        "daemon",
+        `${quote(socket)} gave no answer in ${patienceSeconds} s`,
+        "systemctl restart volready",
+      );
+    }
+    const [detail, remedy] = splitRemedy(messageOf(error));
+    return warn("daemon", detail, `${remedy}; prepare, check and usage need no daemon`);
+  }
+}
+
+/** A refusal's message reads "cause; way out". */
+export function splitRemedy(message: string): [detail: string, remedy: string] {
+  const at = message.lastIndexOf("; ");
+  return at < 0 ? [message, "mend that, and try again"] : [message.slice(0, at), message.slice(at + 2)];
+}

@@ -1,0 +1,86 @@
+import { readFileSync } from "node:fs";
+import { release } from "node:os";
+import { messageOf } from "../errors.ts";
+import { escapeName } from "../escape.ts";
+import { isSupportedKernel } from "../native/addon.ts";
+import { type KernelFeatures, kernelFeatures } from "../native/service.ts";
+import { selinuxState } from "../prepare/label.ts";
+import { type Finding, fail, fine, note, warn } from "./finding.ts";
+
+/** Each capability with its bit, and what needs it. */
+const capabilities = [
+  ["CAP_CHOWN", 0, "changing owners and groups"],
+  ["CAP_DAC_OVERRIDE", 1, "entering private directories"],
+  ["CAP_FOWNER", 3, "changing others' modes and labels"],
+  ["CAP_FSETID", 4, "setting setgid"],
+  ["CAP_SYS_ADMIN", 21, "the mark on the root, and quotas"],
+  ["CAP_LEASE", 28, "restoring set-ID bits on files that others may write"],
+] as const;
+
+export const examineNode = (): Finding[] => [kernel(), ...systemCalls(), privileges(), selinux()];
+
+function kernel(): Finding {
+  if (isSupportedKernel(release())) return fine("kernel", `Linux ${release()}`);
+  return fail("kernel", `Linux ${release()} is too old`, "upgrade to Linux 5.14 or later");
+}
+
+function systemCalls(): Finding[] {
+  let has: KernelFeatures;
+  try {
+    has = kernelFeatures();
+  } catch (error) {
+    return [
+      fail(
+        "addon",
+        escapeName(messageOf(error)),
+        "install the package for this architecture, or run npm rebuild",
+      ),
+    ];
+  }
+  const allow = (call: string): string => `use Linux 5.14 or later, and allow ${call} in any seccomp filter`;
+  return [
+    has.statxMountId
+      ? fine("statx", "reports mount IDs")
+      : fail("statx", "reports no mount IDs, so mounts inside a volume cannot be told apart", allow("statx")),
+    has.openat2 ? fine("openat2", "available") : warn("openat2", "not available", allow("openat2")),
+    has.fchmodat2
+      ? fine("fchmodat2", "available")
+      : note(
+          "fchmodat2",
+          "not available; modes are set by a slower route that is as safe",
+          "Linux 6.6 has it",
+        ),
+    has.quotactlFd
+      ? fine("quotactl_fd", "available")
+      : note("quotactl_fd", "not available, so usage comes from walks", allow("quotactl_fd")),
+  ];
+}
+
+function privileges(): Finding {
+  const effective = BigInt(
+    `0x${/^CapEff:\s*(\w+)/m.exec(readFileSync("/proc/self/status", "utf8"))?.[1] ?? "0"}`,
+  );
+  const missing = capabilities.filter(([, bit]) => !((effective >> BigInt(bit)) & 1n));
+  const who = `uid ${process.geteuid?.()}`;
+  if (missing.length === 0) return fine("privileges", `${who}, with every capability that volready uses`);
+  return warn(
+    "privileges",
+    `${who} lacks ${missing.map(([name, , use]) => `${name} (${use})`).join(", ")}`,
+    "run as root, or ask the daemon with --socket; your own files need neither",
+  );
+}
+
+function selinux(): Finding {
+  switch (selinuxState()) {
+    case "enforcing":
+      return fine("selinux", "enforcing");
+    case "permissive":
+      return note("selinux", "permissive: labels are written, and deny nothing", "setenforce 1");
+    default:
+      return note(
+        "selinux",
+        "off or out of sight: labels are written, but not checked against a policy",
+        "nothing, unless the node uses SELinux; then make /sys/fs/selinux visible to volready",
+      );
+  }
+}

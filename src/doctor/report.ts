@@ -1,0 +1,38 @@
+import { release } from "node:os";
+import type { ConfigFlags } from "../config/load.ts";
+import { version } from "../package.ts";
+import { examineConfig, examineDaemon, examineStateDir } from "./daemon.ts";
+import type { Finding } from "./finding.ts";
+import { examineNode } from "./node.ts";
+import { examineVolume } from "./volume.ts";
+
+/** What to attach to a bug report. It holds no file's content and no credential. */
+export interface Report {
+  /** False if any check has the status `fail`. */
+  ok: boolean;
+  version: string;
+  node: string;
+  kernel: string;
+  arch: string;
+  checks: Finding[];
+}
+
+export async function examine(path: string | undefined, flags: ConfigFlags): Promise<Report> {
+  const { finding, config } = await examineConfig(flags);
+  const { socket, stateDir } = config ?? flags;
+  const checks = [...examineNode(), finding];
+  if (stateDir) checks.push(examineStateDir(stateDir));
+  if (socket) checks.push(await examineDaemon(socket));
+  if (path !== undefined) checks.push(...(await examineVolume(path, config)));
+  const ok = checks.every(({ status }) => status !== "fail");
+  return { ok, version, node: process.versions.node, kernel: release(), arch: process.arch, checks };
+}
+
+export function renderReport({ version, node, arch, checks }: Report): string {
+  const width = Math.max(...checks.map(({ name }) => name.length));
+  const lines = checks.flatMap(({ name, status, detail, remedy }) => [
+    `${status.padEnd(4)}  ${name.padEnd(width)}  ${detail}`,
+    ...(remedy ? [`${" ".repeat(width + 8)}remedy: ${remedy}`] : []),
+  ]);
+  return [`volready ${version} on Node ${node}, ${arch}`, ...lines].join("\n");
+}

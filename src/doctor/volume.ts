@@ -1,0 +1,122 @@
+import { absolutePath } from "../client/path.ts";
+import type { Config } from "../config/schema.ts";
+import { allowPaths } from "../daemon/allowed-paths.ts";
+import { messageOf } from "../errors.ts";
+import { escapeName, quote } from "../escape.ts";
+import { within } from "../jobs/waiting.ts";
+import { contextOf } from "../tree/mountinfo.ts";
+import { openRoot, type Root } from "../tree/root.ts";
+import { refuseSystemDirectory } from "../tree/system-dirs.ts";
+import { quotaSupport } from "../volumes/support.ts";
+import { splitRemedy } from "./daemon.ts";
+import { type Finding, fail, fine, note, patienceSeconds, warn } from "./finding.ts";
+
+/** Reads only. */
+export async function examineVolume(path: string, config: Config | undefined): Promise<Finding[]> {
+  try {
+    const findings = await within(patienceSeconds * 1000, readVolume(path, config));
+    return (
+      findings ?? [
+        fail(
+          "path",
+          `${quote(path)} gave no answer in ${patienceSeconds} s`,
+          "check the storage behind its mount",
+        ),
+      ]
+    );
+  } catch (error) {
+    return [fail("path", ...splitRemedy(messageOf(error)))];
+  }
+}
+
+async function readVolume(path: string, config: Config | undefined): Promise<Finding[]> {
+  const root = await openRoot(path, {});
+  try {
+    return [
+      preparable(root),
+      filesystem(root),
+      labels(root),
+      mark(root),
+      await quota(root),
+      ...(config ? [allowed(await absolutePath(path), config)] : []),
+    ];
+  } finally {
+    await root.close();
+  }
+}
+
+function preparable(root: Root): Finding {
+  try {
+    refuseSystemDirectory(root);
+  } catch (error) {
+    return note("path", ...splitRemedy(messageOf(error)));
+  }
+  const { uid, gid, mode } = root.facts;
+  return fine("path", `${quote(root.path)}: owner ${uid}, group ${gid}, mode ${(mode & 0o7777).toString(8)}`);
+}
+
+function filesystem({ mount, facts, isWholeFilesystem }: Root): Finding {
+  const share = isWholeFilesystem ? "the whole of" : "a part of";
+  const detail = `${share} ${escapeName(mount.fsType)}, mounted at ${quote(Buffer.from(mount.mountPoint, "latin1"))}`;
+  if (!facts.readOnly) return fine("filesystem", detail);
+  return warn(
+    "filesystem",
+    `${detail}, read-only`,
+    "mount it writable before prepare; check and usage work as it is",
+  );
+}
+
+function labels({ facts, mount }: Root): Finding {
+  const context = contextOf(mount);
+  if (context)
+    return note(
+      "labels",
+      `fixed by the mount to ${quote(context)}`,
+      "mount it with the context that the pod needs",
+    );
+  if (facts.labelError) {
+    return note(
+      "labels",
+      `cannot be read here (${facts.labelError})`,
+      "if pods need a label, mount it with context=",
+    );
+  }
+  return fine(
+    "labels",
+    facts.label ? `the root has ${quote(facts.label.replace(/\0$/, ""))}` : "the root has none",
+  );
+}
+
+function mark({ facts }: Root): Finding {
+  if (facts.mark !== undefined) {
+    return warn(
+      "mark",
+      `a job is unfinished here: ${quote(facts.mark)}`,
+      "let it end, or run the same prepare again",
+    );
+  }
+  if (!facts.markError) return fine("mark", "the root shows no unfinished job");
+  return note(
+    "mark",
+    `the root cannot hold one (${facts.markError}), so it goes to the state directory and stays on this node`,
+    "after an interrupted job, prepare the volume on any other node with --policy always",
+  );
+}
+
+async function quota(root: Root): Promise<Finding> {
+  const { counting, enforcing, reason = "" } = await quotaSupport(root);
+  if (counting && enforcing) return fine("quota", "project quotas are counted and enforced");
+  const [detail, remedy] = reason.includes("; ")
+    ? splitRemedy(reason)
+    : [reason, "run as root, or allow the call"];
+  return note("quota", counting ? detail : `${detail}, so usage needs a walk`, remedy);
+}
+
+function allowed(path: string, { allowedPaths }: Config): Finding {
+  try {
+    allowPaths(allowedPaths).admit(path);
+    return fine("allowed-paths", "the config lets the daemon work here");
+  } catch (error) {
+    return note("allowed-paths", ...splitRemedy(messageOf(error)));
+  }
+}
