@@ -35,6 +35,11 @@ bool LinkGuard::isLastName(const sys::Stat& stat) {
   return true;
 }
 
+void LinkGuard::noteSplit(sys::InodeId id) {
+  const std::lock_guard lock(mutex_);
+  pending_[id].splits = true;
+}
+
 LinkGuard::Verdict LinkGuard::judge(sys::InodeId id, Pending& pending, const Apply& apply) {
   // A directory that moved may have been listed twice.
   const auto key = [](const Place& p) { return std::tuple(p.directory->id().ino, std::string_view(p.name)); };
@@ -63,7 +68,7 @@ LinkGuard::Verdict LinkGuard::judge(sys::InodeId id, Pending& pending, const App
   sys::Stat after;
   if (first == nullptr || sys::stat(sys::Target::pinned(pinned.get()), after) != 0) return Verdict::kRestless;
 
-  if (after.links <= 1 || (after.changedNs == before.changedNs && names >= after.links)) {
+  if (pending.splits || after.links <= 1 || (after.changedNs == before.changedNs && names >= after.links)) {
     const walk::Entry entry{
         first->directory, firstDirectory->get(), first->name.c_str(), id.ino, DT_UNKNOWN, 0};
     apply(entry, sys::Target::pinned(pinned.get()), after);
@@ -74,6 +79,13 @@ LinkGuard::Verdict LinkGuard::judge(sys::InodeId id, Pending& pending, const App
 
 bool LinkGuard::resolve(sys::InodeId id, Pending& pending, const Apply& apply, bool isLastPass,
                         int& retriesLeft) {
+  if (pending.splits) {
+    for (const Place& place : pending.places) {
+      Pending alone{.splits = true, .places = {place}};
+      judge(id, alone, apply);
+    }
+    return true;
+  }
   constexpr int kRetriesPerInode = 50;
   if (pending.places.empty()) return true;
   Verdict verdict = judge(id, pending, apply);

@@ -22,6 +22,8 @@ class LinkGuard {
 
   // Counts one name of an inode that needs a change. True once it is the last.
   bool isLastName(const sys::Stat& stat);
+  // A write gave one name a copy of its own, as overlayfs does, so each other name needs the write too.
+  void noteSplit(sys::InodeId id);
   // After the first pass: applies what proves to be wholly inside, and fails the rest.
   void settle(const Apply& apply);
 
@@ -33,6 +35,7 @@ class LinkGuard {
   struct Pending {
     uint64_t changedNs = 0;
     uint32_t names = 0;
+    bool splits = false;
     std::vector<Place> places;
   };
   class Collector;

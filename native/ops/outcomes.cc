@@ -5,13 +5,6 @@ namespace {
 
 constexpr std::array kWriteNames = {"chown", "chmod", "setlabel", "setproject"};
 
-bool wasReplaced(const walk::Entry& entry, const sys::Stat& before) {
-  if (!entry.parent) return false;
-  sys::Stat now;
-  const int error = sys::stat(entry.target(), now);
-  return error == ENOENT || (error == 0 && before.id.ino != 0 && now.id != before.id);
-}
-
 }  // namespace
 
 bool Outcomes::record(Write write, int error, const walk::Entry& entry, const sys::Stat& stat) {
@@ -28,11 +21,8 @@ bool Outcomes::record(Write write, int error, const walk::Entry& entry, const sy
     return false;
   }
 
-  // Given a symlink that was swapped in, fchmodat2 answers EOPNOTSUPP.
-  const bool swapped = error == EOPNOTSUPP && write == Write::kChmod && !stat.isDirectory() &&
-                       (history.everSucceeded || wasReplaced(entry, stat));
   const char* name = kWriteNames.at(static_cast<size_t>(write));
-  if (!tree_.fail(entry, name, swapped && entry.parent ? ENOENT : error)) return false;
+  if (!tree_.fail(entry, name, error)) return false;
   if (!stat.isImmutable && failsEverywhere(write, error, entry)) {
     history.givenUp = true;
     if (!wishes_.bestEffort || error == EROFS || !hasOtherWork()) tree_.abort({entry.path(), name, error});

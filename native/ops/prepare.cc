@@ -73,6 +73,8 @@ class Preparer : public walk::Visitor {
   // A stat serves a label only to find mount points and hard links, so it can often be left out.
   bool relabelWithoutStat(const walk::Entry& entry) {
     if (wishes_.hasMountsBelow || wishes_.guardLinks) return false;
+    // Any file may have another name, which another worker may be at.
+    const std::lock_guard lock(lockOf(entry.listedIno));
     Needs needs;
     needs.label = inspector_.needsLabel(entry, entry.target());
     writer_.write(entry, entry.target(), entry.target(), {}, needs);
@@ -89,21 +91,26 @@ class Preparer : public walk::Visitor {
     const bool mayBeRight = !wishes_.project && wishes_.ownershipOf(stat) == Ownership::of(stat);
     if (mayBeRight && !inspector_.needsLabel(entry, entry.target())) return;
     // Two workers on one inode would count it twice, and could undo each other's care for set-ID bits.
-    const std::lock_guard lock(inodeLocks_.at(stat.id.ino % inodeLocks_.size()));
+    const std::lock_guard lock(lockOf(stat.id.ino));
     sys::Fd pinned;
     if (!inspector_.pin(entry, pinned, stat)) return;
     const auto target = sys::Target::pinned(pinned.get());
     const Needs needs = inspector_.needsOf(entry, target, stat);
-    if (needs.any() && (!wishes_.guardLinks || links_.isLastName(stat))) {
-      writer_.write(entry, target, target, stat, needs);
+    if (!needs.any() || (wishes_.guardLinks && !links_.isLastName(stat))) return;
+    writer_.write(entry, target, target, stat, needs);
+    sys::Stat now;
+    if (wishes_.guardLinks && sys::stat(target, now, sys::Freshness::kCached) == 0 && now.id != stat.id) {
+      links_.noteSplit(stat.id);
     }
   }
+
+  std::mutex& lockOf(uint64_t ino) { return inodeLocks_[ino % inodeLocks_.size()]; }
 
   const Wishes& wishes_;
   Inspector inspector_;
   Writer writer_;
   LinkGuard links_;
-  std::array<std::mutex, 251> inodeLocks_;
+  std::vector<std::mutex> inodeLocks_{2039};
 };
 
 }  // namespace
@@ -123,6 +130,15 @@ void prepareRoot(walk::Tree& tree, const Wishes& wishes, Findings& findings, Wri
     return;
   }
   Preparer(tree, wishes, findings, gate).apply(entry, target, tree.root);
+  if (entry.hasFailed || wishes.ownershipOf(tree.root) == Ownership::of(tree.root)) return;
+
+  // Some storage accepts a chown or chmod and ignores it, as the kernel does setgid without CAP_FSETID.
+  sys::Stat now;
+  if (const int error = sys::stat(target, now)) {
+    tree.fail(entry, "stat", error);
+  } else if (wishes.ownershipOf(now) != Ownership::of(now)) {
+    tree.fail(entry, "verify", EOPNOTSUPP);
+  }
 }
 
 }  // namespace ops

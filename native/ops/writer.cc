@@ -10,6 +10,19 @@ bool isSetIdFile(const sys::Stat& stat) {
   return !stat.isDirectory() && (stat.mode & kSetIdBits) != 0;
 }
 
+int setMode(sys::Target target, const sys::Stat& seen, uint32_t mode) {
+  int error = sys::chmod(target, mode);
+  if (error != EOPNOTSUPP || target.kind != sys::Target::Kind::kNamed) return error;
+  // Either the storage's own answer, or a symlink had the name for a moment. A pinned inode tells which.
+  sys::Fd pinned;
+  sys::Stat now;
+  error = sys::pin(target.fd, target.name, pinned);
+  if (error == 0) error = sys::stat(sys::Target::pinned(pinned.get()), now);
+  if (error != 0) return error;
+  const bool replaced = now.id != seen.id || now.isSymlink();
+  return replaced ? ENOENT : sys::chmod(sys::Target::pinned(pinned.get()), mode);
+}
+
 }  // namespace
 
 Writer::Writer(walk::Tree& tree, const Wishes& wishes, Findings& findings, WriteGate& gate)
@@ -63,7 +76,7 @@ bool Writer::writeOwnership(const walk::Entry& entry, sys::Target target, const 
     want.mode &= ~kSetIdBits;
     findings_.droppedSetId.add([&] { return entry.path(); });
   }
-  return outcomes_.record(Write::kChmod, sys::chmod(target, want.mode), entry, stat) || chowned;
+  return outcomes_.record(Write::kChmod, setMode(target, stat, want.mode), entry, stat) || chowned;
 }
 
 }  // namespace ops

@@ -37,7 +37,8 @@ long xattrCall(Target target, ByFd byFd, ByPath following, ByPath notFollowing, 
 }
 
 int chmodThroughProc(int fd, uint32_t mode) {
-  // Kept open, as resolving /proc/self/fd anew costs more than the chmod.
+  if (!isWorker()) return errorOf([&] { return ::chmod(procPath(fd).c_str(), mode); });
+  // Kept open until the worker ends, as resolving /proc/self/fd anew costs more than the chmod.
   thread_local Fd descriptors;
   if (!descriptors) descriptors = Fd(::open("/proc/thread-self/fd", O_PATH | O_DIRECTORY | O_CLOEXEC));
   if (!descriptors) return errno == ENOENT ? ENOSYS : errno;

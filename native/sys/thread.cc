@@ -77,6 +77,10 @@ Resting::~Resting() {
   if (current.resting != nullptr) *current.resting = false;
 }
 
+bool isWorker() {
+  return current.resting != nullptr;
+}
+
 bool enterDirectory(int fd) {
   if (current.entered == fd) return true;
   if (!current.ownsWorkingDirectory || fchdir(fd) != 0) return false;

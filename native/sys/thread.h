@@ -46,6 +46,7 @@ class Resting {
   ~Resting();
 };
 
+bool isWorker();
 // Moves this worker into the directory. False where it has no working directory of its own.
 bool enterDirectory(int fd);
 // Descriptor numbers are reused, so call this whenever the one last entered may have been closed.

@@ -23,12 +23,14 @@ bool Tree::fail(const Entry& entry, const char* op, int code) {
   const bool gone = code == ENOENT || (code == ESTALE && !hopeless && entry.parentFd >= 0 &&
                                        sys::stat(entry.target(), stat) == ENOENT);
   if (gone && entry.parent) {
-    ++ledger.vanished;
+    if (!std::exchange(entry.hasVanished, true)) ++ledger.vanished;
     return false;
   }
   // Workers that meet the cause of an early end at the same moment add nothing to it.
   if (stop.requested()) return false;
-  ledger.failures.add([&] { return Failure{entry.path(), op, code}; });
+  if (!std::exchange(entry.hasFailed, true)) {
+    ledger.failures.add([&] { return Failure{entry.path(), op, code}; });
+  }
   if (hopeless) abort({entry.path(), op, code});
   return true;
 }

@@ -19,6 +19,9 @@ struct Entry {
   uint64_t listedIno;
   uint8_t listedType;
   unsigned lane;
+  // An entry counts once, however many of its calls fail.
+  mutable bool hasFailed = false;
+  mutable bool hasVanished = false;
 
   [[nodiscard]] sys::Target target() const { return sys::Target::named(parentFd, name); }
   [[nodiscard]] std::string path() const { return parent ? parent->pathOf(name) : "."; }

@@ -14,7 +14,7 @@ export class Mark {
 
   private constructor(
     private readonly root: Root,
-    private readonly stateDir: string,
+    readonly stateDir: string,
     private onRoot: MarkPart[],
     private onRecord: MarkPart[],
   ) {}

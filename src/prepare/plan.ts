@@ -71,6 +71,11 @@ export function walkedParts(plan: Plan, wishes: Wishes): MarkPart[] {
   ];
 }
 
+// A network or FUSE mount looks whole even where it shows one directory of its server.
+const selfContained = new Set(["xfs", "ext2", "ext3", "ext4", "btrfs", "f2fs", "zfs", "tmpfs", "overlay"]);
+const showsEveryName = (root: Root): boolean =>
+  root.isWholeFilesystem && selfContained.has(root.mount.fsType);
+
 /** The native order for the parts that the plan walks. */
 export function orderFor(
   task: WalkOrder["task"],
@@ -87,7 +92,7 @@ export function orderFor(
     projectId: project?.id,
     replacesProjectId: project?.replaces,
     exclude,
-    guardLinks: !wishes.allowOutsideLinks && (!root.isWholeFilesystem || exclude.length > 0),
+    guardLinks: !wishes.allowOutsideLinks && (!showsEveryName(root) || exclude.length > 0),
     hasMountsBelow: root.hasMountsBelow,
     bestEffort,
   };

@@ -1,7 +1,7 @@
 // The order of a job: decide at the root, claim the tree, mark the root before the first write,
 // do everything below it, then the root, and only then clear the mark.
 import { errnoOf, messageOf } from "../errors.ts";
-import { escapeName } from "../escape.ts";
+import { escapeName, quote } from "../escape.ts";
 import { engine, type WalkOrder } from "../native/engine.ts";
 import type { PrepareOptions } from "../request/options.ts";
 import type { PrepareResult } from "../request/results.ts";
@@ -100,7 +100,7 @@ class Preparation {
       await mark.add(parts);
     } catch (error) {
       const readOnly = errnoOf(error) === "EROFS" && (error as { path?: string }).path === undefined;
-      const why = `neither the root nor the state directory can hold the mark (${escapeName(messageOf(error))})`;
+      const why = `neither the root nor the state directory ${quote(mark.stateDir)} can hold the mark (${escapeName(messageOf(error))})`;
       if (this.options.bestEffort && !readOnly) {
         result.warn(`${why}; if this job is interrupted, run it again with policy always`);
       } else {

@@ -23,6 +23,9 @@ const advice: Record<string, string> = {
 };
 
 function explain({ path, op, code }: Failure, endedEarly: boolean): string {
+  if (op === "verify") {
+    return "the root did not keep its new owner, group or mode: the mount may fix them (see its options), or CAP_FSETID is missing";
+  }
   const denied = endedEarly
     ? "the filesystem refuses this everywhere, as NFS with root squash does; change the export, or do not ask for it"
     : "it may be immutable (see lsattr) or not yours; mend it, or exclude it";
