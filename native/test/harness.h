@@ -1,0 +1,82 @@
+// The core's tests need no Node and no root, so that they can run under each sanitizer.
+#pragma once
+
+#include <fcntl.h>
+
+#include <filesystem>
+#include <fstream>
+#include <source_location>
+#include <stdexcept>
+#include <string>
+
+#include "ops/check.h"
+#include "ops/prepare.h"
+#include "ops/usage.h"
+
+namespace test {
+
+namespace fs = std::filesystem;
+
+// Each test gets an empty directory.
+bool add(const char* name, void (*body)(const fs::path&)) noexcept;
+
+#define TEST(name)                                    \
+  void name(const fs::path& home);                    \
+  const bool name##Added = test::add(#name, &(name)); \
+  void name([[maybe_unused]] const fs::path& home)
+
+inline void expect(bool holds, std::source_location where = std::source_location::current()) {
+  if (!holds) throw std::runtime_error(where.file_name() + (":" + std::to_string(where.line())));
+}
+
+inline void touch(const fs::path& path) {
+  expect(std::ofstream(path).good());
+}
+
+// Returns the count of names made.
+inline uint64_t fill(const fs::path& root, uint64_t directories, uint64_t filesEach) {
+  for (uint64_t directory = 0; directory < directories; ++directory) {
+    const fs::path path = root / ("d" + std::to_string(directory));
+    fs::create_directories(path);
+    for (uint64_t file = 0; file < filesEach; ++file) touch(path / ("f" + std::to_string(file)));
+  }
+  return directories * (1 + filesEach);
+}
+
+// One job, with wishes that any user may have for their own files.
+struct Job {
+  explicit Job(const fs::path& path, unsigned threads = 8)
+      : root(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
+    pacing.threads = threads;
+    wishes.group = getuid() == 0 ? 2000 : getgid();
+    wishes.fileBits = 0660;
+    wishes.directoryBits = 02770;
+  }
+
+  [[nodiscard]] walk::Tree tree() { return {root.get(), excludes, pacing, stop, ledger}; }
+
+  Job& prepare() {
+    walk::Tree walked = tree();
+    ops::prepareBelowRoot(walked, wishes, findings, gate);
+    return *this;
+  }
+
+  uint64_t countDiffering() {
+    walk::Tree walked = tree();
+    walk::Tally<ops::Difference> differences;
+    ops::check(walked, wishes, false, findings, differences);
+    return differences.count();
+  }
+
+  sys::Fd root;
+  ops::Wishes wishes;
+  walk::Excludes excludes;
+  walk::Pacing pacing;
+  sys::Stop stop;
+  walk::Ledger ledger;
+  ops::Findings findings;
+  std::function<void()> onKnock = [this] { gate.open(); };
+  ops::WriteGate gate{stop, [this] { onKnock(); }};
+};
+
+}  // namespace test

@@ -1,0 +1,98 @@
+#include <random>
+#include <thread>
+
+#include "ops/label.h"
+#include "ops/root.h"
+#include "test/harness.h"
+
+namespace test {
+namespace {
+
+unsigned modeOf(const fs::path& path) {
+  return static_cast<unsigned>(fs::status(path).permissions());
+}
+
+TEST(writesEachInodeOnce) {
+  const uint64_t inodes = fill(home, 20, 50);
+  for (int file = 0; file < 50; ++file) {
+    const fs::path original = home / "d0" / ("f" + std::to_string(file));
+    fs::permissions(original, fs::perms(file % 2 == 0 ? 04755 : 04757));
+    for (const char* other : {"d1", "d9"})
+      fs::create_hard_link(original, home / other / std::to_string(file));
+  }
+  expect(Job(home).countDiffering() == inodes + 1);
+  expect(Job(home).prepare().ledger.changed.total() == inodes);
+  expect(Job(home).countDiffering() == 1);
+  expect(modeOf(home / "d1/0") == 04775 && modeOf(home / "d1/1") == 04777 && modeOf(home / "d5") == 02775);
+}
+
+TEST(failsInodesWithANameOutside) {
+  fill(home / "outside", 1, 150);
+  fs::copy(home / "outside", home / "tree",
+           fs::copy_options::recursive | fs::copy_options::create_hard_links);
+  Job job(home / "tree");
+  job.prepare();
+  expect(job.ledger.failures.count() == 150 && job.ledger.failures.items().size() == 100);
+  expect(modeOf(home / "outside/d0/f7") == 0644);
+}
+
+TEST(writesNothingUntilTheGateOpens) {
+  const uint64_t names = fill(home, 10, 10);
+  Job job(home);
+  std::jthread stopper;
+  job.onKnock = [&] { stopper = std::jthread([&] { job.stop.request(); }); };
+  job.prepare();
+  expect(Job(home).countDiffering() == names + 1);
+}
+
+TEST(survivesATreeThatChanges) {
+  fill(home, 8, 40);
+  const std::jthread tenant([&](const std::stop_token& done) {
+    for (std::error_code ignored; !done.stop_requested();) {
+      fill(home / "churn", 4, 4);
+      fs::create_hard_link(home / "d0/f0", home / "churn/link", ignored);
+      fs::rename(home / "d1", home / "d2/moved", ignored);
+      fs::remove_all(home / "churn", ignored);
+      fs::rename(home / "d2/moved", home / "d1", ignored);
+    }
+  });
+  for (int walk = 0; walk < 40; ++walk) {
+    fs::permissions(home / "d0/f0", fs::perms(0600));
+    Job job(home);
+    job.pacing.callsPerSecond = walk % 4 == 0 ? 200000 : 0;
+    expect(job.prepare().ledger.failures.count() == 0);
+  }
+}
+
+TEST(claimsShowToParentsAndChildren) {
+  fill(home / "tree", 2, 0);
+  const auto rivalsOf = [&](const std::vector<std::string>& names) {
+    return ops::Root(home, names).inspect().rivals.size();
+  };
+  ops::Root writer(home, {"tree", "d0"});
+  writer.claim(home / "tree/d0");
+  expect(rivalsOf({"tree"}) == 1 && rivalsOf({"tree", "d0"}) == 1 && rivalsOf({"tree", "d1"}) == 0);
+  writer.dropClaim();
+  expect(rivalsOf({"tree"}) == 0);
+}
+
+TEST(parsesDamagedLabelsSafely) {
+  std::seed_seq seed{1};
+  std::mt19937 random(seed);
+  const std::string alphabet("sc0129:,.-\0\xff", 12);
+  int accepted = 0;
+  for (int round = 0; round < 30000; ++round) {
+    std::string text = "u:r:t:s0:c1,c5.c9-s1:c0.c1023";
+    for (unsigned edits = random() % 3; edits > 0; --edits) {
+      text.replace(random() % text.size(), random() % 3, random() % 3, alphabet[random() % alphabet.size()]);
+    }
+    const auto canonical = ops::canonicalLabel(text);
+    if (!canonical) continue;
+    ++accepted;
+    expect(ops::canonicalLabel(*canonical) == canonical && ops::labelsAgree(text, *canonical));
+  }
+  expect(accepted > 1000 && accepted < 29000);
+}
+
+}  // namespace
+}  // namespace test
