@@ -1,0 +1,102 @@
+// What the daemon costs: a skip beside /healthz, /healthz during a walk, and its memory at rest.
+//
+//   npx tsx bench/daemon.ts [--smoke]
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { Agent, request } from "node:http";
+import { text } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
+import { type Daemon, startDaemon } from "../test/support/daemon.ts";
+import { mountDisk } from "../test/support/mounts.ts";
+import { notPreparedFor } from "../test/support/oracle.ts";
+import { withScratch } from "../test/support/scratch.ts";
+import { fillTree } from "../test/support/trees.ts";
+
+const smoke = process.argv.includes("--smoke");
+const filesEach = smoke ? 50 : 1000;
+const directories = smoke ? 20 : 1000;
+const rounds = smoke ? 20 : 5000;
+const isRoot = process.getuid?.() === 0;
+const group = isRoot ? 2000 : (process.getgid?.() ?? 0);
+
+/** One kept connection, so that the cost of connecting does not flatter the ratios. */
+const agent = new Agent({ keepAlive: true, maxSockets: 1 });
+
+/** Milliseconds for one call, whose answer must hold `expected`. */
+async function timed({ socket }: Daemon, expected: string, path: string, body?: string): Promise<number> {
+  const started = performance.now();
+  const answer = await new Promise<string>((resolve, reject) => {
+    const options = { socketPath: socket, agent, path, method: body ? "POST" : "GET" };
+    request(options, (response) => resolve(text(response)))
+      .on("error", reject)
+      .end(body);
+  });
+  const elapsed = performance.now() - started;
+  assert(answer.includes(expected), answer);
+  return elapsed;
+}
+
+const health = (daemon: Daemon): Promise<number> => timed(daemon, '"ok"', "/healthz");
+const skip = (daemon: Daemon, path: string): Promise<number> =>
+  timed(daemon, '"state":"skipped"', "/v1/prepare", JSON.stringify({ path, group }));
+
+const quantile = (samples: number[], share: number): number =>
+  samples.toSorted((a, b) => a - b)[Math.floor((samples.length - 1) * share)] ?? Number.NaN;
+
+const megabytesOf = ({ pid }: Daemon): number =>
+  (Number(/VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, "utf8"))?.[1]) * 1024) / 1e6;
+
+function report(what: string, figure: number, unit: string, atMost?: number): void {
+  const verdict = atMost === undefined ? "" : `  (at most ${atMost}: ${figure <= atMost ? "met" : "MISSED"})`;
+  console.log(`${what.padEnd(58)} ${figure.toFixed(2).padStart(8)} ${unit}${smoke ? "" : verdict}`);
+}
+
+async function healthDuringWalk(daemon: Daemon, path: string): Promise<number[]> {
+  let walking = true;
+  const walk = daemon.call("POST", "/v1/prepare", { path, group }).finally(() => {
+    walking = false;
+  });
+  const samples: number[] = [];
+  while (walking) {
+    samples.push(await health(daemon));
+    await sleep(5);
+  }
+  assert.equal((await walk).body.state, "done");
+  assert.deepEqual(notPreparedFor(path, group), []);
+  return samples;
+}
+
+await withScratch(async (scratch) => {
+  const disk = isRoot ? mountDisk(scratch, "xfs", { megabytes: 8192 }) : scratch.path;
+  const [small, large] = [scratch.dir(disk), scratch.dir(disk)];
+  fillTree(small, 1, filesEach);
+  fillTree(large, directories, filesEach);
+  const [few, many] = [filesEach, filesEach * directories].map(
+    (files) => `${files.toLocaleString("en")} files`,
+  );
+
+  const daemon = await startDaemon({ allowedPaths: [`${disk}/*`] });
+  scratch.defer(() => daemon.stop());
+  scratch.defer(() => agent.destroy());
+  await sleep(smoke ? 0 : 3000);
+  report("idle daemon, resident", megabytesOf(daemon), "MB", 100);
+
+  await daemon.call("POST", "/v1/prepare", { path: small, group });
+  const during = await healthDuringWalk(daemon, large);
+  report(`/healthz during a walk, 99th percentile of ${during.length}`, quantile(during, 0.99), "ms", 50);
+
+  const samples = { health: [] as number[], small: [] as number[], large: [] as number[] };
+  for (let round = 0; round < rounds; round++) {
+    samples.health.push(await health(daemon));
+    samples.small.push(await skip(daemon, small));
+    samples.large.push(await skip(daemon, large));
+  }
+  const median = (name: keyof typeof samples): number => quantile(samples[name], 0.5);
+  report("/healthz, median", median("health"), "ms");
+  report(`skip on ${few}, to /healthz`, median("small") / median("health"), "x", 5);
+  report(`skip on ${many}, to /healthz`, median("large") / median("health"), "x", 5);
+  report(`skip on ${many}, to a skip on ${few}`, median("large") / median("small"), "x", 1.1);
+
+  await sleep(smoke ? 0 : 25_000);
+  report("idle daemon after all that, resident", megabytesOf(daemon), "MB", 100);
+});
