@@ -25,6 +25,8 @@ Napi::Value tryLockFile(const Napi::CallbackInfo& info) {
   return Napi::Boolean::New(info.Env(), sys::tryLockFile(descriptorOf(info)));
 }
 
+void trimHeap(const Napi::CallbackInfo& /*info*/) { sys::trimHeap(); }
+
 Napi::Value kernelFeatures(const Napi::CallbackInfo& info) {
   const sys::KernelFeatures features = sys::probeKernel();
   Napi::Object result = Napi::Object::New(info.Env());
@@ -41,5 +43,6 @@ void exportService(Napi::Env env, Napi::Object exports) {
   exports.Set("peerCredentials", Napi::Function::New(env, peerCredentials));
   exports.Set("sendDatagram", Napi::Function::New(env, sendDatagram));
   exports.Set("tryLockFile", Napi::Function::New(env, tryLockFile));
+  exports.Set("trimHeap", Napi::Function::New(env, trimHeap));
   exports.Set("kernelFeatures", Napi::Function::New(env, kernelFeatures));
 }

@@ -20,6 +20,9 @@ void sendDatagram(std::string_view address, std::string_view text);
 // False if another open file holds the lock.
 bool tryLockFile(int fd);
 
+// Returns malloc's free pages to the kernel.
+void trimHeap();
+
 struct KernelFeatures {
   bool openat2;
   bool fchmodat2;

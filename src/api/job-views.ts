@@ -1,5 +1,5 @@
-import { messageOf, Refusal } from "../errors.ts";
-import type { DaemonJob, JobResult } from "../jobs/job.ts";
+import { Refusal } from "../errors.ts";
+import { type DaemonJob, explanationOf, type JobResult } from "../jobs/job.ts";
 import type { JobRecord } from "../jobs/listing.ts";
 import { Bell } from "../jobs/waiting.ts";
 
@@ -55,7 +55,7 @@ export class JobViews {
       return { ...job.record(), ...this.resultOf(job) };
     } catch (error) {
       const refusal = error instanceof Refusal ? error.code : undefined;
-      return { ...job.record(), state: "failed", cause: messageOf(error), refusal };
+      return { ...job.record(), state: "failed", cause: explanationOf(error), refusal };
     }
   }
 }

@@ -9,13 +9,17 @@ export interface CallOptions {
   signal?: AbortSignal;
   /** The request's path. The daemon then refuses if it sees another inode there than this process does. */
   samePath?: string;
+  /** Give up on a daemon that stays silent this long. Default: wait for ever. */
+  patienceSeconds?: number;
 }
 
-export interface Answer<T> {
+interface Answer {
   status: number;
-  headers: Record<string, string | string[] | undefined>;
-  value: T;
+  text: string;
 }
+
+/** `sun_path` holds no more, and libuv would silently connect to a shorter name. */
+const maxSocketBytes = 107;
 
 /** Asks the daemon and returns its JSON answer. Throws a `Refusal`, or the signal's reason once aborted. */
 export async function callDaemon<T>(
@@ -24,29 +28,25 @@ export async function callDaemon<T>(
   route: string,
   options: CallOptions = {},
 ): Promise<T> {
-  return (await exchange<T>(socket, method, route, options)).value;
-}
-
-/** Like `callDaemon`, with the status and headers too. */
-export async function exchange<T>(
-  socket: string,
-  method: string,
-  route: string,
-  options: CallOptions = {},
-): Promise<Answer<T>> {
+  if (Buffer.byteLength(socket) > maxSocketBytes) {
+    throw new Refusal(
+      "invalid-request",
+      `the socket's path ${quote(socket)} exceeds ${maxSocketBytes} bytes`,
+    );
+  }
   const headers: Record<string, string> = {};
   if (options.body !== undefined) headers["content-type"] = "application/json";
   const inode = options.samePath && (await inodeAt(options.samePath));
   if (inode) headers[inodeHeader] = inode;
 
-  let answer: Answer<string>;
+  let answer: Answer;
   try {
     answer = await send(socket, method, route + queryString(options.query), headers, options);
   } catch (error) {
     options.signal?.throwIfAborted();
     throw unreachable(socket, error);
   }
-  return { ...answer, value: decode<T>(socket, answer) };
+  return decode<T>(socket, answer);
 }
 
 /** A path that this process may not look at is left for the daemon to judge. */
@@ -72,26 +72,27 @@ async function send(
   method: string,
   path: string,
   headers: Record<string, string>,
-  { body, signal }: CallOptions,
-): Promise<Answer<string>> {
+  { body, signal, patienceSeconds = 0 }: CallOptions,
+): Promise<Answer> {
   // Loaded late: commands that never ask the daemon should not pay for it.
   const { request } = await import("node:http");
   return new Promise((resolve, reject) => {
-    request({ socketPath, method, path, headers, signal, agent: false }, (response) => {
+    const outgoing = request({ socketPath, method, path, headers, signal, agent: false }, (response) => {
       const chunks: Buffer[] = [];
       response.on("data", (chunk: Buffer) => chunks.push(chunk));
       response.on("error", reject);
       response.on("end", () => {
-        const value = Buffer.concat(chunks).toString();
-        resolve({ status: response.statusCode ?? 0, headers: response.headers, value });
+        resolve({ status: response.statusCode ?? 0, text: Buffer.concat(chunks).toString() });
       });
-    })
-      .on("error", reject)
-      .end(body === undefined ? undefined : JSON.stringify(body));
+    });
+    outgoing.setTimeout(patienceSeconds * 1000, () =>
+      outgoing.destroy(new Error(`silent for ${patienceSeconds} s`)),
+    );
+    outgoing.on("error", reject).end(body === undefined ? undefined : JSON.stringify(body));
   });
 }
 
-function decode<T>(socket: string, { status, value: text }: Answer<string>): T {
+function decode<T>(socket: string, { status, text }: Answer): T {
   let value: T & { error?: { code?: string; message?: string } };
   try {
     value = JSON.parse(text);

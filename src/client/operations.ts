@@ -10,7 +10,9 @@ import { absolutePath } from "./path.ts";
 const progressSeconds = 0.2;
 /** The first answer brings the job's ID, without which an abort cannot withdraw from it. */
 const firstWaitSeconds = 0.2;
-const longWaitSeconds = 60;
+const longWaitSeconds = 30;
+/** Each call about a job has a `wait`, so this much silence means that the daemon itself is stuck. */
+const patienceSeconds = 60;
 const cancelWaitSeconds = 5;
 const graceMilliseconds = 1500;
 
@@ -43,14 +45,14 @@ export async function remoteUsage(
 }
 
 export async function listJobs(socket: string): Promise<JobRecord[]> {
-  return (await callDaemon<JobList>(socket, "GET", "/v1/jobs")).jobs;
+  return (await callDaemon<JobList>(socket, "GET", "/v1/jobs", { patienceSeconds })).jobs;
 }
 
 /** Stops a job for all who wait on it. The answer is still `running` if its calls hang. */
 export async function cancelJob(socket: string, id: string): Promise<JobRecord> {
   if (id === "")
     throw new Refusal("invalid-request", "the job's ID must not be empty; `volready jobs` lists them");
-  return callDaemon(socket, "DELETE", jobRoute(id), { query: { wait: cancelWaitSeconds } });
+  return callDaemon(socket, "DELETE", jobRoute(id), { query: { wait: cancelWaitSeconds }, patienceSeconds });
 }
 
 async function runJob(
@@ -67,6 +69,7 @@ async function runJob(
       query: { wait: firstWaitSeconds },
       samePath: path,
       signal: later,
+      patienceSeconds,
     }),
   );
   if (!isUnfinished(started)) return started;
@@ -75,14 +78,18 @@ async function runJob(
   try {
     const query = { wait: onProgress ? progressSeconds : longWaitSeconds };
     do {
-      job = await callDaemon<JobRecord>(socket, "GET", jobRoute(started.id), { query, signal });
+      job = await callDaemon<JobRecord>(socket, "GET", jobRoute(started.id), {
+        query,
+        signal,
+        patienceSeconds,
+      });
       const { scanned, changed, failed, threads, seconds } = job;
       onProgress?.({ scanned, changed, failed, threads, seconds });
     } while (isUnfinished(job));
   } catch (error) {
     if (!signal?.aborted) throw error;
     const query = { unlessJoined: true, wait: cancelWaitSeconds };
-    job = await callDaemon<JobRecord>(socket, "DELETE", jobRoute(started.id), { query });
+    job = await callDaemon<JobRecord>(socket, "DELETE", jobRoute(started.id), { query, patienceSeconds });
     // The job goes on for those who joined it, but this caller's part in it is over.
     if (isUnfinished(job)) job = { ...job, state: "cancelled" };
   }

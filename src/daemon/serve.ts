@@ -22,6 +22,7 @@ import { allowPaths } from "./allowed-paths.ts";
 import { Events } from "./events.ts";
 import { socketGroupOf } from "./group.ts";
 import { lockForLife } from "./lock.ts";
+import { shrinkWhenIdle } from "./memory.ts";
 import type { Services } from "./services.ts";
 import { claimSocket, listenOnSocket } from "./socket.ts";
 import { ServiceManager } from "./systemd.ts";
@@ -68,12 +69,13 @@ export async function serve(config: Config, stopRequested: Promise<string>): Pro
     const routes = [
       ...jobRoutes(jobs, volumes, services),
       usageRoute(volumes, services),
-      ...volumeRoutes(volumes, services),
+      ...volumeRoutes(volumes),
     ];
     const api = await createApiServer(routes, services, events);
     await listenOnSocket(api, config.socket, socketGroup);
     servers.push(api);
 
+    shrinkWhenIdle(log);
     systemd.ready();
     log.info({ version, socket: config.socket, metrics: scrapes?.address }, "ready");
     log.info({ signal: await stopRequested }, "stopping");

@@ -1,5 +1,6 @@
 import { release } from "node:os";
 import type { ConfigFlags } from "../config/load.ts";
+import { defaultSocket } from "../operations.ts";
 import { version } from "../package.ts";
 import { examineConfig, examineDaemon, examineStateDir } from "./daemon.ts";
 import type { Finding } from "./finding.ts";
@@ -19,10 +20,10 @@ export interface Report {
 
 export async function examine(path: string | undefined, flags: ConfigFlags): Promise<Report> {
   const { finding, config } = await examineConfig(flags);
-  const { socket, stateDir } = config ?? flags;
+  const { socket = defaultSocket, stateDir } = config ?? flags;
   const checks = [...examineNode(), finding];
   if (stateDir) checks.push(examineStateDir(stateDir));
-  if (socket) checks.push(await examineDaemon(socket));
+  checks.push(await examineDaemon(socket));
   if (path !== undefined) checks.push(...(await examineVolume(path, config)));
   const ok = checks.every(({ status }) => status !== "fail");
   return { ok, version, node: process.versions.node, kernel: release(), arch: process.arch, checks };

@@ -13,6 +13,10 @@ export type JobResult = PrepareResult | CheckResult;
 /** `deciding` ends in a skip, a refusal or a walk. `queued` waits for a rival, with its root closed. */
 export type Phase = "deciding" | "queued" | "walking" | "over";
 
+/** A refusal's message is escaped already. */
+export const explanationOf = (error: unknown): string =>
+  error instanceof Refusal ? error.message : escapeName(messageOf(error));
+
 /** The state of one job. `JobRunner` drives it. */
 export class DaemonJob implements Job {
   readonly id: string = randomUUID();
@@ -78,7 +82,8 @@ export class DaemonJob implements Job {
 
   fail(error: unknown): void {
     this.error = error instanceof Error ? error : new Error(String(error));
-    this.#end({ ...this.partialResult("failed"), cause: this.error.message });
+    const cause = explanationOf(error);
+    this.#end({ ...this.partialResult("failed"), cause });
   }
 
   snapshot(): JobResult {

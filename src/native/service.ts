@@ -12,6 +12,7 @@ interface ServiceAddon {
   peerCredentials(fd: number): { pid: number; uid: number };
   sendDatagram(address: string, text: string): void;
   tryLockFile(fd: number): boolean;
+  trimHeap(): void;
   kernelFeatures(): KernelFeatures;
 }
 
@@ -29,6 +30,9 @@ export const sendDatagram = (address: string, text: string): void => addon().sen
 
 /** Takes an exclusive flock(2) without waiting. False if another holds it. */
 export const tryLock = (fd: number): boolean => addon().tryLockFile(fd);
+
+/** Returns malloc's free pages to the kernel. */
+export const trimHeap = (): void => addon().trimHeap();
 
 /** Asks the kernel itself, since vendors backport calls and sandboxes hide them. */
 export const kernelFeatures = (): KernelFeatures => addon().kernelFeatures();

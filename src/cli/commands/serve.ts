@@ -23,6 +23,8 @@ async function run(flags: ConfigFlags & { check?: boolean }): Promise<void> {
   const stopRequested = new Promise<string>((resolve) => {
     for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"]) process.once(signal, resolve);
   });
+  // Node would open its debugger on a loopback port, and so hand root to every local user.
+  process.on("SIGUSR1", () => {});
   const { serve } = await import("../../daemon/serve.ts");
   await serve(config, stopRequested);
   // Calls stuck on a dead mount, and clients that stay connected, would keep the process alive.
