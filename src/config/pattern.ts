@@ -1,7 +1,5 @@
 import { namesOf } from "../tree/paths.ts";
 
-export { namesOf };
-
 /** Whether `name` fits a glob whose only wildcard is `*`. Linear, where a regular expression could backtrack. */
 export function matchesName(glob: string, name: string): boolean {
   if (glob === "*") return true;
