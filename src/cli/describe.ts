@@ -46,7 +46,7 @@ export function describePrepare(result: PrepareResult): string {
   if (state === "done") lines.push(`${path}: ${walked || "project"} done; ${work}.`);
   else if (state === "failed")
     lines.push(`${path}: ${counted(failed, "failure")}; ${work}.`, `Cause: ${cause}.`);
-  else lines.push(`${path}: ${state}; ${work}. Run it again to finish.`);
+  else lines.push(`${path}: ${state}${cause ? ` (${cause})` : ""}; ${work}. Run it again to finish.`);
   if (skips.length > 0) lines.push(`It ${skipped}`);
   const warnings = result.warnings.map((warning) => `warning: ${warning}`);
   return [...lines, ...problems(result), ...listed(warnings, warnings.length)].join("\n");

@@ -1,12 +1,23 @@
 // prepare, check and usage.
 import { type Command, Option } from "commander";
 import { check, type Options, prepare, usage } from "../../operations.ts";
+import type { JobState } from "../../request/results.ts";
 import type { Pacing } from "../../request/schema.ts";
 import { type CommonFlags, printResult, withCommonFlags } from "../common.ts";
 import { describeCheck, describePrepare, describeUsage } from "../describe.ts";
 import { supervise } from "../supervise.ts";
 
 type Flags<Request> = CommonFlags & Pacing & Omit<Request, "path">;
+
+/** A job that the daemon stopped is worth another try. A signal to this process has its own status. */
+const statusOfState: Record<JobState, number> = {
+  done: 0,
+  skipped: 0,
+  failed: 1,
+  cancelled: 75,
+  queued: 75,
+  running: 75,
+};
 
 /** Anything else reaches the schema as text, and is refused there. */
 const wholeNumber = (text: string): number | string => (/^\d+$/.test(text) ? Number(text) : text);
@@ -40,7 +51,7 @@ function withWishes(command: Command): Command {
 function action<Request, Result>(
   operation: (request: Request, options: Options) => Promise<Result>,
   describe: (result: Result) => string,
-  succeeded: (result: Result) => boolean,
+  exitStatus: (result: Result) => number,
 ): (path: string, flags: Flags<Request>) => Promise<void> {
   return async (path, flags) => {
     const { json, socket, stateDir, threads, maxCallsPerSecond, ioPriority, ...fields } = flags;
@@ -56,7 +67,7 @@ function action<Request, Result>(
     );
     if (result === undefined) return;
     printResult({ json }, result, describe(result));
-    process.exitCode ??= succeeded(result) ? 0 : 1;
+    process.exitCode ??= exitStatus(result);
   };
 }
 
@@ -76,12 +87,14 @@ export function register(program: Command): void {
         "prepare /mnt/db --group postgres --modes keep --exclude .snapshot --policy always",
       ),
     )
-    .action(action(prepare, describePrepare, ({ state }) => state === "done" || state === "skipped"));
+    .action(action(prepare, describePrepare, ({ state }) => statusOfState[state]));
 
   withRunFlags(withWishes(program.command("check")))
     .description("list what differs from the wanted state; writes nothing")
     .addHelpText("after", examples("check /mnt/data --group 2000", "check /mnt/data --group 2000 --json"))
-    .action(action(check, describeCheck, ({ state, differing }) => state === "done" && differing === 0));
+    .action(
+      action(check, describeCheck, ({ state, differing }) => statusOfState[state] || (differing > 0 ? 1 : 0)),
+    );
 
   const measure = program
     .command("usage")
@@ -91,5 +104,5 @@ export function register(program: Command): void {
   withRunFlags(measure)
     .description("measure a tree's bytes and inodes")
     .addHelpText("after", examples("usage /mnt/data", "usage /mnt/data --method walk --io-priority idle"))
-    .action(action(usage, describeUsage, ({ failed }) => failed === undefined));
+    .action(action(usage, describeUsage, ({ failed }) => (failed ? 1 : 0)));
 }
