@@ -25,7 +25,9 @@ Napi::Value tryLockFile(const Napi::CallbackInfo& info) {
   return Napi::Boolean::New(info.Env(), sys::tryLockFile(descriptorOf(info)));
 }
 
-void trimHeap(const Napi::CallbackInfo& /*info*/) { sys::trimHeap(); }
+void trimHeap(const Napi::CallbackInfo& /*info*/) {
+  sys::trimHeap();
+}
 
 Napi::Value kernelFeatures(const Napi::CallbackInfo& info) {
   const sys::KernelFeatures features = sys::probeKernel();

@@ -66,6 +66,9 @@ function filesystem({ mount, facts, isWholeFilesystem }: Root): Finding {
   );
 }
 
+/** ENODATA only says that the attribute is not set. */
+const isFault = (code: string | undefined): boolean => code !== undefined && code !== "ENODATA";
+
 function labels({ facts, mount }: Root): Finding {
   const context = contextOf(mount);
   if (context)
@@ -74,7 +77,7 @@ function labels({ facts, mount }: Root): Finding {
       `fixed by the mount to ${quote(context)}`,
       "mount it with the context that the pod needs",
     );
-  if (facts.labelError) {
+  if (isFault(facts.labelError)) {
     return note(
       "labels",
       `cannot be read here (${facts.labelError})`,
@@ -95,7 +98,7 @@ function mark({ facts }: Root): Finding {
       "let it end, or run the same prepare again",
     );
   }
-  if (!facts.markError) return fine("mark", "the root shows no unfinished job");
+  if (!isFault(facts.markError)) return fine("mark", "the root shows no unfinished job");
   return note(
     "mark",
     `the root cannot hold one (${facts.markError}), so it goes to the state directory and stays on this node`,

@@ -19,6 +19,13 @@ describeWith([fuse, program("unshare", "setpriv")], "the CLI with a daemon", () 
     until("the job is listed", async () =>
       (await daemon.call("GET", "/v1/jobs")).body.jobs.find((job: Json) => job.path === path && isReady(job)),
     );
+  const doctor = async (args: string[], prefix?: string[]) => {
+    const { status, json } = await runCli(["doctor", "--json", ...args], {
+      stateDir: daemon.stateDir,
+      prefix,
+    });
+    return { status, ...Object.fromEntries(json.checks.map((check: Json) => [check.name, check])) };
+  };
   beforeAll(async () => {
     daemon = await daemonIn(scratch(), { threads: 2 });
   });
@@ -90,9 +97,9 @@ describeWith([fuse, program("unshare", "setpriv")], "the CLI with a daemon", () 
       stdout: expect.stringContaining("Cancelled"),
     });
     unmount(tree.path);
+    expect((await doctor([tree.backing, "--config", daemon.configFile])).mark.status).toBe("warn");
     const { status, json } = await waiting.finished;
-    expect(json.state).toBe("cancelled");
-    expect(status).not.toBe(0);
+    expect([status, json.state]).toEqual([75, "cancelled"]);
     expect((await runCli(remote("cancel", "nonesuch"))).status).toBe(2);
   });
 
@@ -130,14 +137,6 @@ describeWith([fuse, program("unshare", "setpriv")], "the CLI with a daemon", () 
     });
   });
 
-  const doctor = async (args: string[], prefix?: string[]) => {
-    const { status, json } = await runCli(["doctor", "--json", ...args], {
-      stateDir: daemon.stateDir,
-      prefix,
-    });
-    return { status, ...Object.fromEntries(json.checks.map((check: Json) => [check.name, check])) };
-  };
-
   it("doctor finds the daemon through its config, and reads a volume without changing it", async () => {
     const path = mountTmpfs(scratch());
     const before = snapshot(path);
@@ -149,6 +148,8 @@ describeWith([fuse, program("unshare", "setpriv")], "the CLI with a daemon", () 
       config: { status: "ok" },
       daemon: { status: "ok" },
       filesystem: { detail: expect.stringContaining("tmpfs") },
+      labels: { status: "ok" },
+      mark: { status: "ok" },
       quota: { status: "note", remedy: expect.stringContaining("XFS") },
       "allowed-paths": { status: "ok" },
     });

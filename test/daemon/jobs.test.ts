@@ -1,3 +1,4 @@
+import { symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { afterEach, beforeEach, expect, it } from "vitest";
 import { type Daemon, type Json, metricValue } from "../support/daemon.ts";
@@ -120,17 +121,21 @@ describeWith([fuse], "jobs", () => {
   });
 
   it("bounds the opens stuck on a dead mount, and recovers with it", async () => {
-    const daemon = await daemonIn(scratch);
+    // As where kubelet's directory is a symlink, so that no spelling names the mount.
+    const link = join(scratch.dir(), "link");
+    symlinkSync(scratch.path, link);
+    const linked = (path: string) => path.replace(scratch.path, link);
+    const daemon = await daemonIn(scratch, { allowedPaths: [`${link}/*`] });
     const dead = await mountFuse(scratch, { cacheSeconds: 0 });
-    const { path: healthy } = smallTree(scratch);
+    const healthy = linked(smallTree(scratch).path);
     await dead.inject({ ops: ["lookup", "getattr", "statfs"], error: "hang" });
     scratch.defer(() => dead.clear());
     const before = resourcesOf(daemon.pid);
 
     const stuck = Array.from({ length: 100 }, (_, n) =>
       n % 2
-        ? prepare(daemon, { path: `${dead.path}/v${n}`, group: 1 })
-        : daemon.call("GET", `/v1/usage?path=${dead.path}/v${n}`),
+        ? prepare(daemon, { path: `${linked(dead.path)}/v${n}`, group: 1 })
+        : daemon.call("GET", `/v1/usage?path=${linked(dead.path)}/v${n}`),
     );
     await dead.untilHanging();
     expect((await prepare(daemon, { path: healthy, group: 2000 })).body.state).toBe("done");
@@ -144,7 +149,7 @@ describeWith([fuse], "jobs", () => {
       "no open is stuck",
       async () => metricValue(await daemon.metrics(), "volready_stuck_opens") === 0,
     );
-    expect((await prepare(daemon, { path: dead.path, group: 2000 })).body.state).toBe("done");
+    expect((await prepare(daemon, { path: linked(dead.path), group: 2000 })).body.state).toBe("done");
   });
 
   it("stops a usage walk whose caller has gone", async () => {
