@@ -5,7 +5,6 @@
 
 #include <filesystem>
 #include <fstream>
-#include <source_location>
 #include <stdexcept>
 #include <string>
 
@@ -25,8 +24,8 @@ bool add(const char* name, void (*body)(const fs::path&)) noexcept;
   const bool name##Added = test::add(#name, &(name)); \
   void name([[maybe_unused]] const fs::path& home)
 
-inline void expect(bool holds, std::source_location where = std::source_location::current()) {
-  if (!holds) throw std::runtime_error(where.file_name() + (":" + std::to_string(where.line())));
+inline void expect(bool holds, const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+  if (!holds) throw std::runtime_error(file + (":" + std::to_string(line)));
 }
 
 inline void touch(const fs::path& path) {
