@@ -1,9 +1,10 @@
 import { chmodSync, chownSync, closeSync, fstatSync, openSync, statSync, writeFileSync } from "node:fs";
 import { expect, it } from "vitest";
-import { asUser, labelA, labelB, libraryUnder, routes, treesOn } from "../support/engine.ts";
-import { describeWith, disk, program, useScratch } from "../support/needs.ts";
+import { asUser, commands, labelA, labelB, libraryUnder, routes, treesOn } from "../support/engine.ts";
+import { mountFuse } from "../support/fuse.ts";
+import { describeWith, disk, fuse, program, useScratch } from "../support/needs.ts";
 import { notPreparedFor, snapshot, touchedBetween } from "../support/oracle.ts";
-import { sized } from "../support/run.ts";
+import { shell, sized } from "../support/run.ts";
 import { whileTenantRuns } from "./tenant.ts";
 
 const walks = sized(40, 400);
@@ -147,3 +148,27 @@ for (const [index, [route, prefix]] of Object.entries(routes).entries()) {
     });
   });
 }
+
+describeWith([fuse, program("setpriv")], "a stranger's write between a file's stat and its change", () => {
+  const scratch = useScratch();
+  const { prepare } = commands(scratch);
+
+  it.each([
+    ["a chown", "6777", 0],
+    ["a chmod alone", "6717", 2000],
+  ])("leaves it without set-ID, with a warning, where it needs %s", async (_, mode, gid) => {
+    const mount = await mountFuse(scratch(), { cacheSeconds: 0 });
+    shell(mount.backing, `install -m ${mode} -g ${gid} /dev/null program`);
+    // The first write waits for the mark to be synced, by which time the file has been read.
+    await mount.inject({ ops: ["fsync"], error: "hang" });
+    const running = prepare(mount.path, "--group", 2000);
+    await mount.untilHanging();
+    shell(mount.backing, `${asUser(4321).join(" ")} sh -c 'echo planted >> program'`);
+    await mount.clear();
+    expect((await running).json).toMatchObject({
+      state: "done",
+      warnings: [expect.stringContaining("program")],
+    });
+    expect(shell(mount.backing, "stat -c '%g %a' program")).toBe("2000 777\n");
+  });
+});
