@@ -1,3 +1,4 @@
+import { spawnSync } from "node:child_process";
 import { existsSync, realpathSync } from "node:fs";
 import { join } from "node:path";
 import { cached } from "./cache.ts";
@@ -27,5 +28,9 @@ export function whyNoGuest(kind: "plain" | "systemd" = "plain"): string | undefi
   const wanted = kind === "systemd" ? [...programs.plain, ...programs.systemd] : programs.plain;
   const missing = wanted.filter((program) => !isInstalled(program));
   if (missing.length > 0) return `the guest needs ${missing.join(", ")} (as root: scripts/setup guest)`;
+  if (spawnSync("ldd", ["/usr/bin/busybox"]).status === 0) return "the guest needs busybox-static";
+  if (spawnSync("apt-cache", ["show", "linux-image-amd64"]).status !== 0) {
+    return "the guest needs Debian's linux-image-amd64 in apt's lists";
+  }
   return undefined;
 }
