@@ -1,4 +1,5 @@
 import { defineConfig } from "vitest/config";
+import { BaseSequencer, type TestSpecification } from "vitest/node";
 
 const minutes = (count: number): number => count * 60_000;
 const stress = process.env.VOLREADY_STRESS === "1";
@@ -6,9 +7,20 @@ const stress = process.env.VOLREADY_STRESS === "1";
 // Generous, because the guests are emulated. A hook may have to build a guest's image first.
 const limits = { testTimeout: minutes(stress ? 60 : 5), hookTimeout: minutes(15) };
 
+// Files that boot a guest or run a compiler start first, so that neither worker ends up waiting for the other.
+const slow = /test\/(systemd\/|powercut\/|quota\/kernel|packages\/install|trust\/sanitizers)/;
+
+class SlowFirst extends BaseSequencer {
+  override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
+    const rank = (file: TestSpecification): number => (slow.test(file.moduleId) ? 0 : 1);
+    return (await super.sort(files)).sort((one, other) => rank(one) - rank(other));
+  }
+}
+
 export default defineConfig({
   test: {
     maxWorkers: 2,
+    sequence: { sequencer: SlowFirst },
     reporters: ["default", "./scripts/tally.ts"],
     projects: [
       { test: { ...limits, name: "main", include: ["test/**/*.test.ts"], exclude: ["test/kubelet/**"] } },
