@@ -1,4 +1,5 @@
-import { existsSync, lstatSync } from "node:fs";
+import { spawnSync } from "node:child_process";
+import { lstatSync } from "node:fs";
 import { describe, expect, it } from "vitest";
 import { runCli } from "../support/cli.ts";
 import { commands, labelA, treesOn } from "../support/engine.ts";
@@ -92,7 +93,9 @@ describeWith([program("getfattr")], "bad input", () => {
       "/proc/self/root/usr",
     ];
 
-    it.each([...named.split(" "), ...respelt].filter(existsSync))("refuses %s", async (path) => {
+    const isReadable = (path) => spawnSync("test", ["-r", path]).status === 0;
+
+    it.each([...named.split(" "), ...respelt].filter(isReadable))("refuses %s", async (path) => {
       const result = await check(path, "--label", labelA, "--root-only");
       expect([result.status, result.json.error?.message]).toEqual([
         2,
