@@ -3,7 +3,7 @@ import { type Counters, quotaAddon } from "../native/quota.ts";
 import type { WalkOptions } from "../request/options.ts";
 import type { UsageResult } from "../request/results.ts";
 import type { Root } from "../tree/root.ts";
-import { judgeProject } from "../volumes/support.ts";
+import { judgeProject, whyNoQuotasOn } from "../volumes/support.ts";
 
 export interface QuotaOptions extends WalkOptions {
   /** A project that is on record as starting at this root. */
@@ -17,7 +17,8 @@ export async function readQuotaUsage(
   root: Root,
   options: QuotaOptions = {},
 ): Promise<{ usage: UsageResult } | { unavailable: string }> {
-  if (options.withoutQuota) return { unavailable: options.withoutQuota };
+  const unavailable = options.withoutQuota ?? whyNoQuotasOn(root.mount.fsType);
+  if (unavailable) return { unavailable };
   if (!root.facts.isDirectory) return { unavailable: "only a directory can be a project" };
   const facts = await quotaAddon().projectFacts(root.handle);
   const verdict = await judgeProject(root, facts, options.recordedProject);

@@ -46,6 +46,7 @@ export async function obstacleToProject(
     throw refusal("track", `quota.mode is require, and ${reason}`);
   }
   if (wantsLimit && !enforcing) throw refusal("enforce a limit on");
+  if (wantsLimit && sight.readOnly) throw refusal("set a limit on", "the mount is read-only");
 
   let obstacle = obstacleAtRoot(context, sight, known);
   const unsure = known?.project?.phase !== "tagged" && (wantsLimit || application.source === "discover");

@@ -53,6 +53,7 @@ export async function enroll(context: Context, application: Application): Promis
       return context.ledger.add(volume);
     };
 
+    volume.enrolling = true;
     try {
       if (obstacle || volume.entry.project) await put();
       else {
@@ -64,6 +65,8 @@ export async function enroll(context: Context, application: Application): Promis
     } catch (error) {
       if (!existing) await forget(context, volume).catch(() => context.ledger.remove(volume));
       throw error;
+    } finally {
+      volume.enrolling = false;
     }
     if (!volume.seen || !volume.work.busy) volume.seen = { path: sight.path, directory: sight.facts };
     return { volume, sight, isNew: !existing };

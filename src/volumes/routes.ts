@@ -4,7 +4,7 @@ import { pathSchema } from "../request/schema.ts";
 import { trackRequestSchema, untrackResultSchema, volumeListSchema, volumeSchema } from "./schema.ts";
 import type { Volumes } from "./types.ts";
 
-export function volumeRoutes(volumes: Volumes, _services?: unknown): Route[] {
+export function volumeRoutes(volumes: Volumes): Route[] {
   return [
     defineRoute({
       method: "GET",

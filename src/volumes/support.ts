@@ -18,10 +18,17 @@ const howToCount: Record<string, string> = {
   ext4: "unmount it, run tune2fs -O project,quota, and mount it with -o prjquota",
 };
 
+export function whyNoQuotasOn(fsType: string): string | undefined {
+  return howToCount[fsType]
+    ? undefined
+    : `${fsType} has no project quotas that volready can use; only XFS and ext4 do`;
+}
+
 export function supportFrom({ counting, enforcing, errno }: QuotaState, fsType: string): QuotaSupport {
   const remedy = howToCount[fsType];
   const none = (reason: string): QuotaSupport => ({ counting: false, enforcing: false, reason });
-  if (!remedy) return none(`${fsType} has no project quotas that volready can use; only XFS and ext4 do`);
+  const wrongType = whyNoQuotasOn(fsType);
+  if (wrongType) return none(wrongType);
   if (errno === constants.errno.EPERM) return none("quotactl_fd is not permitted to this process");
   if (!counting) return none(`project quotas are off on this ${fsType} filesystem; ${remedy}`);
   if (enforcing) return { counting, enforcing };

@@ -59,7 +59,7 @@ export class Survey {
     for (const [at, volume] of volumes.entries()) {
       if (this.context.stopping.aborted) return;
       const found = sightings[at] ?? (await locate(volume.entry, mounts));
-      if (volume.work.busy || !this.context.ledger.has(volume)) continue;
+      if (volume.enrolling || volume.work.busy || !this.context.ledger.has(volume)) continue;
       await this.#visit(volume, found).catch((error: unknown) =>
         noteFailure(this.context, volume, found.is === "present" ? "track" : "release", error),
       );

@@ -1,7 +1,7 @@
 // The two ways onto the record: `track`, and a prepare that assigns the project ID in the same pass.
 import { Refusal } from "../errors.ts";
 import { quote } from "../escape.ts";
-import type { Job, Submission } from "../jobs/types.ts";
+import type { Caller, Job, Submission } from "../jobs/types.ts";
 import { resolveWishes } from "../prepare/wishes.ts";
 import type { PrepareResult } from "../request/results.ts";
 import type { Context } from "./context.ts";
@@ -44,8 +44,8 @@ export async function prepareAndTrack(context: Context, submission: Submission):
   const enrolment = await enroll(context, { path: request.path, caller, trustedPrefix, limits: {}, source });
   const { volume, sight } = enrolment;
 
-  const identity = `${sight.path}\0${wishes}`;
-  if (volume.preparing?.request === identity) return volume.preparing.job;
+  const identity = `${sight.path}\0${wishes}\0${submission.bestEffort}`;
+  if (volume.preparing?.request === identity) return join(context, volume.preparing, caller);
   // Whoever is at work on the volume also finishes its tagging.
   if (volume.work.busy) return context.jobs.submit(plain);
 
@@ -70,6 +70,20 @@ export async function prepareAndTrack(context: Context, submission: Submission):
   return job;
 }
 
+async function join(
+  { jobs }: Context,
+  preparing: NonNullable<Tracked["preparing"]>,
+  caller: Caller,
+): Promise<Job> {
+  const job = await preparing.job;
+  const { state } = job.snapshot();
+  // The job must learn of each caller, so that one who leaves does not cancel it for the rest.
+  if (preparing.submission && (state === "queued" || state === "running")) {
+    await jobs.submit({ ...preparing.submission, caller });
+  }
+  return job;
+}
+
 async function prepareThenSettle(
   context: Context,
   { volume, sight, isNew }: Enrolment,
@@ -85,14 +99,18 @@ async function prepareThenSettle(
   try {
     volume.writing = writing;
     const wish = marked ? { id: project.id, replaces: project.replaces } : undefined;
-    const job = await context.jobs.submit({ ...submission, project: wish });
+    const tagged = { ...submission, project: wish };
+    const job = await context.jobs.submit(tagged);
+    if (volume.preparing) volume.preparing.submission = tagged;
     onStarted(job);
     result = await job.finished;
-  } catch (refusal) {
-    // A refusal changes nothing.
-    if (isNew && marked) await setMark(volume, sight.facts.mark).catch(() => {});
-    if (isNew) await forget(context, volume);
-    throw refusal;
+  } catch (error) {
+    // A refusal changes nothing. After any other error some entries may be tagged, so the volume stays on record.
+    if (isNew && error instanceof Refusal) {
+      if (marked) await setMark(volume, sight.facts.mark).catch(() => {});
+      await forget(context, volume);
+    }
+    throw error;
   } finally {
     volume.writing = undefined;
   }

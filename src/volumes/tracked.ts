@@ -1,7 +1,7 @@
 import { basename } from "node:path";
 import { messageOf } from "../errors.ts";
 import { escapeName } from "../escape.ts";
-import type { Job } from "../jobs/types.ts";
+import type { Job, Submission } from "../jobs/types.ts";
 import type { Directory } from "../native/quota.ts";
 import { kubeletNames } from "./paths.ts";
 import type { Entry } from "./record.ts";
@@ -36,13 +36,15 @@ export class Tracked {
   seen?: { path: string; directory: Directory };
   /** Absent until it has been worked out for the directory as it is now. */
   method?: Method;
+  /** On record, but not yet handed to whoever asked for it. The survey leaves it to them. */
+  enrolling = false;
   enforcing = false;
   figure?: Figure;
   problem?: string;
   walkProblem?: string;
   retryAt = 0;
   /** The `prepare --track` that is tagging the tree, for a retry to join. */
-  preparing?: { request: string; job: Promise<Job> };
+  preparing?: { request: string; job: Promise<Job>; submission?: Submission };
   /** The walk that writes to the tree, as the volume's path spells it and as its jobs do. */
   writing?: { path: string; jobPath: string; abandoned: boolean };
   #failures = 0;
@@ -120,6 +122,9 @@ export class Tracked {
         `${untaggable} existing symlinks, FIFOs, sockets or devices cannot be given a project ID: ` +
           "they are not counted, and renaming one fails with EXDEV until it is made anew",
       );
+    }
+    if ((limitBytes || limitInodes) && this.state === "tagging") {
+      warnings.push("the limits take effect once its tagging is finished");
     }
     if ((limitBytes || limitInodes) && this.state === "active" && this.method && !this.enforcing) {
       warnings.push("the limits are not enforced at present; mount the filesystem with -o prjquota");
