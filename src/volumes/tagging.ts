@@ -92,4 +92,7 @@ async function tag(
     replaces: undefined,
     untaggable,
   });
+  // What held for the half-tagged tree is out of date.
+  volume.method = undefined;
+  volume.figure = undefined;
 }

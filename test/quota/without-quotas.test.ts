@@ -174,6 +174,26 @@ describeWith([mounts], "tracking without project quotas", () => {
     expect(spent / ((performance.now() - startedAt) / 1000)).toBeLessThanOrEqual(0.05);
   });
 
+  it("names quota.mode: off as the reason for a walk and for a refusal", async () => {
+    const daemon = await start({ quota: { mode: "off" } });
+    const path = volumeOn();
+    expect((await daemon.track(path)).body.reason).toContain("quota.mode is off");
+    const refused = await daemon.cli("usage", path, "--method", "quota");
+    expect(refused).toMatchObject({ status: 2, stderr: expect.stringContaining("quota.mode is off") });
+  });
+
+  it("lets a retry join a prepare that tracks, which then outlives its first caller", async () => {
+    const daemon = await start({ maxCallsPerSecond: 20 });
+    const path = volumeOn();
+    fillTree(path, 10, 100);
+    const ask = async () =>
+      (await daemon.call("POST", "/v1/prepare?wait=0", { path, group: 2000, track: true })).body.id;
+    const id = await ask();
+    expect(await ask()).toBe(id);
+    const leave = async () => (await daemon.call("DELETE", `/v1/jobs/${id}?unlessJoined=true`)).body.state;
+    expect([await leave(), await leave()]).toEqual(["running", "cancelled"]);
+  });
+
   it("refuses to start with quota.mode: require", async () => {
     const allowedPaths = [`${mountTmpfs(scratch())}/not/yet/*`];
     await expect(start({ allowedPaths, quota: { mode: "require" } })).rejects.toThrow(
