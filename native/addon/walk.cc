@@ -112,7 +112,7 @@ Napi::Object reportToJs(Napi::Env env, const std::shared_ptr<Walk>& walk) {
 Napi::Value startWalk(const Napi::CallbackInfo& info) {
   const Napi::Env env = info.Env();
   auto root = rootOf(info[0]);
-  const auto walk = std::make_shared<Walk>();
+  auto walk = std::make_shared<Walk>();
   configure(*walk, info[1].As<Napi::Object>());
   walk->doorbell = Mailbox::open(env, info[2].As<Napi::Function>());
   // Closes the doorbell however the work ends, even if it never starts.
