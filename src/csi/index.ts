@@ -1,8 +1,7 @@
 import type { Services } from "../daemon/services.ts";
-import { Refusal } from "../errors.ts";
 import { createPodReader, noPodReader } from "../kubernetes/pods.ts";
 import type { Volumes } from "../volumes/types.ts";
-import { csiConfigProblems, readsPods } from "./config.ts";
+import { readsPods } from "./config.ts";
 import { registerCsiMetrics } from "./metrics.ts";
 import { startProxy } from "./proxy.ts";
 import type { Listener } from "./server.ts";
@@ -10,9 +9,6 @@ import type { Listener } from "./server.ts";
 /** Starts one proxy for each entry of `csi`. The Kubernetes client is loaded only if one reads pods. */
 export async function startCsiProxies(services: Services, volumes: Volumes): Promise<Listener> {
   const { csi = [], kubernetes } = services.config;
-  const [problem] = csiConfigProblems(services.config);
-  if (problem) throw new Refusal("invalid-request", `${problem.path.join(".")}: ${problem.message}`);
-
   const listeners: Listener[] = [];
   const stop = async (): Promise<void> => void (await Promise.all(listeners.map((one) => one.stop())));
   const metricsFor = registerCsiMetrics(services.registry);

@@ -31,6 +31,8 @@ export class Preparation {
   readonly outcome: Promise<Outcome>;
   #job: Job | undefined;
   #submitting: Promise<unknown> | undefined;
+  /** Why the last submission was turned away. */
+  #obstacle: string | undefined;
   #abandoned = false;
 
   constructor(
@@ -43,7 +45,7 @@ export class Preparation {
   }
 
   describeProgress(): string {
-    if (!this.#job) return "it waits for its turn, or is being tracked";
+    if (!this.#job) return this.#obstacle ?? "its job is starting";
     if (this.#job.snapshot().state === "queued") return `job ${this.#job.id} is waiting for its turn`;
     const { scanned, changed, seconds } = this.#job.progress();
     return `${scanned} entries scanned and ${changed} changed in ${Math.round(seconds)} s (job ${this.#job.id})`;
@@ -85,6 +87,7 @@ export class Preparation {
       } catch (error) {
         if (!isRefusal(error, "busy", "conflict")) throw error;
         this.#job = undefined;
+        this.#obstacle = messageOf(error);
         await sleep(retryMs, undefined, { ref: false });
       }
     }

@@ -10,7 +10,7 @@ import type { ProxyContext } from "./context.ts";
 import { type PublishRequest, readPublish, readVolumePath } from "./messages.ts";
 import { planPublish } from "./plan.ts";
 import { Preparation } from "./preparation.ts";
-import { budgetMs, within } from "./timing.ts";
+import { budgetMs, withinCall } from "./timing.ts";
 import { type Answer, askDriver, type Call, ownAnswer, tryAgain } from "./upstream.ts";
 
 const podLookUpMs = 20_000;
@@ -43,7 +43,7 @@ export class Publisher {
   async unpublish(call: Call): Promise<Answer> {
     const target = readVolumePath(call.request);
     const released = target && this.#release(target).then(() => true);
-    if (released && !(await within(call, releaseMs, released))) {
+    if (released && !(await withinCall(call, releaseMs, released))) {
       // Only the driver's forced unmount can end a call that hangs on a dead server.
       this.context.services.log.warn({ path: escapeName(target) }, "unpublishing a volume whose calls hang");
     }
@@ -91,7 +91,7 @@ export class Publisher {
     // kubelet shows progress, and notices a deleted pod, only between calls. It doubles its pause after each,
     // so the hold doubles too.
     const holdMs = Math.max(firstHoldMs, performance.now() - preparation.startedAt);
-    const outcome = await within(call, holdMs, preparation.outcome);
+    const outcome = await withinCall(call, holdMs, preparation.outcome);
     if (!outcome) {
       metrics.published("in-progress");
       return tryAgain(`still preparing the volume: ${preparation.describeProgress()}`);

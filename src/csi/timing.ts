@@ -1,4 +1,4 @@
-import { setTimeout as sleep } from "node:timers/promises";
+import { within } from "../jobs/waiting.ts";
 import type { Call } from "./upstream.ts";
 
 /** How long a step may take, at most `limitMs`, and still leave time to answer before the call's deadline. */
@@ -9,15 +9,9 @@ export function budgetMs({ deadline }: Pick<Call, "deadline">, limitMs: number):
 }
 
 /** The result of `work`, or undefined once the budget is spent or the caller has gone. The work goes on. */
-export async function within<T>(call: Call, limitMs: number, work: Promise<T>): Promise<T | undefined> {
-  const done = new AbortController();
-  const stop = (): void => done.abort();
-  call.signal.addEventListener("abort", stop);
-  const timeUp = sleep(budgetMs(call, limitMs), undefined, { signal: done.signal }).catch(() => undefined);
-  try {
-    return await Promise.race([work, timeUp]);
-  } finally {
-    call.signal.removeEventListener("abort", stop);
-    stop();
-  }
+export function withinCall<T>(call: Call, limitMs: number, work: Promise<T>): Promise<T | undefined> {
+  const callerGone = new Promise<undefined>((resolve) => {
+    call.signal.addEventListener("abort", () => resolve(undefined));
+  });
+  return within(budgetMs(call, limitMs), Promise.race([work, callerGone]));
 }

@@ -29,7 +29,7 @@ export function ownAnswer(code: status, message: string): Answer {
   return { status: { code, details, metadata: new Metadata() } };
 }
 
-/** The caller was too slow or the volume is not ready, and it may be mounted: kubelet retries, and later unpublishes. */
+/** Tells kubelet that the volume may be mounted: it retries, and later unpublishes. */
 export const tryAgain = (message: string): Answer => ownAnswer(status.ABORTED, message);
 
 /** Drops what describes one hop's transport; the next hop writes its own. */
