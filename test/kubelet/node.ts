@@ -1,0 +1,114 @@
+// A one-node cluster: the control plane on loopback, and kubelet, containerd, two test drivers and volready
+// in a guest. Pods reach a directory of the guest through the `direct` driver or the `proxied` one.
+import { copyFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { build } from "esbuild";
+import { stringify } from "yaml";
+import { cached } from "../guest/cache.ts";
+import { Guest, whyNoGuest } from "../guest/guest.ts";
+import { cliPath } from "../support/cli.ts";
+import { fuseProgram } from "../support/fuse.ts";
+import type { Scratch } from "../support/scratch.ts";
+import { addressInGuest, type ControlPlane, nodeName, startControlPlane } from "./control-plane.ts";
+import { eventually, patienceMs } from "./eventually.ts";
+
+export const drivers = { direct: "direct.csi.test", proxied: "proxied.csi.test" } as const;
+export const hostPrograms = ["micromamba", "openssl", "runc", "g++", "getfattr", "chattr", "curl"];
+export const guestNeed = (): string | undefined => whyNoGuest();
+
+const here = (path: string) => join(import.meta.dirname, path);
+
+const daemonConfig = {
+  kubernetes: { kubeconfig: "/share/kubeconfig", nodeName },
+  csi: [
+    {
+      listen: `/var/lib/kubelet/plugins/${drivers.proxied}/volready.sock`,
+      upstream: `/var/lib/kubelet/plugins/${drivers.proxied}/csi.sock`,
+      fsGroupPolicy: "File",
+      policy: "pod",
+      label: "pod",
+      allowAttributes: ["track"],
+    },
+  ],
+};
+
+export class TestNode {
+  private constructor(
+    readonly guest: Guest,
+    readonly api: ControlPlane,
+  ) {}
+
+  /** Everything stops when `scratch` is disposed of. On a busy host, a second CPU makes the guest slower. */
+  static async start(scratch: Scratch, { cpus = 1 } = {}): Promise<TestNode> {
+    const programs = await cached("kubernetes", here("recipes/programs.sh"));
+    const api = await startControlPlane(scratch, programs);
+    // With restrict=on, the API server's port is all that the guest can reach.
+    const relay = `guestfwd=tcp:${addressInGuest}:${api.port}-cmd:busybox nc 127.0.0.1 ${api.port}`;
+    const booting = Guest.boot({
+      cpus,
+      memoryMiB: 2048,
+      disks: [4096, 2048],
+      mounts: { "/programs": programs },
+      modules: ["virtio_net"],
+      qemuArgs: ["-nic", `user,model=virtio-net-pci,restrict=on,ipv6=off,${relay}`],
+    });
+    scratch.defer(async () => (await booting.catch(() => undefined))?.stop());
+    const [guest] = await Promise.all([booting, api.ready]);
+    const node = new TestNode(guest, api);
+    await node.#join().catch(async (error) => {
+      throw new Error(`the node did not come up:\n${await node.logs()}`, { cause: error });
+    });
+    return node;
+  }
+
+  async startDaemon(): Promise<void> {
+    await this.guest.output(
+      `
+      node /opt/volready/dist/cli.cjs serve --config /share/volready.yaml 2> /var/log/volready.log &
+      echo $! > /run/volready.pid
+      until sleep 2; [[ $(< /var/log/volready.log) == *'"msg":"ready"'* ]]; do kill -0 $!; done`,
+      { timeoutMs: patienceMs },
+    );
+  }
+
+  async killDaemon(): Promise<void> {
+    await this.guest.output("kill -KILL $(cat /run/volready.pid)");
+  }
+
+  askDaemon(route: string): Promise<string> {
+    return this.guest.output(`curl -sSf --unix-socket /run/volready/volready.sock http://localhost${route}`);
+  }
+
+  async logs(): Promise<string> {
+    return (await this.guest.run("tail -n 15 /var/log/*.log | cut -c -1000")).stdout;
+  }
+
+  async #join(): Promise<void> {
+    const { guest, api } = this;
+    writeFileSync(join(guest.share, "kubeconfig"), api.nodeKubeconfig);
+    writeFileSync(join(guest.share, "volready.yaml"), stringify(daemonConfig));
+    copyFileSync(fuseProgram(), join(guest.share, "faultfs"));
+    // One file each: the guest would spend minutes fetching the libraries' thousands of files from a busy host.
+    await build({
+      entryPoints: { drivers: here("inside/drivers.ts"), cli: cliPath },
+      outdir: guest.share,
+      outExtension: { ".js": ".cjs" },
+      bundle: true,
+      minifyWhitespace: true,
+      legalComments: "none",
+      platform: "node",
+      logLevel: "error",
+    });
+    for (const name of Object.values(drivers)) {
+      const spec = { attachRequired: false, fsGroupPolicy: "File" };
+      await api.storage.createCSIDriver({ body: { metadata: { name }, spec } });
+    }
+
+    await guest.output("bash /volready/test/kubelet/inside/start-node.sh");
+    await this.startDaemon();
+    await eventually("kubelet has registered both drivers", async () => {
+      const { spec } = await api.storage.readCSINode({ name: nodeName });
+      return spec.drivers.length === 2;
+    });
+  }
+}
