@@ -14,6 +14,7 @@
 
 #include "sys/error.h"
 #include "sys/fd.h"
+#include "sys/inode.h"
 
 namespace sys {
 namespace {
@@ -21,7 +22,6 @@ namespace {
 // The same on x86-64 and arm64, and missing from older headers.
 constexpr long kOpenat2 = 437;
 constexpr long kQuotactlFd = 443;
-constexpr long kFchmodat2 = 452;
 
 // Makes the call with arguments that cannot be valid. Only a kernel that has it looks at them.
 bool hasCall(long number) {
@@ -74,7 +74,7 @@ void trimHeap() {
 KernelFeatures probeKernel() {
   return {
       .openat2 = hasCall(kOpenat2),
-      .fchmodat2 = hasCall(kFchmodat2),
+      .fchmodat2 = canChmodByName(),
       .quotactlFd = hasCall(kQuotactlFd),
       .statxMountId = hasMountId(),
   };

@@ -88,7 +88,6 @@ interface Walk {
 
 interface Engine {
   canonicalLabel(text: string | Buffer): string | undefined;
-  hasFchmodat2(): boolean;
   findUser(name: string): Promise<number | undefined>;
   findGroup(name: string): Promise<number | undefined>;
   openRoot(trustedPrefix: string, names: string[]): Promise<{ handle: RootHandle; facts: RootFacts }>;

@@ -116,7 +116,8 @@ export interface OpenOptions {
 export async function openRoot(spelt: string, { trustedPrefix }: OpenOptions = {}): Promise<Root> {
   const path = absolutePath(spelt);
   const all = namesOf(path);
-  const trusted = trustedPrefix === undefined ? all.slice(0, -1) : namesOf(trustedPrefix);
+  // The last name is never trusted: a PATH that is a symlink is refused whoever vouches for it.
+  const trusted = namesOf(trustedPrefix ?? path).slice(0, Math.max(0, all.length - 1));
   const prefix = `/${trusted.join("/")}`;
   const names = all.slice(trusted.length);
   if (trustedPrefix !== undefined && (!isAtOrBelow(path, prefix) || names.includes(".."))) {

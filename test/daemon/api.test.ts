@@ -125,6 +125,18 @@ describeWith([root, program("curl", "getfattr")], "the API, through curl", () =>
     expect(touchedBetween(before, snapshot(outside))).toEqual([]);
   });
 
+  it("refuses a path that is itself a symlink, even where a pattern names it in full", async () => {
+    const { path: target } = smallTree(scratch());
+    const link = `${target}.link`;
+    symlinkSync(target, link);
+    const exact = await daemonIn(scratch(), { allowedPaths: [link] });
+    const before = snapshot(target);
+    const answer = await exact.call("POST", "/v1/prepare", { path: link, group: 2000 });
+    expect(answer.status).toBe(400);
+    expect(answer.body.error.message).toContain(`a symlink to "${target}"`);
+    expect(touchedBetween(before, snapshot(target))).toEqual([]);
+  });
+
   it("describes every route, with the schemas that check it", async () => {
     const { openapi, paths } = (await curl(daemon, "/openapi.json")).body;
     expect(openapi).toBe("3.1.0");
