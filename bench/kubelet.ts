@@ -1,0 +1,85 @@
+// Time from a pod's creation to Running, with kubelet's own fsGroup walk and behind volready's proxy, in one
+// guest. The guest's CPU is emulated, so the seconds say nothing about a real node.
+//
+// usage: npx tsx bench/kubelet.ts [--smoke]
+import { guestNeed, TestNode } from "../test/kubelet/node.ts";
+import { createClaim, Pod } from "../test/kubelet/workloads.ts";
+import { withScratch } from "../test/support/scratch.ts";
+
+interface Tree {
+  name: string;
+  directories: number;
+  filesEach: number;
+  delayMs?: number;
+}
+
+const smoke = process.argv.includes("--smoke");
+const trees: Tree[] = [
+  { name: "empty", directories: 0, filesEach: 0 },
+  { name: "local", directories: smoke ? 2 : 100, filesEach: 500 },
+  // Long enough to outweigh an emulated FUSE call; few enough files that kubelet ends within its two-minute wait.
+  { name: "delayed", directories: smoke ? 1 : 60, filesEach: 20, delayMs: 20 },
+];
+
+/** Returns the directory that pods use. Both drivers get the same tree, each time with a new group. */
+async function makeTree(node: TestNode, { name, directories, filesEach, delayMs }: Tree): Promise<string> {
+  await node.guest.output(`
+    mkdir /data/${name}; cd /data/${name}
+    for directory in $(seq ${directories}); do
+      mkdir $directory
+      for file in {1..${filesEach}}; do : > $directory/$file; done
+    done`);
+  if (!delayMs) return `/data/${name}`;
+  await node.guest.output(
+    `mkdir /mnt/${name}; /share/faultfs /data/${name} /mnt/${name} --delay-us ${delayMs * 1000}`,
+  );
+  return `/mnt/${name}`;
+}
+
+let fsGroup = 2000;
+
+async function secondsToRunning(
+  node: TestNode,
+  tree: string,
+  directory: string,
+  driver: "direct" | "proxied",
+): Promise<number> {
+  const name = `${tree}-${++fsGroup}`;
+  await createClaim(node, name, { driver, directory });
+  await node.guest.output("sync");
+  const started = performance.now();
+  const pod = await (await Pod.create(node, name, { claims: [name], security: { fsGroup } })).running(100);
+  const seconds = (performance.now() - started) / 1000;
+
+  const wrong = await node.guest.output(`find /data/${tree} ! -gid ${fsGroup} -o ! -perm -660 | head -n 3`);
+  if (wrong) throw new Error(`the ${driver} driver's pod runs on entries that are not prepared:\n${wrong}`);
+  await pod.delete();
+  await pod.gone();
+  return seconds;
+}
+
+const reason = guestNeed();
+if (reason) throw new Error(reason);
+
+await withScratch(async (scratch) => {
+  const node = await TestNode.start(scratch, { cpus: 2 });
+  // A node's first pod also pays for reading the runtime's programs.
+  const warmUp = await makeTree(node, { name: "warm", directories: 1, filesEach: 1 });
+  await secondsToRunning(node, "warm", warmUp, "proxied");
+
+  const rows = [];
+  for (const tree of trees) {
+    const directory = await makeTree(node, tree);
+    const kubelet = await secondsToRunning(node, tree.name, directory, "direct");
+    const volready = await secondsToRunning(node, tree.name, directory, "proxied");
+    rows.push({
+      volume: tree.delayMs ? `${tree.delayMs} ms a call` : "local XFS",
+      files: tree.directories * tree.filesEach,
+      "kubelet (s)": Number(kubelet.toFixed(1)),
+      "volready (s)": Number(volready.toFixed(1)),
+      "times faster": Number((kubelet / volready).toFixed(2)),
+    });
+  }
+  console.log("From pod creation to Running");
+  console.table(rows);
+});
