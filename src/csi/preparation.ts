@@ -102,7 +102,14 @@ export class Preparation {
       return { state: "done" };
     }
     const { bestEffort } = this;
-    const submission: Submission = { kind: "prepare", request, ...asker, bestEffort, waitForRivals: true };
+    const submission: Submission = {
+      kind: "prepare",
+      request,
+      ...asker,
+      bestEffort,
+      waitForRivals: true,
+      patient: true,
+    };
     const submitting = request.track
       ? this.volumes.prepareAndTrack(submission)
       : this.services.jobs.submit(submission);

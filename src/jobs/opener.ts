@@ -8,12 +8,14 @@ import type { Opening } from "./types.ts";
 import { Bell, within } from "./waiting.ts";
 
 const patienceMilliseconds = 5000;
+/** For callers that retry without end, and would otherwise never get into storage that is merely very slow. */
+const longPatienceMilliseconds = 50_000;
 const opensPerPath = 2;
 const opensPerMount = 8;
 
 interface Attempt {
   path: string;
-  givenUp: boolean;
+  overdue: boolean;
 }
 
 export class Opener {
@@ -22,17 +24,17 @@ export class Opener {
 
   constructor(private readonly mounts: MountFinder) {}
 
-  /** Opens whose callers have given up, and that still hold a thread. */
+  /** Opens that are overdue, and still hold a thread. */
   get stuck(): number {
-    return [...this.#attempts].filter(({ givenUp }) => givenUp).length;
+    return [...this.#attempts].filter(({ overdue }) => overdue).length;
   }
 
-  async open(path: string, { trustedPrefix, inode }: Opening): Promise<Root> {
+  async open(path: string, { trustedPrefix, inode, patient }: Opening): Promise<Root> {
     for (let ahead = this.#inTheWayOf(path); ahead; ahead = this.#inTheWayOf(path)) {
-      if (ahead.every(({ givenUp }) => givenUp)) throw hung(path);
+      if (ahead.every(({ overdue }) => overdue)) throw hung(path);
       await this.#changed.wait();
     }
-    const root = await this.#attempt(path, trustedPrefix);
+    const root = await this.#attempt(path, trustedPrefix, patient);
     if (inode === undefined || inode === root.key) return root;
     await root.close();
     throw new Refusal(
@@ -42,8 +44,8 @@ export class Opener {
     );
   }
 
-  async #attempt(path: string, trustedPrefix: string | undefined): Promise<Root> {
-    const attempt: Attempt = { path, givenUp: false };
+  async #attempt(path: string, trustedPrefix?: string, patient?: boolean): Promise<Root> {
+    const attempt: Attempt = { path, overdue: false };
     this.#attempts.add(attempt);
     const opened = openRoot(path, { trustedPrefix }).finally(() => {
       this.#attempts.delete(attempt);
@@ -51,8 +53,10 @@ export class Opener {
     });
     const root = await within(patienceMilliseconds, opened);
     if (root) return root;
-    attempt.givenUp = true;
+    attempt.overdue = true;
     this.#changed.ring();
+    const slow = patient && (await within(longPatienceMilliseconds, opened));
+    if (slow) return slow;
     opened.then((late) => late.close()).catch(() => {});
     throw hung(path);
   }

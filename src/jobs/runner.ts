@@ -30,7 +30,7 @@ export class JobRunner {
   /** Closes `root` before it settles. */
   async run(job: DaemonJob, firstRoot: Root): Promise<JobResult> {
     const { signal } = job.stopper;
-    const { request, trustedPrefix, waitForRivals } = job.submission;
+    const { request, trustedPrefix, patient, waitForRivals } = job.submission;
     try {
       for (let root = firstRoot; ; ) {
         const rival = this.#rivalOf(job, root);
@@ -44,7 +44,7 @@ export class JobRunner {
           else if (rival || root !== firstRoot) throw error;
         }
         if (signal.aborted) return job.partialResult("cancelled");
-        root = await this.opener.open(request.path, { trustedPrefix });
+        root = await this.opener.open(request.path, { trustedPrefix, patient });
         if (root.key !== firstRoot.key) {
           await root.close();
           throw new Refusal(

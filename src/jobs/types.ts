@@ -15,6 +15,8 @@ export interface Opening {
   trustedPrefix?: string;
   /** "DEV:INO" that the caller sees at the path. Any other inode is refused. */
   inode?: string;
+  /** Wait much longer for a slow filesystem to open the root. */
+  patient?: boolean;
 }
 
 export interface Submission extends Opening, Pick<PrepareOptions, "bestEffort" | "project" | "ioPriority"> {

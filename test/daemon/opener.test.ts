@@ -1,0 +1,23 @@
+import { expect, it } from "vitest";
+import { MountFinder } from "../../src/jobs/mount-finder.ts";
+import { Opener } from "../../src/jobs/opener.ts";
+import { mountFuse } from "../support/fuse.ts";
+import { describeWith, fuse } from "../support/needs.ts";
+import { withScratch } from "../support/scratch.ts";
+
+describeWith([fuse], "opening a root on very slow storage", () => {
+  it("refuses an ordinary caller, and serves a patient one", () =>
+    withScratch(async (scratch) => {
+      const slow = await mountFuse(scratch);
+      await slow.inject({ ops: ["statfs"], error: "hang" });
+      scratch.defer(() => slow.clear());
+      const opener = new Opener(new MountFinder([]));
+
+      const patient = opener.open(slow.path, { patient: true });
+      await expect(opener.open(slow.path, {})).rejects.toMatchObject({ code: "busy" });
+      await slow.clear();
+      const root = await patient;
+      expect(root.facts.isDirectory).toBe(true);
+      await root.close();
+    }));
+});
