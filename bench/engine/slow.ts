@@ -8,6 +8,8 @@ import type { Bench } from "./report.ts";
 import { expectGroup, growTree, mountFor } from "./tree.ts";
 
 export async function benchSlow({ scratch, peers, report, filesystem, rounds, files }: Bench): Promise<void> {
+  // The peers take half a minute a run, nearly all of it asleep, so their times hardly vary.
+  const fewRounds = Math.ceil(rounds / 3);
   const backing = mountFor(scratch, filesystem, files(6000));
   growTree(`${backing}/tree`, 0, files(6000));
   growTree(`${backing}/flat`, 0, files(6000), { flat: true });
@@ -21,7 +23,7 @@ export async function benchSlow({ scratch, peers, report, filesystem, rounds, fi
   ]) {
     const root = `${path}/${shape}`;
     const times = race({
-      rounds,
+      rounds: fewRounds,
       commands: {
         ours: ({ group }) => peers.volready("prepare", root, "--group", group, "--modes", "keep"),
         chown: ({ group }) => ["chown", "-R", `:${group}`, root],
@@ -41,7 +43,7 @@ export async function benchSlow({ scratch, peers, report, filesystem, rounds, fi
 
   const { bytes } = du(`${backing}/tree`);
   const times = race({
-    rounds,
+    rounds: fewRounds,
     commands: {
       ours: () => peers.volready("usage", `${path}/tree`, "--json"),
       du: () => ["du", "-sxB1", `${path}/tree`],

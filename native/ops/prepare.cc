@@ -62,7 +62,7 @@ class Preparer : public walk::Visitor {
   }
 
   void apply(const walk::Entry& entry, sys::Target target, const sys::Stat& stat) {
-    writer_.write(entry, target, target, stat, inspector_.needsOf(entry, target, stat));
+    writer_.write(entry, target, target, stat, needsOf(entry, target, stat));
   }
 
   void settleLinks() {
@@ -70,6 +70,20 @@ class Preparer : public walk::Visitor {
   }
 
  private:
+  // Reading a label spares a correct entry a write. One whose ownership is wrong is written anyway, so in a
+  // long run of wrong labels most of those go unread. The rest are read, to notice where the run ends.
+  Needs needsOf(const walk::Entry& entry, sys::Target target, const sys::Stat& stat) {
+    constexpr uint64_t kLongRun = 64;
+    constexpr uint64_t kReadOneIn = 16;
+    uint64_t& run = wrongLabelRuns_[entry.lane].length;
+    const bool unread = run >= kLongRun && run % kReadOneIn != 0 && !wishes_.project &&
+                        wishes_.ownershipOf(stat) != Ownership::of(stat);
+    Needs needs = unread ? Needs{.ownership = true, .label = true, .project = false, .opened = {}}
+                         : inspector_.needsOf(entry, target, stat);
+    run = needs.label ? run + 1 : 0;
+    return needs;
+  }
+
   // A stat serves a label only to find mount points and hard links, so it can often be left out.
   bool relabelWithoutStat(const walk::Entry& entry) {
     if (wishes_.hasMountsBelow || wishes_.guardLinks) return false;
@@ -84,7 +98,7 @@ class Preparer : public walk::Visitor {
   // The label goes by name all the same: that follows no symlink, and is far cheaper than through /proc.
   void applyPinned(const walk::Entry& entry, sys::Target pinned, const sys::Stat& stat) {
     const sys::Target inspected = wishes_.project ? pinned : entry.target();
-    writer_.write(entry, pinned, entry.target(), stat, inspector_.needsOf(entry, inspected, stat));
+    writer_.write(entry, pinned, entry.target(), stat, needsOf(entry, inspected, stat));
   }
 
   void visitLinked(const walk::Entry& entry, sys::Stat stat) {
@@ -111,6 +125,10 @@ class Preparer : public walk::Visitor {
   Writer writer_;
   LinkGuard links_;
   std::vector<std::mutex> inodeLocks_{2039};
+  struct alignas(64) Run {
+    uint64_t length = 0;
+  };
+  std::vector<Run> wrongLabelRuns_{walk::Budget::kProcessThreads};
 };
 
 }  // namespace
