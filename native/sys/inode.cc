@@ -19,6 +19,16 @@ int atFlags(Target target) {
   return target.kind == Target::Kind::kNamed ? AT_SYMLINK_NOFOLLOW : AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH;
 }
 
+// Times are dear. Asking for one can send NFS to its server, and from Linux 6.13 it makes the inode's next
+// write take a fine-grained stamp, which all cores share. FUSE makes a second round trip for the birth time.
+unsigned fieldsFor(Target target, Freshness freshness) {
+  unsigned fields =
+      STATX_TYPE | STATX_MODE | STATX_NLINK | STATX_UID | STATX_GID | STATX_INO | STATX_BLOCKS | STATX_MNT_ID;
+  if (target.kind != Target::Kind::kNamed) fields |= STATX_CTIME | STATX_MTIME;
+  if (target.kind == Target::Kind::kOpen && freshness == Freshness::kCached) fields |= STATX_BTIME;
+  return fields;
+}
+
 uint64_t nanoseconds(const statx_timestamp& time) {
   return static_cast<uint64_t>(time.tv_sec) * std::nano::den + time.tv_nsec;
 }
@@ -48,15 +58,10 @@ int chmodThroughProc(int fd, uint32_t mode) {
 }  // namespace
 
 int stat(Target target, Stat& out, Freshness freshness) {
-  // Not atime: asking for it makes NFS go to the server.
-  constexpr unsigned kFields = (STATX_BASIC_STATS & ~STATX_ATIME) | STATX_BTIME | STATX_MNT_ID;
   int flags = atFlags(target) | AT_NO_AUTOMOUNT;
   if (freshness == Freshness::kCached) flags |= AT_STATX_DONT_SYNC;
   if (freshness == Freshness::kFromServer) flags |= AT_STATX_FORCE_SYNC;
-  // FUSE answers a request for the birth time with a second round trip.
-  const unsigned fields = target.kind == Target::Kind::kOpen && freshness == Freshness::kCached
-                              ? kFields
-                              : kFields & ~STATX_BTIME;
+  const unsigned fields = fieldsFor(target, freshness);
   struct statx raw;
   if (const int error = errorOf([&] { return statx(target.fd, target.name, flags, fields, &raw); })) {
     return error;
