@@ -16,14 +16,12 @@ namespace {
 class SpareThreads {
  public:
   void run(std::function<void()> work) {
-    {
-      const std::lock_guard lock(mutex_);
-      if (idle_ > waiting_.size()) {
-        waiting_.push_back(std::move(work));
-        arrived_.notify_one();
-        return;
-      }
-    }
+    std::unique_lock lock(mutex_);
+    const bool someoneIsIdle = idle_ > waiting_.size();
+    if (someoneIsIdle) waiting_.push_back(std::exchange(work, nullptr));
+    // First, or the thread would wake only to wait for the lock.
+    lock.unlock();
+    if (someoneIsIdle) return arrived_.notify_one();
     try {
       std::thread([this, work = std::move(work)]() mutable { serve(std::move(work)); }).detach();
     } catch (const std::system_error&) {
@@ -62,6 +60,25 @@ Napi::Object systemError(Napi::Env env, const char* op, int code) {
   return error;
 }
 
+// An environment's replies share a mailbox, since opening one costs more than most calls do.
+struct Replies {
+  std::shared_ptr<Mailbox> mailbox;
+  size_t awaited = 0;
+
+  static Replies& of(Napi::Env env) {
+    if (env.GetInstanceData<Replies>() == nullptr) env.SetInstanceData(new Replies{Mailbox::open(env)});
+    return *env.GetInstanceData<Replies>();
+  }
+
+  void expect(Napi::Env env) {
+    if (awaited++ == 0) mailbox->keepLoopAlive(env, true);
+  }
+
+  void receive(Napi::Env env) {
+    if (--awaited == 0) mailbox->keepLoopAlive(env, false);
+  }
+};
+
 }  // namespace
 
 std::shared_ptr<Mailbox> Mailbox::open(Napi::Env env, Napi::Function callback) {
@@ -95,6 +112,34 @@ void Mailbox::close() {
   const std::lock_guard lock(mutex_);
   if (function_) function_->Release();
   function_.reset();
+}
+
+void Mailbox::keepLoopAlive(Napi::Env env, bool keep) {
+  const std::lock_guard lock(mutex_);
+  if (!function_) return;
+  if (keep) {
+    function_->Ref(env);
+  } else {
+    function_->Unref(env);
+  }
+}
+
+Reply::Reply(Napi::Env env) : deferred_(env), mailbox_(Replies::of(env).mailbox) {
+  Replies::of(env).expect(env);
+}
+
+void Reply::resolve(std::function<Napi::Value(Napi::Env)> value) const {
+  mailbox_->post([deferred = deferred_, value = std::move(value)](Napi::Env env) {
+    Replies::of(env).receive(env);
+    deferred.Resolve(value(env));
+  });
+}
+
+void Reply::reject(const std::exception_ptr& error) const {
+  mailbox_->post([deferred = deferred_, error](Napi::Env env) {
+    Replies::of(env).receive(env);
+    deferred.Reject(toJsError(env, error));
+  });
 }
 
 void runOnSpareThread(std::function<void()> work) {

@@ -21,10 +21,26 @@ class Mailbox {
   // Calls the function that the mailbox was opened with.
   void ring();
   void close();
+  // Only on the JavaScript thread.
+  void keepLoopAlive(Napi::Env env, bool keep);
 
  private:
   std::mutex mutex_;
   std::optional<Napi::ThreadSafeFunction> function_;
+};
+
+// A promise that any thread may settle, once. It keeps the event loop alive until then.
+class Reply {
+ public:
+  explicit Reply(Napi::Env env);
+
+  [[nodiscard]] Napi::Promise promise() const { return deferred_.Promise(); }
+  void resolve(std::function<Napi::Value(Napi::Env)> value) const;
+  void reject(const std::exception_ptr& error) const;
+
+ private:
+  Napi::Promise::Deferred deferred_;
+  std::shared_ptr<Mailbox> mailbox_;
 };
 
 // Never queues behind other work. Throws sys::Error if no thread can be had.
@@ -37,28 +53,22 @@ const char* errnoName(int code);
 // Resolves to `toJs(env, work())`. What `work` captured is released, off the event loop, before that.
 template <typename Work, typename ToJs>
 Napi::Promise inBackground(Napi::Env env, Work work, ToJs toJs) {
-  const auto deferred = Napi::Promise::Deferred::New(env);
-  const auto mailbox = Mailbox::open(env);
-  const auto reject = [=](const std::exception_ptr& error) {
-    mailbox->post([=](Napi::Env env) { deferred.Reject(toJsError(env, error)); });
-    mailbox->close();
-  };
+  const Reply reply(env);
   try {
     runOnSpareThread([=, held = std::make_shared<std::optional<Work>>(std::move(work))] {
       try {
         const auto result = std::make_shared<std::invoke_result_t<Work&>>((**held)());
         held->reset();
-        mailbox->post([=](Napi::Env env) { deferred.Resolve(toJs(env, *result)); });
-        mailbox->close();
+        reply.resolve([=](Napi::Env env) { return toJs(env, *result); });
       } catch (...) {
         held->reset();
-        reject(std::current_exception());
+        reply.reject(std::current_exception());
       }
     });
   } catch (...) {
-    reject(std::current_exception());
+    reply.reject(std::current_exception());
   }
-  return deferred.Promise();
+  return reply.promise();
 }
 
 // The same for work with no result.

@@ -20,32 +20,28 @@ export function usageRoute(volumes: Volumes, { config, jobs, allowedPaths }: Ser
     summary: "The bytes and inodes that a tree uses",
     query: z.extend(usageRequestSchema, { compare: z.optional(booleanValue) }),
     response: usageResultSchema,
-    handle({ query, caller, inode, signal: clientGone }) {
+    handle(call) {
+      const { query, inode } = call;
       const { trustedPrefix } = allowedPaths.admit(query.path);
-      const stopper = new AbortController();
-      const beforeWalk = async (): Promise<void> => {
-        if (walks.size >= maxUsageWalks) {
-          throw new Refusal("busy", `${maxUsageWalks} usage walks are running; try again later`);
-        }
-        walks.add(stopper);
-      };
-      // Unlike a job, a usage walk is of no use once its caller has gone.
-      return jobs.withRoot(query.path, { trustedPrefix, inode }, async (root, released) => {
-        for (const cause of [clientGone, released]) {
-          cause.throwIfAborted();
-          cause.addEventListener("abort", () => stopper.abort(cause.reason));
-        }
+      return jobs.withRoot(query.path, { trustedPrefix, inode }, async (root, stopper) => {
+        const beforeWalk = async (): Promise<void> => {
+          if (walks.size >= maxUsageWalks) {
+            throw new Refusal("busy", `${maxUsageWalks} usage walks are running; try again later`);
+          }
+          walks.add(stopper);
+          // Unlike a job, a usage walk is of no use once its caller has gone.
+          const clientGone = call.signal;
+          clientGone.throwIfAborted();
+          clientGone.addEventListener("abort", () => stopper.abort(clientGone.reason));
+        };
         const { signal } = stopper;
         try {
-          return await volumes.usage(query, {
+          return await volumes.usage(root, query, {
             threads,
             maxCallsPerSecond,
             ioPriority,
             beforeWalk,
             signal,
-            caller,
-            root,
-            trustedPrefix,
           });
         } catch (error) {
           throw signal.aborted ? signal.reason : error;

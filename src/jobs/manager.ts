@@ -52,14 +52,14 @@ export class JobManager implements Jobs {
   async withRoot<T>(
     path: string,
     opening: Opening,
-    work: (root: Root, signal: AbortSignal) => Promise<T>,
+    work: (root: Root, stopper: AbortController) => Promise<T>,
   ): Promise<T> {
     const hold = this.#hold(path);
     let root: Root | undefined;
     try {
       root = await this.opener.open(path, opening);
       hold.stopper.signal.throwIfAborted();
-      return await work(root, hold.stopper.signal);
+      return await work(root, hold.stopper);
     } finally {
       await this.#letGo(hold, root);
     }

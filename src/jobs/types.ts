@@ -41,12 +41,12 @@ export interface Jobs {
   submit(submission: Submission): Promise<Job>;
   /**
    * Lends an open root to work that is no job. A mount that does not answer is refused as `busy`, and
-   * `signal` is aborted by `releasePath` and when the daemon stops.
+   * `stopper` is aborted by `releasePath` and when the daemon stops.
    */
   withRoot<T>(
     path: string,
     opening: Opening,
-    work: (root: Root, signal: AbortSignal) => Promise<T>,
+    work: (root: Root, stopper: AbortController) => Promise<T>,
   ): Promise<T>;
   /** Cancels all work that was opened at or below `path`, and waits for its descriptors to close. */
   releasePath(path: string): Promise<void>;

@@ -1,9 +1,9 @@
 import type { Services } from "../daemon/services.ts";
+import type { WalkOptions } from "../request/options.ts";
 import type { UsageResult } from "../request/results.ts";
 import type { UsageRequest } from "../request/schema.ts";
 import { absolutePath } from "../tree/paths.ts";
 import type { Root } from "../tree/root.ts";
-import type { QuotaOptions } from "../usage/quota.ts";
 import { usageOfRoot } from "../usage/usage.ts";
 import type { Context } from "./context.ts";
 import { Discovery } from "./discover.ts";
@@ -19,7 +19,7 @@ import type { Volume } from "./schema.ts";
 import { repeat, Serial, waitAtMost } from "./serial.ts";
 import { Survey } from "./survey.ts";
 import { prepareAndTrack, track } from "./track.ts";
-import type { UsageOptions, Volumes } from "./types.ts";
+import type { Volumes } from "./types.ts";
 import { detach, untrack } from "./untrack.ts";
 import { FallbackWalker } from "./walker.ts";
 
@@ -61,7 +61,7 @@ export async function startVolumes(services: Services): Promise<Volumes> {
 
   return {
     list,
-    usage: (request, options) => usage(context, request, options),
+    usage: (root, request, options) => usage(context, root, request, options),
     track: (request, asker) => track(context, request, asker),
     prepareAndTrack: (submission) => prepareAndTrack(context, submission),
     untrack: (path, asker) => untrack(context, absolutePath(path), asker),
@@ -115,23 +115,16 @@ async function heedWarnings({ limits, ledger }: Context, counters: CounterReader
   }
 }
 
-async function usage(
-  { config, ledger, jobs }: Context,
+function usage(
+  { config, ledger }: Context,
+  root: Root,
   request: UsageRequest,
-  options: UsageOptions,
+  options: WalkOptions,
 ): Promise<UsageResult> {
-  const measure = (root: Root, signal: AbortSignal | undefined): Promise<UsageResult> => {
-    const project = ledger.at(root.path).find((volume) => volume.seen)?.entry.project;
-    const quotaOptions: QuotaOptions = {
-      ...options,
-      signal,
-      recordedProject: project?.phase === "tagged" ? project.id : undefined,
-      withoutQuota: config.mode === "off" ? quotasAreOff : undefined,
-    };
-    return usageOfRoot(root, request, quotaOptions);
-  };
-  if (options.root) return measure(options.root, options.signal);
-  return jobs.withRoot(request.path, options, (root, released) =>
-    measure(root, options.signal ? AbortSignal.any([options.signal, released]) : released),
-  );
+  const project = ledger.at(root.path).find((volume) => volume.seen)?.entry.project;
+  return usageOfRoot(root, request, {
+    ...options,
+    recordedProject: project?.phase === "tagged" ? project.id : undefined,
+    withoutQuota: config.mode === "off" ? quotasAreOff : undefined,
+  });
 }

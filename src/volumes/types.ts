@@ -11,15 +11,10 @@ export interface Asker {
   trustedPrefix?: string;
 }
 
-export interface UsageOptions extends WalkOptions, Asker {
-  /** The request's path, if the caller has it open already. */
-  root?: Root;
-}
-
 /** The daemon's tracked volumes. Each method that takes a request throws a `Refusal`. */
 export interface Volumes {
-  /** A fresh figure for any path, tracked or not. It may walk. */
-  usage(request: UsageRequest, options: UsageOptions): Promise<UsageResult>;
+  /** A fresh figure for any tree, tracked or not. It may walk. */
+  usage(root: Root, request: UsageRequest, options: WalkOptions): Promise<UsageResult>;
   /** Resolves once the tree is tagged. For a volume that is tracked already, it walks nothing. */
   track(request: TrackRequest, asker: Asker): Promise<Volume>;
   /**
