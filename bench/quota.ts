@@ -4,7 +4,7 @@ import { curl, filesystems, linesOf, QuotaNode } from "../test/quota/support/nod
 const smoke = process.argv.includes("--smoke");
 const files = smoke ? { few: 100, many: 300 } : { few: 1000, many: 100_000 };
 const volumes = smoke ? { few: 2, many: 20 } : { few: 100, many: 1000 };
-const rounds = smoke ? 1 : 3;
+const rounds = smoke ? 1 : 7;
 
 const median = (values: number[]): number =>
   values.toSorted((a, b) => a - b)[values.length >> 1] ?? Number.NaN;
@@ -14,10 +14,13 @@ function report(what: string, ratio: number, target: string, seconds: number[]):
   console.log(`${what.padEnd(52)} ${ratio.toFixed(2).padStart(8)}x  (${target}; ${times})`);
 }
 
-/** Seconds for each of `count` requests on one connection. */
-async function timeRequests(node: QuotaNode, route: string, count: number): Promise<number[]> {
-  const urls = `-o /dev/null 'http://x${route}' `.repeat(count);
-  return linesOf(await node.sh(`${curl} -f -w '%{time_total}\\n' ${urls}`)).map(Number);
+/** Seconds for `count` requests to each route. They take turns on one connection, so drift hits all alike. */
+async function timeRequests(node: QuotaNode, routes: string[], count: number): Promise<number[][]> {
+  const urls = routes.map((route) => `-o /dev/null 'http://x${route}' `).join("");
+  const seconds = linesOf(await node.sh(`${curl} -f -w '%{time_total}\\n' ${urls.repeat(count)}`)).map(
+    Number,
+  );
+  return routes.map((_, turn) => seconds.filter((_, at) => at % routes.length === turn));
 }
 
 /** Files that are made after tracking inherit the ID, which spares the emulator a tagging walk. */
@@ -36,9 +39,11 @@ async function benchmarkReads(node: QuotaNode, type: string): Promise<void> {
   const small = await trackedTree(node, `/mnt/${type}/small`, files.few);
   const large = await trackedTree(node, `/mnt/${type}/large`, files.many);
   const samples = { small: [] as number[], large: [] as number[], du: [] as number[] };
+  const routes = [small, large].map((path) => `/v1/usage?method=quota&path=${path}`);
   for (let round = 0; round < rounds; round++) {
-    samples.small.push(...(await timeRequests(node, `/v1/usage?method=quota&path=${small}`, 50)));
-    samples.large.push(...(await timeRequests(node, `/v1/usage?method=quota&path=${large}`, 50)));
+    const [ofSmall = [], ofLarge = []] = await timeRequests(node, routes, 50);
+    samples.small.push(...ofSmall);
+    samples.large.push(...ofLarge);
     samples.du.push(Number(await node.sh(`TIMEFORMAT=%R; { time du -sxB1 ${large} >/dev/null; } 2>&1`)));
   }
   const [few, many, du] = [median(samples.small), median(samples.large), median(samples.du)];
@@ -61,7 +66,7 @@ async function benchmarkScrapes(node: QuotaNode): Promise<void> {
     await node.batch(added.map((path) => ["POST", "/v1/volumes", { path }]));
     const series = Number(await node.sh(`${curl} http://x/metrics | grep -c '^volready_volume_used_bytes'`));
     if (series !== total) throw new Error(`a scrape shows ${series} volumes, not ${total}`);
-    return median(await timeRequests(node, "/metrics", 5 * rounds));
+    return median((await timeRequests(node, ["/metrics"], 3 * rounds)).flat());
   };
   const few = await scrapeWith(paths.slice(0, volumes.few), volumes.few);
   const many = await scrapeWith(paths.slice(volumes.few), volumes.many);
