@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "addon/background.h"
+#include "addon/convert.h"
 #include "addon/exports.h"
 #include "addon/root_handle.h"
 #include "sys/error.h"
@@ -83,12 +84,6 @@ Napi::Array convert(Napi::Env env, const std::vector<T>& items) {
 
 constexpr auto converted = [](Napi::Env env, const auto& value) { return convert(env, value); };
 
-std::string bytesOf(const Napi::Value& value) {
-  if (!value.IsBuffer()) return value.As<Napi::String>();
-  const auto buffer = value.As<Napi::Buffer<char>>();
-  return {buffer.Data(), buffer.Length()};
-}
-
 int64_t integer(const Napi::Value& value) {
   return value.As<Napi::Number>().Int64Value();
 }
@@ -116,11 +111,15 @@ Napi::Value projectFacts(const Napi::CallbackInfo& info) {
       info.Env(), [root = rootOf(info[0])] { return factsOf(root->fd()); }, converted);
 }
 
+Napi::Value projectFactsAt(const Napi::CallbackInfo& info) {
+  const auto work = [prefix = bytesOf(info[0]), names = listOf(info[1])] {
+    return factsOf(ops::Root(prefix, names).fd());
+  };
+  return inBackground(info.Env(), work, converted);
+}
+
 Napi::Value describeDirectories(const Napi::CallbackInfo& info) {
-  const auto given = info[0].As<Napi::Array>();
-  std::vector<std::string> paths(given.Length());
-  for (uint32_t at = 0; at < paths.size(); ++at) paths[at] = bytesOf(given.Get(at));
-  const auto work = [paths = std::move(paths)] {
+  const auto work = [paths = listOf(info[0])] {
     std::vector<DirectoryOrErrno> found(paths.size());
     for (size_t at = 0; at < paths.size(); ++at) {
       try {
@@ -181,6 +180,7 @@ Napi::Function immediate(Napi::Env env, Call call) {
 void exportQuota(Napi::Env env, Napi::Object exports) {
   exports["quotaState"] = Napi::Function::New<quotaState>(env);
   exports["projectFacts"] = Napi::Function::New<projectFacts>(env);
+  exports["projectFactsAt"] = Napi::Function::New<projectFactsAt>(env);
   exports["describeDirectories"] = Napi::Function::New<describeDirectories>(env);
   exports["readCounters"] = Napi::Function::New<readCounters>(env);
   exports["setLimits"] = Napi::Function::New<setLimits>(env);

@@ -20,10 +20,12 @@ export function usageRoute(volumes: Volumes, { config, jobs, allowedPaths }: Ser
     summary: "The bytes and inodes that a tree uses",
     query: z.extend(usageRequestSchema, { compare: z.optional(booleanValue) }),
     response: usageResultSchema,
-    handle(call) {
+    async handle(call) {
       const { query, inode } = call;
-      const { trustedPrefix } = allowedPaths.admit(query.path);
-      return jobs.withRoot(query.path, { trustedPrefix, inode }, async (root, stopper) => {
+      const opening = { ...allowedPaths.admit(query.path), inode };
+      const quick = await volumes.usageOfTagged(query, opening);
+      if (quick) return quick;
+      return jobs.withRoot(query.path, opening, async (root, stopper) => {
         const beforeWalk = async (): Promise<void> => {
           if (walks.size >= maxUsageWalks) {
             throw new Refusal("busy", `${maxUsageWalks} usage walks are running; try again later`);

@@ -65,6 +65,15 @@ export class JobManager implements Jobs {
     }
   }
 
+  async glance<T extends object>(path: string, look: () => Promise<T>): Promise<T> {
+    const hold = this.#hold(path);
+    try {
+      return await this.opener.attempt(path, look);
+    } finally {
+      await this.#letGo(hold);
+    }
+  }
+
   releasePath(path: string): Promise<void> {
     const top = absolutePath(path);
     const holds = [...this.#holds].filter((hold) => isAtOrBelow(absolutePath(hold.path), top));

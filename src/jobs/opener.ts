@@ -30,11 +30,8 @@ export class Opener {
   }
 
   async open(path: string, { trustedPrefix, inode, patient }: Opening): Promise<Root> {
-    for (let ahead = this.#inTheWayOf(path); ahead; ahead = this.#inTheWayOf(path)) {
-      if (ahead.every(({ overdue }) => overdue)) throw hung(path);
-      await this.#changed.wait();
-    }
-    const root = await this.#attempt(path, trustedPrefix, patient);
+    const open = (): Promise<Root> => openRoot(path, { trustedPrefix });
+    const root = await this.attempt(path, open, { patient, discard: (late) => late.close() });
     if (inode === undefined || inode === root.key) return root;
     await root.close();
     throw new Refusal(
@@ -44,20 +41,29 @@ export class Opener {
     );
   }
 
-  async #attempt(path: string, trustedPrefix?: string, patient?: boolean): Promise<Root> {
+  /** Runs any call that opens `path` within these bounds. `discard` gets a result that came too late. */
+  async attempt<T extends object>(
+    path: string,
+    open: () => Promise<T>,
+    { patient, discard }: { patient?: boolean; discard?: (late: T) => unknown } = {},
+  ): Promise<T> {
+    for (let ahead = this.#inTheWayOf(path); ahead; ahead = this.#inTheWayOf(path)) {
+      if (ahead.every(({ overdue }) => overdue)) throw hung(path);
+      await this.#changed.wait();
+    }
     const attempt: Attempt = { path, overdue: false };
-    this.#attempts.add(attempt);
-    const opened = openRoot(path, { trustedPrefix }).finally(() => {
+    const opened = open().finally(() => {
       this.#attempts.delete(attempt);
       this.#changed.ring();
     });
-    const root = await within(patienceMilliseconds, opened);
-    if (root) return root;
+    this.#attempts.add(attempt);
+    const prompt = await within(patienceMilliseconds, opened);
+    if (prompt) return prompt;
     attempt.overdue = true;
     this.#changed.ring();
     const slow = patient && (await within(longPatienceMilliseconds, opened));
     if (slow) return slow;
-    opened.then((late) => late.close()).catch(() => {});
+    opened.then(discard).catch(() => {});
     throw hung(path);
   }
 

@@ -48,6 +48,8 @@ export interface Jobs {
     opening: Opening,
     work: (root: Root, stopper: AbortController) => Promise<T>,
   ): Promise<T>;
+  /** The same guards for one call that opens `path`, and closes it again, by itself. */
+  glance<T extends object>(path: string, look: () => Promise<T>): Promise<T>;
   /** Cancels all work that was opened at or below `path`, and waits for its descriptors to close. */
   releasePath(path: string): Promise<void>;
 }

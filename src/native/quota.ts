@@ -48,6 +48,8 @@ interface QuotaAddon {
   quotaState(root: Handle): Promise<QuotaState>;
   /** The root must be a directory. */
   projectFacts(root: Handle): Promise<ProjectFacts>;
+  /** Opens a directory as `openRoot` does, and has closed it again when it answers. */
+  projectFactsAt(trustedPrefix: string, names: string[]): Promise<ProjectFacts>;
   /** Gives the errno for a path that is no readable directory. */
   describeDirectories(paths: (string | Buffer)[]): Promise<(Directory | number)[]>;
   readCounters(root: Handle, projectIds: number[]): Promise<Counters[]>;

@@ -113,8 +113,8 @@ export interface OpenOptions {
   trustedPrefix?: string;
 }
 
-export async function openRoot(spelt: string, { trustedPrefix }: OpenOptions = {}): Promise<Root> {
-  const path = absolutePath(spelt);
+/** Cuts an absolute path into the part that may hold symlinks, and the names after it that may not be one. */
+export function splitByTrust(path: string, trustedPrefix?: string): { prefix: string; names: string[] } {
   const all = namesOf(path);
   // The last name is never trusted: a PATH that is a symlink is refused whoever vouches for it.
   const trusted = namesOf(trustedPrefix ?? path).slice(0, Math.max(0, all.length - 1));
@@ -123,9 +123,15 @@ export async function openRoot(spelt: string, { trustedPrefix }: OpenOptions = {
   if (trustedPrefix !== undefined && (!isAtOrBelow(path, prefix) || names.includes(".."))) {
     throw new Refusal("forbidden-path", `${quote(path)} is not plainly below ${quote(prefix)}`);
   }
+  return { prefix, names };
+}
+
+export async function openRoot(spelt: string, { trustedPrefix }: OpenOptions = {}): Promise<Root> {
+  const path = absolutePath(spelt);
+  const { prefix, names } = splitByTrust(path, trustedPrefix);
   try {
     const { handle, facts } = await engine().openRoot(prefix, names);
-    return new Root(all.includes("..") ? facts.realPath.toString() : path, handle, facts);
+    return new Root(namesOf(path).includes("..") ? facts.realPath.toString() : path, handle, facts);
   } catch (error) {
     throw refusalFor(error, path, names);
   }

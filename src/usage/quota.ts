@@ -1,5 +1,5 @@
 import { escapeName } from "../escape.ts";
-import { type Counters, quotaAddon } from "../native/quota.ts";
+import { type Counters, type ProjectFacts, quotaAddon } from "../native/quota.ts";
 import type { WalkOptions } from "../request/options.ts";
 import type { UsageResult } from "../request/results.ts";
 import type { Root } from "../tree/root.ts";
@@ -22,18 +22,13 @@ export async function readQuotaUsage(
   if (!root.facts.isDirectory) return { unavailable: "only a directory can be a project" };
   const facts = await quotaAddon().projectFacts(root.handle);
   const verdict = await judgeProject(root, facts, options.recordedProject);
-  if ("unavailable" in verdict) return verdict;
-  const { bytes, inodes } = verdict.counters;
-  return {
-    usage: {
-      path: escapeName(root.path),
-      bytes,
-      inodes,
-      method: "quota",
-      ...(facts.quota.enforcing && limitsOf(verdict.counters)),
-      projectId: facts.projectId,
-    },
-  };
+  return "unavailable" in verdict ? verdict : { usage: usageFrom(root.path, facts, verdict.counters) };
+}
+
+export function usageFrom(path: string, { quota, projectId }: ProjectFacts, counters: Counters): UsageResult {
+  const { bytes, inodes } = counters;
+  const limits = quota.enforcing && limitsOf(counters);
+  return { path: escapeName(path), bytes, inodes, method: "quota", ...limits, projectId };
 }
 
 export function limitsOf(counters: Counters): Pick<UsageResult, "limitBytes" | "limitInodes"> {

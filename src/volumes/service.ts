@@ -1,13 +1,7 @@
 import type { Services } from "../daemon/services.ts";
-import type { WalkOptions } from "../request/options.ts";
-import type { UsageResult } from "../request/results.ts";
-import type { UsageRequest } from "../request/schema.ts";
 import { absolutePath } from "../tree/paths.ts";
-import type { Root } from "../tree/root.ts";
-import { usageOfRoot } from "../usage/usage.ts";
 import type { Context } from "./context.ts";
 import { Discovery } from "./discover.ts";
-import { quotasAreOff } from "./eligibility.ts";
 import { Ledger } from "./ledger.ts";
 import { LimitWatch } from "./limits.ts";
 import { CounterReader } from "./measure.ts";
@@ -21,6 +15,7 @@ import { Survey } from "./survey.ts";
 import { prepareAndTrack, track } from "./track.ts";
 import type { Volumes } from "./types.ts";
 import { detach, untrack } from "./untrack.ts";
+import { usage, usageOfTagged } from "./usage.ts";
 import { FallbackWalker } from "./walker.ts";
 
 /** A hung mount may delay the daemon's start or stop by this much, and no more. */
@@ -62,6 +57,7 @@ export async function startVolumes(services: Services): Promise<Volumes> {
   return {
     list,
     usage: (root, request, options) => usage(context, root, request, options),
+    usageOfTagged: (request, opening) => usageOfTagged(context, request, opening),
     track: (request, asker) => track(context, request, asker),
     prepareAndTrack: (submission) => prepareAndTrack(context, submission),
     untrack: (path, asker) => untrack(context, absolutePath(path), asker),
@@ -113,18 +109,4 @@ async function heedWarnings({ limits, ledger }: Context, counters: CounterReader
     await counters.refresh(volume);
     limits.review(volume, resource);
   }
-}
-
-function usage(
-  { config, ledger }: Context,
-  root: Root,
-  request: UsageRequest,
-  options: WalkOptions,
-): Promise<UsageResult> {
-  const project = ledger.at(root.path).find((volume) => volume.seen)?.entry.project;
-  return usageOfRoot(root, request, {
-    ...options,
-    recordedProject: project?.phase === "tagged" ? project.id : undefined,
-    withoutQuota: config.mode === "off" ? quotasAreOff : undefined,
-  });
 }

@@ -41,24 +41,32 @@ export async function quotaSupport(root: Root): Promise<QuotaSupport> {
   return supportFrom(await quotaAddon().quotaState(root.handle), root.mount.fsType);
 }
 
-export async function judgeProject(
-  root: Root,
-  facts: ProjectFacts,
-  recordedProject?: number,
-): Promise<{ counters: Counters } | { unavailable: string }> {
-  const { counting, reason = "" } = supportFrom(facts.quota, root.mount.fsType);
-  const { projectId, counters } = facts;
-  if (!counting) return { unavailable: reason };
-  if (facts.mark !== undefined) {
+type Verdict = { counters: Counters } | { unavailable: string };
+
+/** Whether the directory's project is complete and can be read. It may still reach beyond the directory. */
+export function judgeTags({ mark, projectId, counters, inherits }: ProjectFacts): Verdict {
+  if (mark !== undefined) {
     return { unavailable: "not every entry has the project's ID yet; `volready track` finishes that" };
   }
   if (projectId === 0)
     return { unavailable: "the directory has no project ID; `volready track` gives it one" };
   if (!counters) return { unavailable: "reading a quota needs CAP_SYS_ADMIN; run as root, or use --socket" };
-  if (!facts.inherits) {
+  if (!inherits) {
     return { unavailable: `new files here do not inherit project ${projectId}, so it would miss them` };
   }
-  if (projectId === recordedProject || root.isWholeFilesystem) return { counters };
+  return { counters };
+}
+
+export async function judgeProject(
+  root: Root,
+  facts: ProjectFacts,
+  recordedProject?: number,
+): Promise<Verdict> {
+  const { counting, reason = "" } = supportFrom(facts.quota, root.mount.fsType);
+  if (!counting) return { unavailable: reason };
+  const { projectId } = facts;
+  const verdict = judgeTags(facts);
+  if ("unavailable" in verdict || projectId === recordedProject || root.isWholeFilesystem) return verdict;
 
   const parentProjectId = facts.parentProjectId ?? (await projectAboveBindMount(root, facts));
   if (parentProjectId === undefined) {
@@ -69,7 +77,7 @@ export async function judgeProject(
   if (parentProjectId === projectId) {
     return { unavailable: `the directory is only a part of project ${projectId}` };
   }
-  return { counters };
+  return verdict;
 }
 
 /** Looks at the directory's real parent through another mount of the same filesystem. */

@@ -1,4 +1,4 @@
-import type { Caller, Job, Submission } from "../jobs/types.ts";
+import type { Caller, Job, Opening, Submission } from "../jobs/types.ts";
 import type { WalkOptions } from "../request/options.ts";
 import type { UsageResult } from "../request/results.ts";
 import type { UsageRequest } from "../request/schema.ts";
@@ -15,6 +15,8 @@ export interface Asker {
 export interface Volumes {
   /** A fresh figure for any tree, tracked or not. It may walk. */
   usage(root: Root, request: UsageRequest, options: WalkOptions): Promise<UsageResult>;
+  /** The quick way to the same figure, for a tagged volume. If anything is amiss it gives none: ask `usage`. */
+  usageOfTagged(request: UsageRequest, opening: Opening): Promise<UsageResult | undefined>;
   /** Resolves once the tree is tagged. For a volume that is tracked already, it walks nothing. */
   track(request: TrackRequest, asker: Asker): Promise<Volume>;
   /**

@@ -220,6 +220,26 @@ describeWith([whyNoGuest, tools], "project quotas in a guest", () => {
     expect(await sharedFiles()).toEqual(theirs);
   });
 
+  it("reads a tagged volume only for a caller that sees the same inode, and through no symlink", async () => {
+    const path = "/mnt/xfs/outer/volume";
+    await node.sh(`mkdir -p ${path}`);
+    await node.track(path);
+    const usageSeeing = async (seen) =>
+      JSON.parse(
+        await node.sh(`${curl} -H "volready-inode: $(stat -c %d:%i ${seen})" http://x/v1/usage?path=${path}`),
+      );
+    expect(await usageSeeing(path)).toMatchObject({ method: "quota", inodes: 1 });
+    expect((await usageSeeing("/mnt/xfs")).error.message).toContain("another inode");
+
+    // A survey between the two steps would take the volume for gone.
+    const unseen = (steps) =>
+      node.sh(`cd /mnt/xfs; kill -STOP $(cat /tmp/pid); ${steps}; kill -CONT $(cat /tmp/pid)`);
+    await unseen("mv outer moved; ln -s moved outer");
+    expect((await node.usage(path)).error.code).toBe("forbidden-path");
+    await unseen("rm outer; mv moved outer");
+    expect((await node.untrack(path)).state).toBe("released");
+  });
+
   it("refuses a system directory, and a limit where the kernel only counts or does not count", async () => {
     const path = "/mnt/spare/volume";
     await node.sh(
