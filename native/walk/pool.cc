@@ -12,7 +12,6 @@ constexpr unsigned kMostAutomaticThreads = 128;
 // Past this, threads on local storage mostly contend for the journal, and the node has other work.
 constexpr unsigned kMostCores = 16;
 constexpr unsigned kSamplesPerTick = 8;
-constexpr unsigned kSamplesPerDecision = 8;
 constexpr std::chrono::microseconds kShortestTick(1000);
 constexpr std::chrono::microseconds kLongestTick(16000);
 
@@ -24,7 +23,7 @@ Pool::Pool(Queue& queue, const Budget& budget, const Pacing& pacing, sys::Stop& 
       pacing_(pacing),
       stop_(stop),
       work_(std::move(work)),
-      cores_(std::min(sys::usableCores(), kMostCores)) {
+      governor_(std::min(sys::usableCores(), kMostCores)) {
   if (pacing.callsPerSecond != 0) throttle_.emplace(pacing.callsPerSecond, stop);
 }
 
@@ -66,32 +65,39 @@ unsigned Pool::staff(unsigned width) {
   return std::count_if(workers_.begin(), workers_.end(), [](const Worker& w) { return w.running.load(); });
 }
 
-unsigned Pool::widthAfterSampling(unsigned width) {
-  for (size_t left = std::min<size_t>(workers_.size(), kSamplesPerTick); left > 0; --left) {
-    const Worker& worker = workers_[nextSampled_++ % workers_.size()];
+void Pool::observe(bool isSettled) {
+  const auto now = std::chrono::steady_clock::now();
+  window_.length += now - std::exchange(lastObserved_, now);
+  window_.finished += queue_.takeFinished();
+  const size_t lanes = std::min<size_t>(governor_.width(), workers_.size());
+  for (size_t left = std::min<size_t>(lanes, kSamplesPerTick); left > 0; --left) {
+    const Worker& worker = workers_[nextSampled_++ % lanes];
     if (!worker.running || worker.id == 0) continue;
-    ++samples_;
-    if (!worker.resting && sys::isBlocked(worker.id).value_or(false)) ++blockedSamples_;
+    ++window_.samples;
+    if (!worker.resting && sys::isBlocked(worker.id).value_or(false)) ++window_.blocked;
   }
-  if (samples_ < kSamplesPerDecision) return width;
-  const double blocked = static_cast<double>(std::exchange(blockedSamples_, 0)) / std::exchange(samples_, 0);
-  if (blocked >= 0.5 && queue_.wantsWorkers()) return std::min(width * 2, kMostAutomaticThreads);
-  if (blocked < 0.2) return std::max(cores_, width * 3 / 4);
-  return width;
+  if (!isSettled) window_ = {};
+  if (!governor_.canJudge(window_)) return;
+  const unsigned most = queue_.wantsWorkers() ? std::min(kMostAutomaticThreads, budget_.threads()) : 0;
+  governor_.judge(std::exchange(window_, {}), most);
 }
 
 void Pool::run(std::atomic<unsigned>& threadCount) {
   const bool automatic = pacing_.threads == 0;
-  unsigned width = std::min(automatic ? cores_ : pacing_.threads, budget_.threads());
+  const auto wantedWidth = [&] {
+    return std::min(automatic ? governor_.width() : pacing_.threads, budget_.threads());
+  };
+  unsigned width = wantedWidth();
+  lastObserved_ = std::chrono::steady_clock::now();
   // A small tree is done before the first tick, and so never pays for a full pool.
   threadCount = staff(std::min(width, 2U));
   if (threadCount == 0 && queue_.wantsWorkers()) throw sys::Error("thread", EAGAIN);
 
   for (auto tick = kShortestTick; !queue_.awaitEnd(tick) && !stop_.requested();) {
-    const unsigned wanted =
-        std::min(automatic ? widthAfterSampling(width) : pacing_.threads, budget_.threads());
-    tick = wanted > width ? kShortestTick : std::min(tick * 9 / 8, kLongestTick);
-    width = wanted;
+    // What dismissed workers still finish would flatter the narrower pool.
+    if (automatic) observe(threadCount <= width);
+    const unsigned before = std::exchange(width, wantedWidth());
+    tick = width != before ? kShortestTick : std::min(tick * 9 / 8, kLongestTick);
     threadCount = staff(width);
   }
 }

@@ -1,7 +1,5 @@
-// The threads of one walk. Calls in flight decide the speed of remote storage, and cores that of local
-// storage, so the pool looks at what its workers are doing: it doubles while most sleep in the kernel,
-// and falls back towards the core count while they do not. Run state is sampled, rather than CPU time,
-// because a worker that queues for a core on a busy node must not look like one that waits for a disk.
+// The threads of one walk, as many as the governor says. It is told the workers' run state, rather than their
+// CPU time, because one that queues for a core on a busy node must not look like one that waits for a disk.
 #pragma once
 
 #include <atomic>
@@ -11,6 +9,7 @@
 
 #include "sys/thread.h"
 #include "walk/budget.h"
+#include "walk/governor.h"
 #include "walk/queue.h"
 
 namespace walk {
@@ -43,7 +42,7 @@ class Pool {
 
   bool start(unsigned lane);
   unsigned staff(unsigned width);
-  unsigned widthAfterSampling(unsigned width);
+  void observe(bool isSettled);
 
   Queue& queue_;
   const Budget& budget_;
@@ -52,10 +51,10 @@ class Pool {
   Work work_;
   std::optional<sys::Throttle> throttle_;
   std::deque<Worker> workers_;
-  unsigned cores_;
+  Governor governor_;
+  Window window_;
+  std::chrono::steady_clock::time_point lastObserved_;
   size_t nextSampled_ = 0;
-  unsigned samples_ = 0;
-  unsigned blockedSamples_ = 0;
 };
 
 }  // namespace walk

@@ -13,10 +13,11 @@ void Queue::push(unsigned lane, Task task) {
   if (idle_ > 0) workArrived_.notify_one();
 }
 
-std::optional<Task> Queue::take(unsigned lane, size_t batch, bool hadTask) {
+std::optional<Task> Queue::take(unsigned lane, size_t batch, size_t finished) {
   const sys::Resting resting;
   std::unique_lock lock(mutex_);
-  if (hadTask && --busy_ == 0 && queued_ == 0) end();
+  finished_ += finished;
+  if (finished > 0 && --busy_ == 0 && queued_ == 0) end();
   ++idle_;
   workArrived_.wait(lock, [&] { return ended_ || lane >= width_ || queued_ > 0; });
   --idle_;
@@ -87,6 +88,11 @@ bool Queue::awaitEnd(std::chrono::microseconds timeout) {
 bool Queue::wantsWorkers() {
   const std::lock_guard lock(mutex_);
   return !ended_ && queued_ > 0;
+}
+
+uint64_t Queue::takeFinished() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(finished_, 0);
 }
 
 }  // namespace walk

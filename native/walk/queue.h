@@ -20,14 +20,16 @@ struct Task {
   std::shared_ptr<const Listing> listing;  // Null: read more of the directory.
   size_t begin = 0;
   size_t end = 0;
+
+  [[nodiscard]] size_t size() const { return listing ? end - begin : 1; }
 };
 
 class Queue {
  public:
   void push(unsigned lane, Task task);
   // Waits for at most `batch` names. Nothing means that this worker should end.
-  // `hadTask` says that the caller has finished the task that it took before.
-  std::optional<Task> take(unsigned lane, size_t batch, bool hadTask);
+  // `finished` is the size of the task that the caller took before, or 0 if there was none.
+  std::optional<Task> take(unsigned lane, size_t batch, size_t finished);
 
   // Workers in later lanes end, and others steal what they leave.
   void setWidth(unsigned lanes);
@@ -35,6 +37,8 @@ class Queue {
   // True once all work is done or abandoned.
   bool awaitEnd(std::chrono::microseconds timeout);
   bool wantsWorkers();
+  // The sizes of the tasks finished since the last call.
+  uint64_t takeFinished();
 
  private:
   void steal(unsigned thief);
@@ -46,6 +50,7 @@ class Queue {
   std::condition_variable hasEnded_;
   std::deque<std::deque<Task>> lanes_{1};
   size_t queued_ = 0;
+  uint64_t finished_ = 0;
   size_t nextVictim_ = 0;
   unsigned busy_ = 0;
   unsigned idle_ = 0;

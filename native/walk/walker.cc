@@ -44,12 +44,14 @@ class Walker {
   void work(unsigned lane) {
     try {
       size_t batch = 1;
-      for (bool hadTask = false; auto task = queue_.take(lane, batch, hadTask); hadTask = true) {
+      size_t finished = 0;
+      while (const auto task = queue_.take(lane, batch, finished)) {
+        finished = task->size();
         const auto start = Clock::now();
         perform(*task, lane);
         if (tree_.stop.requested()) queue_.abandon();
         if (task->listing && task->begin < task->listing->firstDirectory) {
-          batch = nextBatchSize(batch, task->end - task->begin, Clock::now() - start);
+          batch = nextBatchSize(batch, finished, Clock::now() - start);
         }
       }
     } catch (const std::bad_alloc&) {
