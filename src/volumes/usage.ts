@@ -7,7 +7,7 @@ import type { UsageResult } from "../request/results.ts";
 import type { UsageRequest } from "../request/schema.ts";
 import { absolutePath } from "../tree/paths.ts";
 import { type Root, splitByTrust } from "../tree/root.ts";
-import { usageFrom } from "../usage/quota.ts";
+import { type QuotaOptions, usageFrom } from "../usage/quota.ts";
 import { usageOfRoot } from "../usage/usage.ts";
 import type { Context } from "./context.ts";
 import { quotasAreOff } from "./eligibility.ts";
@@ -24,11 +24,12 @@ export function usage(
   request: UsageRequest,
   options: WalkOptions,
 ): Promise<UsageResult> {
-  return usageOfRoot(root, request, {
+  const quotaOptions: QuotaOptions = {
     ...options,
     recordedProject: recordedProjectAt(context, root.path),
     withoutQuota: context.config.mode === "off" ? quotasAreOff : undefined,
-  });
+  };
+  return usageOfRoot(root, request, quotaOptions);
 }
 
 /** One call into the addon, which spares the mount table: on a full node, that costs more than all the rest. */
