@@ -73,10 +73,10 @@ TEST(followsStorageThatChanges) {
   expect(simulation.run(1000, local)[kCores] > 950);
 }
 
-TEST(addsNoThreadsToAFullJournal) {
+TEST(doesNotCrowdAFullJournal) {
   Simulation simulation;
   simulation.run(1000, local);
-  expect(simulation.run(400, stalled).size() == 1);
+  expect(simulation.run(400, stalled).rbegin()->first <= 4 * kCores);
 }
 
 TEST(getsPastEntriesThatHang) {
@@ -89,7 +89,15 @@ TEST(leavesAConvoyOnOneLock) {
   const auto convoy = [](unsigned width) { return Storage{100000, 1 - 1.0 / width}; };
   Simulation simulation;
   simulation.run(100, remote);
-  expect(simulation.run(10000, convoy)[kCores] > 9500);
+  auto spent = simulation.run(10000, convoy);
+  expect(spent[kCores] + spent[2 * kCores] > 9500);
+}
+
+TEST(keepsCoresBusyDuringShortReads) {
+  const auto cold = [](unsigned /*width*/) { return Storage{80000, 0.3}; };
+  Simulation simulation;
+  expect(simulation.run(5000, cold)[2 * kCores] > 4500);
+  expect(simulation.run(5000, local)[kCores] > 3900);
 }
 
 TEST(stopsWhereTheServerDoes) {

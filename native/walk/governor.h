@@ -33,6 +33,7 @@ class Governor {
   };
 
   [[nodiscard]] bool isStarting() const;
+  unsigned leastAfter(const Window& window, double blocked);
   bool trialSucceeded(const Baseline& before, double rate);
   void tryUnlessResting(unsigned width, double rate);
 
@@ -40,6 +41,7 @@ class Governor {
   unsigned width_;
   uint64_t finished_ = 0;
   std::optional<Baseline> baseline_;  // Set during a trial.
+  std::chrono::duration<double> sparesFor_{};
   bool widenNext_ = true;
   unsigned failedTrials_ = 0;
   unsigned windowsToRest_ = 0;
