@@ -107,6 +107,12 @@ std::optional<bool> isBlocked(pid_t thread) {
   return start.at(nameEnd + 2) != 'R';
 }
 
+uint64_t blocksRead() {
+  rusage used{};
+  getrusage(RUSAGE_SELF, &used);
+  return used.ru_inblock;
+}
+
 unsigned usableCores() {
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof cores, &cores) != 0) return std::max(1L, sysconf(_SC_NPROCESSORS_ONLN));

@@ -75,6 +75,8 @@ int errorOf(Call call) {
 
 // Whether a thread of this process sleeps in the kernel, rather than running or queueing for a core.
 std::optional<bool> isBlocked(pid_t thread);
+// By the whole process, from block devices.
+uint64_t blocksRead();
 unsigned usableCores();
 uint64_t descriptorLimit();
 

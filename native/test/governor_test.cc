@@ -14,6 +14,7 @@ constexpr unsigned kCores = 2;
 struct Storage {
   double namesPerSecond;
   double blocked;
+  bool readsDisk = false;
 };
 
 // Drives a governor through simulated time, a millisecond a step.
@@ -29,6 +30,7 @@ class Simulation {
       names_ += storage.namesPerSecond / 1000;
       window_.length += std::chrono::milliseconds(1);
       window_.finished = static_cast<uint64_t>(names_);
+      window_.readDisk = storage.readsDisk;
       window_.samples += 10;
       window_.blocked += std::lround(storage.blocked * 10);
       if (!governor_.canJudge(window_)) continue;
@@ -89,15 +91,14 @@ TEST(leavesAConvoyOnOneLock) {
   const auto convoy = [](unsigned width) { return Storage{100000, 1 - 1.0 / width}; };
   Simulation simulation;
   simulation.run(100, remote);
-  auto spent = simulation.run(10000, convoy);
-  expect(spent[kCores] + spent[2 * kCores] > 9500);
+  expect(simulation.run(10000, convoy)[kCores] > 9500);
 }
 
 TEST(keepsCoresBusyDuringShortReads) {
-  const auto cold = [](unsigned /*width*/) { return Storage{80000, 0.3}; };
+  const auto cold = [](unsigned /*width*/) { return Storage{80000, 0.3, true}; };
   Simulation simulation;
   expect(simulation.run(5000, cold)[2 * kCores] > 4500);
-  expect(simulation.run(5000, local)[kCores] > 3900);
+  expect(simulation.run(5000, local)[kCores] > 4900);
 }
 
 TEST(stopsWhereTheServerDoes) {

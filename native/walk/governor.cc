@@ -35,14 +35,6 @@ bool Governor::canJudge(const Window& window) const {
          window.length >= (window.finished >= kNamesPerWorker * width_ ? kShortest : kLongest);
 }
 
-// Short sleeps, as for the reads of a cold cache, leave cores idle, but by less than a trial can tell from
-// noise. One spare thread for each core is cheap enough to need no proof.
-unsigned Governor::leastAfter(const Window& window, double blocked) {
-  constexpr std::chrono::seconds kSparesStay(1);
-  sparesFor_ = width_ == cores_ && blocked >= kSeldomBlocked ? kSparesStay : sparesFor_ - window.length;
-  return sparesFor_.count() > 0 ? 2 * cores_ : cores_;
-}
-
 bool Governor::trialSucceeded(const Baseline& before, double rate) {
   const bool widened = width_ > before.width;
   const bool succeeded = rate >= before.rate * std::pow(1.0 * width_ / before.width, kWorthwhileScaling);
@@ -55,7 +47,9 @@ void Governor::judge(const Window& window, unsigned most) {
   const double rate = static_cast<double>(window.finished) / window.length.count();
   const double blocked = 1.0 * window.blocked / window.samples;
   const unsigned wider = blocked >= kMostlyBlocked ? std::clamp(most, width_, width_ * kStep) : width_;
-  const unsigned least = leastAfter(window, blocked);
+  // The reads of a cold cache leave cores idle, but by less than a trial can tell from noise.
+  const bool wantsSpares = window.readDisk && (blocked >= kSeldomBlocked || width_ > cores_);
+  const unsigned least = wantsSpares ? 2 * cores_ : cores_;
   const unsigned narrower = std::max(width_ / kStep, least);
   const auto before = std::exchange(baseline_, std::nullopt);
   finished_ += window.finished;

@@ -15,6 +15,7 @@ struct Window {
   uint64_t finished = 0;  // Names.
   unsigned samples = 0;   // Looks at a worker,
   unsigned blocked = 0;   // and those that found it asleep in the kernel.
+  bool readDisk = false;
 };
 
 class Governor {
@@ -33,7 +34,6 @@ class Governor {
   };
 
   [[nodiscard]] bool isStarting() const;
-  unsigned leastAfter(const Window& window, double blocked);
   bool trialSucceeded(const Baseline& before, double rate);
   void tryUnlessResting(unsigned width, double rate);
 
@@ -41,7 +41,6 @@ class Governor {
   unsigned width_;
   uint64_t finished_ = 0;
   std::optional<Baseline> baseline_;  // Set during a trial.
-  std::chrono::duration<double> sparesFor_{};
   bool widenNext_ = true;
   unsigned failedTrials_ = 0;
   unsigned windowsToRest_ = 0;

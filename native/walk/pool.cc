@@ -79,6 +79,8 @@ void Pool::observe(bool isSettled) {
   if (!isSettled) window_ = {};
   if (!governor_.canJudge(window_)) return;
   const unsigned most = queue_.wantsWorkers() ? std::min(kMostAutomaticThreads, budget_.threads()) : 0;
+  const uint64_t blocksRead = sys::blocksRead();
+  window_.readDisk = std::exchange(blocksRead_, blocksRead) != blocksRead;
   governor_.judge(std::exchange(window_, {}), most);
 }
 

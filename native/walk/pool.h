@@ -54,6 +54,7 @@ class Pool {
   Governor governor_;
   Window window_;
   std::chrono::steady_clock::time_point lastObserved_;
+  uint64_t blocksRead_ = sys::blocksRead();
   size_t nextSampled_ = 0;
 };
 
