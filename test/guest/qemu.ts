@@ -1,4 +1,4 @@
-import { realpathSync } from "node:fs";
+import { existsSync, realpathSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { kernelImage, systemdImage } from "./images.ts";
 
@@ -28,6 +28,8 @@ export interface Machine {
 
 const checkout = join(import.meta.dirname, "../..");
 const node = realpathSync(process.execPath);
+// Some builds of Node, such as conda-forge's, load their libraries from ../lib.
+const nodeLibraries = join(node, "../../lib");
 // Without udev, systemd would wait 90 seconds for the console to appear.
 const noLogins = ["systemd.mask=getty.target", "systemd.mask=serial-getty@ttyS0.service"];
 const escapeCommas = (path: string) => path.replaceAll(",", ",,");
@@ -56,7 +58,8 @@ export async function describeMachine(
   const [kernel, rootImage] = await Promise.all([kernelImage(), systemd ? systemdImage() : undefined]);
   const mounts = Object.entries({
     "/volready": checkout,
-    "/host-node": dirname(node),
+    "/host-node/bin": dirname(node),
+    ...(existsSync(nodeLibraries) ? { "/host-node/lib": nodeLibraries } : {}),
     ...(systemd ? {} : { "/kernel": join(kernel, "kernel") }),
     ...options.mounts,
   });
@@ -92,7 +95,7 @@ export async function describeMachine(
           `mkdir -p ${quote(path)}; mount -t 9p -o ${mountOptions} mount${index} ${quote(path)}`,
       ),
       "mkdir /run/guest-bin",
-      `ln -s ${quote(`/host-node/${basename(node)}`)} /run/guest-bin/node`,
+      `ln -s ${quote(`/host-node/bin/${basename(node)}`)} /run/guest-bin/node`,
       // The systemd guest gets its volready from the package under test.
       ...(systemd
         ? []
