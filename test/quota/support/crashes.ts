@@ -20,6 +20,8 @@ import { startVolumes } from "../../../src/volumes/index.ts";
 const asker = { caller: { door: "api" } };
 const limits = { limitBytes: 1 << 20, limitInodes: 100 };
 const countdowns = new AsyncLocalStorage();
+// Stopped copies stay reachable: newer versions of Node throw when they collect an open file.
+const stoppedCopies = [];
 
 const copyOf = (type, operation, step) => ({
   type,
@@ -51,7 +53,7 @@ function countSteps(object, ...names) {
       const countdown = countdowns.getStore();
       if (!countdown || countdown.left-- > 0) return original.apply(this, args);
       countdown.stopped(name);
-      return new Promise(() => {});
+      return new Promise((resume) => stoppedCopies.push(resume));
     };
   }
 }
