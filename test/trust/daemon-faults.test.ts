@@ -69,13 +69,16 @@ describeWith([fuse, program("prlimit")], "the daemon under faults", () => {
 
   it("answers clearly with too few descriptors, and recovers with no leak", async () => {
     const { daemon, mount, prepare, expectServing } = await setUp();
-    await expectServing();
     const limit = (soft) => run("prlimit", `--pid=${daemon.pid}`, `--nofile=${soft}:`);
-    const descriptors = () => readdirSync(`/proc/${daemon.pid}/fd`);
-    const inUse = descriptors().length;
+    const descriptors = () => readdirSync(`/proc/${daemon.pid}/fd`).length;
+    const idle = descriptors();
+    // A connection closes a moment after its answer.
+    const untilIdle = () => expect.poll(descriptors, { timeout: 10_000 }).toBeLessThanOrEqual(idle);
+    await expectServing();
     let refused = 0;
     for (let spare = 2; spare < 10; spare++) {
-      limit(inUse + spare);
+      await untilIdle();
+      limit(idle + spare);
       const { status, body } = await prepare(mount.path);
       if (["done", "skipped"].includes(body.state)) {
         expect(notPreparedFor(mount.backing, 2000)).toEqual([]);
@@ -88,6 +91,7 @@ describeWith([fuse, program("prlimit")], "the daemon under faults", () => {
     expect(refused).toBeGreaterThan(0);
     limit(1024);
     await expectServing();
+    await untilIdle();
     unmount(mount.path);
   });
 });
