@@ -1,6 +1,5 @@
-import { readdirSync } from "node:fs";
 import { expect, it } from "vitest";
-import { startDaemon } from "../support/daemon.ts";
+import { daemonIn, resourcesOf } from "../daemon/setup.ts";
 import { labelA } from "../support/engine.ts";
 import { mountFuse } from "../support/fuse.ts";
 import { mountTmpfs, unmount } from "../support/mounts.ts";
@@ -13,8 +12,7 @@ describeWith([fuse, program("prlimit")], "the daemon under faults", () => {
   const scratch = useScratch();
 
   async function setUp({ config = {}, xattrs = true } = {}) {
-    const daemon = await startDaemon({ allowedPaths: [`${scratch().path}/*`], ...config });
-    scratch().defer(() => daemon.stop());
+    const daemon = await daemonIn(scratch(), config);
     const mount = await mountFuse(scratch(), { cacheSeconds: 0, xattrs });
     fillTree(mount.backing, 3, 5);
     const prepare = (path, query = "") =>
@@ -70,7 +68,7 @@ describeWith([fuse, program("prlimit")], "the daemon under faults", () => {
   it("answers clearly with too few descriptors, and recovers with no leak", async () => {
     const { daemon, mount, prepare, expectServing } = await setUp();
     const limit = (soft) => run("prlimit", `--pid=${daemon.pid}`, `--nofile=${soft}:`);
-    const descriptors = () => readdirSync(`/proc/${daemon.pid}/fd`).length;
+    const descriptors = () => resourcesOf(daemon.pid).descriptors;
     const idle = descriptors();
     // A connection closes a moment after its answer.
     const untilIdle = () => expect.poll(descriptors, { timeout: 10_000 }).toBeLessThanOrEqual(idle);
