@@ -16,4 +16,4 @@ if [ -d /sys/fs/selinux/booleans ] && { boolean_is allow_execmem 0 || boolean_is
 fi
 
 # shellcheck disable=SC2086
-exec "$prefix/libexec/volready/node" $flags "$prefix/lib/volready/dist/cli.cjs" "$@"
+exec "$prefix/libexec/volready/bin/node" $flags "$prefix/lib/volready/dist/cli.cjs" "$@"

@@ -1,28 +1,43 @@
-// Usage: npm run dist [-- [--output DIR] [tarball] [deb]]
+// Usage: npm run dist [-- [--output DIR] [--arch x64|arm64] [--node FILE] [tarball] [deb] [rpm] [image]]
 // Builds the packages for nodes, which have neither a compiler nor Node, and a file of their checksums.
 import { execFileSync } from "node:child_process";
 import { mkdirSync, writeFileSync } from "node:fs";
 import { basename, join, resolve } from "node:path";
 import { parseArgs } from "node:util";
-import { buildDeb, buildTarball } from "./release/archives.ts";
+import { buildDeb, buildRpm, buildTarball } from "./release/archives.ts";
+import { buildImage } from "./release/image.ts";
+import { architectures, isInstalled, runtimeFor } from "./release/runtime.ts";
 
-const builders = new Map([
-  ["tarball", buildTarball],
-  ["deb", buildDeb],
-]);
+const builders = { tarball: buildTarball, deb: buildDeb, rpm: buildRpm, image: buildImage };
+
+function oneOf<T extends object>(table: T, what: string, name: string): keyof T {
+  if (Object.hasOwn(table, name)) return name as keyof T;
+  throw new Error(`no such ${what} as "${name}"; there are: ${Object.keys(table).join(", ")}`);
+}
+
+function defaultFormats(): string[] {
+  if (isInstalled("rpmbuild")) return ["tarball", "deb", "rpm"];
+  console.error("dist: rpmbuild is not installed, so there will be no RPM");
+  return ["tarball", "deb"];
+}
 
 try {
   const { values, positionals } = parseArgs({
-    options: { output: { type: "string", default: "release" } },
+    options: {
+      output: { type: "string", default: "release" },
+      arch: { type: "string", default: process.arch },
+      node: { type: "string" },
+    },
     allowPositionals: true,
   });
   const directory = resolve(values.output);
-  const archives = (positionals.length > 0 ? positionals : [...builders.keys()]).map((format) => {
-    const build = builders.get(format);
-    if (!build) throw new Error(`no such format as "${format}"; there are: tarball, deb`);
-    mkdirSync(directory, { recursive: true });
-    return build(directory);
-  });
+  const formats = (positionals.length > 0 ? positionals : defaultFormats()).map((name) =>
+    oneOf(builders, "format", name),
+  );
+  const runtime = await runtimeFor(oneOf(architectures, "architecture", values.arch), values.node);
+  mkdirSync(directory, { recursive: true });
+  const archives: string[] = [];
+  for (const format of formats) archives.push(await builders[format](directory, runtime));
   const names = archives.map((archive) => basename(archive));
   writeFileSync(join(directory, "SHA256SUMS"), execFileSync("sha256sum", names, { cwd: directory }));
   console.log(archives.join("\n"));

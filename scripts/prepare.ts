@@ -3,9 +3,10 @@ import { execFileSync } from "node:child_process";
 import { cpSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { checkout, locate } from "./release/modules.ts";
-import { builtAddon, noticesOfBundled, prebuiltAddon, write } from "./release/prefix.ts";
+import { noticesOfBundled, prebuiltAddon, write } from "./release/prefix.ts";
+import { builtAddon } from "./release/runtime.ts";
 
-cpSync(builtAddon, join(checkout, prebuiltAddon));
+cpSync(builtAddon, join(checkout, prebuiltAddon(process.arch)));
 write(join(checkout, "dist/LICENSE.modules"), noticesOfBundled());
 
 const types = join(checkout, "dist/types");

@@ -1,54 +1,35 @@
-import { execFileSync } from "node:child_process";
-import { cpSync, mkdtempSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
+// The packages for nodes. Each function writes one into `directory`, and gives its path.
+import { cpSync } from "node:fs";
 import { join } from "node:path";
 import manifest from "../../package.json" with { type: "json" };
 import { checkout } from "./modules.ts";
-import { builtAddon, fillPrefix, normaliseModes, write } from "./prefix.ts";
-import { oldestGlibcFor, runtime } from "./runtime.ts";
+import { fillPrefix, normaliseModes, output, staged, tar, write } from "./prefix.ts";
+import { architectures, oldestGlibcFor, type Runtime } from "./runtime.ts";
 
-const output = (program: string, ...args: string[]): string =>
-  execFileSync(program, args, { encoding: "utf8" }).trim();
+// For dpkg and rpm, only a tilde puts a pre-release before its release.
+const version = manifest.version.replace("-", "~");
 
-function staged(pack: (stage: string) => void): void {
-  const stage = mkdtempSync(join(tmpdir(), "volready-release-"));
-  try {
-    pack(stage);
-  } finally {
-    rmSync(stage, { recursive: true });
-  }
+function fillRoot(root: string, runtime: Runtime): void {
+  fillPrefix(join(root, "usr"), runtime);
+  cpSync(join(checkout, "systemd/config.yaml"), join(root, "etc/volready/config.yaml"));
 }
 
-export function buildTarball(directory: string): string {
-  const name = `volready-${manifest.version}-linux-${process.arch}`;
+export function buildTarball(directory: string, runtime: Runtime): string {
+  const name = `volready-${manifest.version}-linux-${runtime.arch}`;
   const archive = join(directory, `${name}.tar.gz`);
   staged((stage) => {
-    fillPrefix(join(stage, name));
+    fillPrefix(join(stage, name), runtime);
     normaliseModes(stage);
-    output(
-      "tar",
-      "-czf",
-      archive,
-      "--owner=0",
-      "--group=0",
-      "--numeric-owner",
-      "--sort=name",
-      "-C",
-      stage,
-      name,
-    );
+    tar("-czf", archive, "-C", stage, name);
   });
   return archive;
 }
 
-export function buildDeb(directory: string): string {
-  const architecture = output("dpkg", "--print-architecture");
-  // In Debian's order, only a tilde puts a pre-release before its release.
-  const version = manifest.version.replace("-", "~");
+export function buildDeb(directory: string, runtime: Runtime): string {
+  const architecture = architectures[runtime.arch].debian;
   const archive = join(directory, `volready_${version}_${architecture}.deb`);
   staged((stage) => {
-    fillPrefix(join(stage, "usr"));
-    cpSync(join(checkout, "systemd/config.yaml"), join(stage, "etc/volready/config.yaml"));
+    fillRoot(stage, runtime);
     cpSync(join(checkout, "packaging/debian"), join(stage, "DEBIAN"), { recursive: true });
     const control = {
       Package: "volready",
@@ -56,7 +37,7 @@ export function buildDeb(directory: string): string {
       Architecture: architecture,
       Maintainer: process.env.DEB_MAINTAINER ?? "The volready maintainers",
       "Installed-Size": Number.parseInt(output("du", "-sk", stage), 10),
-      Depends: `libc6 (>= ${oldestGlibcFor([runtime, builtAddon])}), libgcc-s1, libstdc++6`,
+      Depends: `libc6 (>= ${oldestGlibcFor(runtime)}), libgcc-s1 | libgcc1, libstdc++6`,
       Section: "admin",
       Priority: "optional",
       Description: `volume preparation and usage for Kubernetes nodes\n ${manifest.description}.`,
@@ -68,4 +49,28 @@ export function buildDeb(directory: string): string {
     output("dpkg-deb", "--root-owner-group", "-Zgzip", "-z6", "--build", stage, archive);
   });
   return archive;
+}
+
+export function buildRpm(directory: string, runtime: Runtime): string {
+  const architecture = architectures[runtime.arch].gnu;
+  const name = `volready-${version}-1.${architecture}.rpm`;
+  staged((stage) => {
+    const root = join(stage, "root");
+    fillRoot(root, runtime);
+    normaliseModes(root);
+    const macros = {
+      _topdir: stage,
+      _dbpath: join(stage, "database"),
+      _rpmdir: directory,
+      _rpmfilename: name,
+      staged_root: root,
+      volready_version: version,
+      volready_description: manifest.description,
+      oldest_glibc: oldestGlibcFor(runtime),
+    };
+    const definitions = Object.entries(macros).map(([macro, value]) => `--define=${macro} ${value}`);
+    const spec = join(checkout, "packaging/rpm/volready.spec");
+    output("rpmbuild", "-bb", "--quiet", `--target=${architecture}-linux`, ...definitions, spec);
+  });
+  return join(directory, name);
 }

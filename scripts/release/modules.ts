@@ -36,7 +36,7 @@ export function runtimeModules(): string[] {
   return [...found].sort();
 }
 
-const neverLoaded = /^(node_modules|tests?|docs|examples?|benchmarks?|\.github)$|\.(map|md|[cm]?ts)$/;
+const neverLoaded = /^(node_modules|tests?|docs|examples?|benchmarks?|\.github)$|\.(bare|map|md|[cm]?ts)$/;
 
 export function copyModule(directory: string, packageDirectory: string): void {
   cpSync(directory, join(packageDirectory, relative(checkout, directory)), {

@@ -1,12 +1,12 @@
 import { execFileSync } from "node:child_process";
-import { cpSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { cpSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { basename, dirname, join, resolve } from "node:path";
 import { bundled, checkout, compiledIn, copyModule, locate, noticeOf, runtimeModules } from "./modules.ts";
-import { jitlessFlags, runtime, runtimeLicence, whyRuntimeCannotShip } from "./runtime.ts";
+import { jitlessFlags, type Runtime } from "./runtime.ts";
 
-export const builtAddon: string = join(checkout, "build/Release/volready.node");
 /** Where node-gyp-build looks, below the package's root. */
-export const prebuiltAddon: string = `prebuilds/linux-${process.arch}/volready.glibc.node`;
+export const prebuiltAddon = (arch: string): string => `prebuilds/linux-${arch}/volready.glibc.node`;
 
 export function write(path: string, text: string, mode = 0o644): void {
   mkdirSync(dirname(path), { recursive: true });
@@ -16,15 +16,18 @@ export function write(path: string, text: string, mode = 0o644): void {
 export const noticesOfBundled = (): string =>
   [...bundled, ...compiledIn].map((name) => noticeOf(locate(name))).join("");
 
-/** Lays out all that a node needs, to stand at /usr, at /usr/local or anywhere else. */
-export function fillPrefix(prefix: string): void {
-  const problem = whyRuntimeCannotShip();
-  if (problem || !runtimeLicence) throw new Error(problem);
+type Copy = [from: string, to: string];
+const into = (directory: string, files: string[]): Copy[] =>
+  files.map((file) => [file, join(directory, basename(file))]);
 
-  const copies: [from: string, to: string][] = [
-    [runtime, "libexec/volready/node"],
-    [builtAddon, `lib/volready/${prebuiltAddon}`],
-    ...["package.json", "dist/cli.cjs"].map((name): [string, string] => [name, `lib/volready/${name}`]),
+/** Lays out all that a node needs, to stand at /usr, at /usr/local or anywhere else. */
+export function fillPrefix(prefix: string, runtime: Runtime): void {
+  const copies: Copy[] = [
+    [runtime.node, "libexec/volready/bin/node"],
+    ...into("libexec/volready/lib", runtime.libraries),
+    [runtime.addon, `lib/volready/${prebuiltAddon(runtime.arch)}`],
+    ["package.json", "lib/volready/package.json"],
+    ["dist/cli.cjs", "lib/volready/dist/cli.cjs"],
     ["systemd/volready.service", "lib/systemd/system/volready.service"],
     ["systemd/config.yaml", "share/volready/config.yaml"],
     ["monitoring", "share/volready/monitoring"],
@@ -32,10 +35,10 @@ export function fillPrefix(prefix: string): void {
     ["README.md", "share/doc/volready/README.md"],
     ["docs", "share/doc/volready/docs"],
     ["LICENSE", "share/doc/volready/copyright"],
-    [runtimeLicence, "share/doc/volready/LICENSE.node"],
+    [runtime.licence, "share/doc/volready/LICENSE.node"],
   ];
   for (const [from, to] of copies) {
-    cpSync(from.startsWith("/") ? from : join(checkout, from), join(prefix, to), { recursive: true });
+    cpSync(resolve(checkout, from), join(prefix, to), { recursive: true });
   }
 
   const modules = runtimeModules();
@@ -46,10 +49,25 @@ export function fillPrefix(prefix: string): void {
   );
 
   const launcher = readFileSync(join(checkout, "packaging/volready.sh"), "utf8");
-  write(join(prefix, "bin/volready"), launcher.replace("@JITLESS_FLAGS@", jitlessFlags()), 0o755);
+  write(join(prefix, "bin/volready"), launcher.replace("@JITLESS_FLAGS@", jitlessFlags(runtime.node)), 0o755);
 }
 
 /** Root runs these files, so the builder's umask must not leave them open to others, nor hide them. */
 export function normaliseModes(directory: string): void {
   execFileSync("chmod", ["-R", "u=rwX,go=rX,a-s", directory]);
 }
+
+export function staged(pack: (stage: string) => void): void {
+  const stage = mkdtempSync(join(tmpdir(), "volready-release-"));
+  try {
+    pack(stage);
+  } finally {
+    rmSync(stage, { recursive: true });
+  }
+}
+
+export const output = (program: string, ...args: string[]): string =>
+  execFileSync(program, args, { encoding: "utf8", stdio: "pipe" }).trim();
+
+export const tar = (...args: string[]): string =>
+  output("tar", "--owner=0", "--group=0", "--numeric-owner", "--sort=name", ...args);

@@ -4,12 +4,13 @@ import { once } from "node:events";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, it } from "vitest";
-import { librariesOf, whyRuntimeCannotShip } from "../../scripts/release/runtime.ts";
-import { describeWith, program, useScratch } from "../support/needs.ts";
+import { librariesOf, toolchain } from "../../scripts/release/runtime.ts";
+import { cached } from "../guest/cache.ts";
+import { describeWith, program, root, useScratch } from "../support/needs.ts";
 import { notPreparedFor } from "../support/oracle.ts";
 import { projectRoot, until } from "../support/run.ts";
 import type { Scratch } from "../support/scratch.ts";
-import { bash, buildRelease } from "./release.ts";
+import { bash, buildRelease, canPack } from "./release.ts";
 
 const group = process.getuid?.() === 0 ? 2000 : Number(process.getgid?.());
 const npmInstall =
@@ -73,23 +74,95 @@ async function expectDaemon(scratch: Scratch, volready: string): Promise<void> {
   expect(daemon.exitCode, log).toBe(0);
 }
 
-describeWith([program("objdump"), whyRuntimeCannotShip], "the tarball", () => {
+/** Each ELF file below `directory`, with what it asks of the loader. */
+async function binariesIn(directory: string) {
+  const files = await bash(directory, "grep -rlzaP '\\A\\x7fELF' . | LC_ALL=C sort");
+  return Promise.all(
+    files
+      .trim()
+      .split("\n")
+      .map(async (file) => {
+        const text = await bash(directory, `readelf --wide --file-header --dynamic --version-info ${file}`);
+        const all = (pattern: RegExp) => [...text.matchAll(pattern)].map((match) => match[1]);
+        return {
+          file,
+          machine: all(/Machine:\s+(.*)/g)[0],
+          glibcMinor: Math.max(0, ...all(/Name: GLIBC_2\.(\d+)/g).map(Number)),
+          searched: all(/Library r(?:un)?path: \[(.*)\]/g).flatMap((path) => path.split(":")),
+        };
+      }),
+  );
+}
+
+describeWith([canPack], "the tarball", () => {
   const scratch = useScratch();
+  let prefix: string;
+  beforeAll(async () => {
+    prefix = scratch().dir();
+    const archive = await buildRelease("tarball", prefix);
+    await bash(prefix, `sha256sum -c SHA256SUMS; tar -xf ${archive} --strip-components=1`);
+  });
 
   it("runs wherever it is unpacked, through a symlink, with no Node on the PATH", async () => {
-    const prefix = scratch().dir();
-    const archive = await buildRelease("tarball", prefix);
-    await bash(
-      prefix,
-      `sha256sum -c SHA256SUMS; tar -xf ${archive} --strip-components=1
-       mkdir path; ln -s "$(command -v readlink)" ../bin/volready path/`,
-    );
+    await bash(prefix, `mkdir path; ln -s "$(command -v readlink)" ../bin/volready path/`);
     await expectMainJob(scratch(), `PATH=${prefix}/path volready`);
     await expectDaemon(scratch(), `${prefix}/bin/volready`);
 
     const notices = readFileSync(join(prefix, "share/doc/volready/LICENSE.modules"), "utf8");
     for (const name of ["zod", "commander", "fastify", "node-addon-api"])
       expect(notices).toContain(`==== ${name} `);
+  });
+
+  it("holds Node 24, with its licence and those of its libraries", async () => {
+    expect(await bash(prefix, "libexec/volready/bin/node --version")).toMatch(/^v24\./);
+    const notices = readFileSync(join(prefix, "share/doc/volready/LICENSE.node"), "utf8");
+    for (const name of ["nodejs", "openssl", "icu", "libuv"]) expect(notices).toContain(`==== ${name} `);
+  });
+
+  it("has no binary that needs a glibc after 2.28, or that loads code from the builder's directories", async () => {
+    const binaries = await binariesIn(prefix);
+    expect(binaries.map(({ file }) => file).join()).toMatch(/volready\.glibc\.node.*bin\/node.*libnode/);
+    expect(binaries.filter(({ glibcMinor }) => glibcMinor > 28)).toEqual([]);
+    expect(
+      binaries.flatMap(({ searched }) => searched).filter((path) => !path.startsWith("$ORIGIN")),
+    ).toEqual([]);
+    expect(await bash(prefix, "strings libexec/volready/lib/libcrypto.so.* | grep ^OPENSSLDIR:")).toBe(
+      'OPENSSLDIR: "/usr/libexec/volready/ssl"\n',
+    );
+  });
+
+  it("prepares a tree on glibc 2.28 itself", async () => {
+    const libraries = join((await toolchain(process.arch)).sysroot, "lib64");
+    const node = `${libraries}/ld-2.28.so --inhibit-cache --library-path ${libraries} ${prefix}/libexec/volready/bin/node`;
+    expect(await bash("/", `${node} -p 'process.report.getReport().header.glibcVersionRuntime'`)).toBe(
+      "2.28\n",
+    );
+    await expectMainJob(scratch(), `${node} ${prefix}/lib/volready/dist/cli.cjs`);
+  });
+});
+
+describeWith([canPack, root, program("mmdebstrap", "qemu-aarch64")], "the arm64 tarball", () => {
+  const scratch = useScratch();
+
+  // Debian's Node stands in for conda-forge's, which not every mirror of conda-forge has for arm64.
+  it("prepares a tree under emulation, with an addon for glibc 2.28", { timeout: 900_000 }, async () => {
+    const system = await cached("arm64-system", join(import.meta.dirname, "recipes/arm64-system.sh"));
+    const prefix = scratch().dir();
+    const archive = await buildRelease("tarball", prefix, `--arch arm64 --node ${system}/root/usr/bin/node`);
+    await bash(prefix, `tar -xf ${archive} --strip-components=1`);
+
+    const binaries = await binariesIn(prefix);
+    expect(binaries).toMatchObject([
+      { file: expect.stringContaining("linux-arm64"), machine: "AArch64", glibcMinor: 28, searched: [] },
+      { file: "./libexec/volready/bin/node", machine: "AArch64" },
+    ]);
+    const node = `qemu-aarch64 -L ${system}/root ${prefix}/libexec/volready/bin/node`;
+    await expectMainJob(scratch(), `${node} ${prefix}/lib/volready/dist/cli.cjs`);
+  });
+
+  it("is refused with a Node for another architecture", async () => {
+    const build = buildRelease("tarball", scratch().dir(), `--arch arm64 --node ${process.execPath}`);
+    await expect(build).rejects.toThrow("not for arm64");
   });
 });
 

@@ -1,10 +1,9 @@
 import { basename } from "node:path";
-import { whyRuntimeCannotShip } from "../../scripts/release/runtime.ts";
 import { Guest, whyNoGuest } from "../guest/guest.ts";
-import { buildRelease } from "../packages/release.ts";
+import { buildRelease, canPack } from "../packages/release.ts";
 import { program } from "../support/needs.ts";
 
-export const needs = [() => whyNoGuest("systemd"), program("dpkg-deb", "objdump"), whyRuntimeCannotShip];
+export const needs = [() => whyNoGuest("systemd"), program("dpkg-deb"), canPack];
 
 export const socket = "/run/volready/volready.sock";
 export const podVolumes = "/var/lib/kubelet/pods/p/volumes/kubernetes.io~csi";

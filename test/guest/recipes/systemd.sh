@@ -5,7 +5,7 @@ set -euo pipefail
 inside=$(dirname "$0")/../inside
 
 mmdebstrap --quiet --mode=root --variant=essential \
-  --include=systemd,systemd-sysv,selinux-policy-default,policycoreutils,attr,curl,e2fsprogs,libstdc++6,mount,xfsprogs \
+  --include=systemd,systemd-sysv,selinux-policy-default,policycoreutils,attr,curl,e2fsprogs,libstdc++6,mount,rpm,xfsprogs \
   --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
   bookworm root
 
