@@ -23,8 +23,15 @@ export default defineConfig({
     sequence: { sequencer: SlowFirst },
     reporters: ["default", "./scripts/tally.ts"],
     projects: [
-      { test: { ...limits, name: "main", include: ["test/**/*.test.ts"], exclude: ["test/kubelet/**"] } },
-      { test: { ...limits, name: "kubelet", include: ["test/kubelet/**/*.test.ts"] } },
+      {
+        test: {
+          ...limits,
+          name: "main",
+          include: ["test/**/*.test.ts"],
+          exclude: ["test/{kubelet,cluster}/**"],
+        },
+      },
+      { test: { ...limits, name: "kubelet", include: ["test/{kubelet,cluster}/**/*.test.ts"] } },
     ],
   },
 });

@@ -3,10 +3,12 @@ import { cpSync, mkdirSync, readdirSync, rmSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import manifest from "../../package.json" with { type: "json" };
 import { fillPrefix, normaliseModes, output, staged, tar, write } from "./prefix.ts";
-import { architectures, glibcForImage, isInstalled, type Runtime } from "./runtime.ts";
+import { architectures, isInstalled, type Runtime, toolchain } from "./runtime.ts";
 
 /** The chart's default. No registry can be asked for it, so a node runs it only if it was loaded there. */
 export const imageName: string = `localhost/volready:${manifest.version}`;
+
+const neededOfGlibc = /^(ld-linux-.*|lib(c|dl|m|nss_dns|nss_files|pthread|resolv|rt))\.so\.\d$/;
 
 function fillRoot(root: string, runtime: Runtime, glibc: string): void {
   fillPrefix(join(root, "usr"), runtime);
@@ -15,12 +17,13 @@ function fillRoot(root: string, runtime: Runtime, glibc: string): void {
   const launcher = '#!/usr/libexec/volready/bin/node\nrequire("/usr/lib/volready/dist/cli.cjs");\n';
   write(join(root, "usr/bin/volready"), launcher);
 
-  cpSync(glibc, join(root, "usr/lib64"), { recursive: true });
+  const parts = readdirSync(glibc).filter((name) => neededOfGlibc.test(name));
+  for (const name of parts) cpSync(join(glibc, name), join(root, "usr/lib64", name), { dereference: true });
   // x86-64 looks for the loader in the one, and arm64 in the other.
   for (const link of ["lib64", "lib"]) symlinkSync("usr/lib64", join(root, link));
   write(
     join(root, "usr/share/doc/volready/LICENSE.glibc"),
-    `${readdirSync(glibc).join(", ")} in /usr/lib64 are the GNU C Library, under LGPL-2.1-or-later, from conda-forge's sysroot package.\n`,
+    `${parts.join(", ")} in /usr/lib64 are the GNU C Library, under LGPL-2.1-or-later, from conda-forge's sysroot package.\n`,
   );
 
   write(join(root, "etc/passwd"), "root:x:0:0::/:\n");
@@ -39,7 +42,7 @@ export async function buildImage(directory: string, runtime: Runtime): Promise<s
 
   const architecture = architectures[runtime.arch].debian;
   const archive = join(directory, `volready-${manifest.version}-${architecture}.oci.tar`);
-  const glibc = await glibcForImage(runtime.arch);
+  const glibc = join((await toolchain(runtime.arch)).sysroot, "lib64");
   staged((stage) => {
     const [root, layer, layout] = [join(stage, "root"), join(stage, "layer.tar"), join(stage, "layout")];
     fillRoot(root, runtime, glibc);

@@ -1,4 +1,4 @@
-// What the addon uses and glibc 2.28 does not declare. The packages' build includes this before every source file.
+// What the addon uses and glibc 2.28 lacks. The packages are built with this before every source file.
 #pragma once
 
 #include <errno.h>
@@ -14,7 +14,9 @@
 #define SYS_mount_setattr __NR_mount_setattr
 
 // Since glibc 2.30.
-inline pid_t gettid() noexcept { return static_cast<pid_t>(syscall(SYS_gettid)); }
+inline pid_t gettid() noexcept {
+  return static_cast<pid_t>(syscall(SYS_gettid));
+}
 
 // Since glibc 2.32.
 inline const char* strerrorname_np(int code) noexcept {

@@ -113,10 +113,6 @@ export async function runtimeFor(arch: Architecture, node?: string): Promise<Run
   };
 }
 
-export async function glibcForImage(arch: Architecture): Promise<string> {
-  return join(await cached(`glibc-${arch}`, recipe("glibc"), [], [architectures[arch].conda]), "lib");
-}
-
 /** Some versions warn at every start unless WebAssembly is turned off too; others lack that flag. */
 export function jitlessFlags(node: string): string {
   const both = ["--jitless", "--no-expose-wasm"];

@@ -2,7 +2,7 @@
 // authorizer and NodeRestriction.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { openSync, readFileSync } from "node:fs";
+import { openSync, readFileSync, writeFileSync } from "node:fs";
 import { type AddressInfo, createServer } from "node:net";
 import { join } from "node:path";
 import { CoreV1Api, KubeConfig, StorageV1Api } from "@kubernetes/client-node";
@@ -12,14 +12,20 @@ import type { Scratch } from "../support/scratch.ts";
 import { eventually } from "./eventually.ts";
 
 export const nodeName = "guest";
-/** Exists only inside QEMU's own network, which relays it to loopback. */
-export const addressInGuest = "10.0.2.100";
+/**
+ * Exists only inside QEMU's own network, which relays it to loopback. As the first of the range, it is
+ * also the address of the `kubernetes` Service, so pods reach the API server with no kube-proxy.
+ */
+export const addressInGuest = "10.0.2.97";
+const serviceRange = "10.0.2.96/28";
 
 export interface ControlPlane {
   port: number;
   core: CoreV1Api;
   storage: StorageV1Api;
   nodeKubeconfig: string;
+  /** A file, for programs on the host. */
+  adminKubeconfig: string;
   ready: Promise<unknown>;
 }
 
@@ -39,7 +45,12 @@ const makeCertificates = `
   signed admin -subj /O=system:masters/CN=admin
   signed node -subj /O=system:nodes/CN=system:node:${nodeName}`;
 
-export async function startControlPlane(scratch: Scratch, programs: string): Promise<ControlPlane> {
+/** With `controllers`, DaemonSets and service accounts work too. */
+export async function startControlPlane(
+  scratch: Scratch,
+  programs: string,
+  { controllers = false } = {},
+): Promise<ControlPlane> {
   const home = scratch.dir();
   shell(home, `chmod 700 .; ${makeCertificates}`);
   const [port = 0, etcdPort, peerPort] = await freePorts(3);
@@ -70,7 +81,7 @@ export async function startControlPlane(scratch: Scratch, programs: string): Pro
     "advertise-address": "127.0.0.1",
     "secure-port": port,
     "endpoint-reconciler-type": "none",
-    "service-cluster-ip-range": "10.96.0.0/24",
+    "service-cluster-ip-range": serviceRange,
     "tls-cert-file": "server.crt",
     "tls-private-key-file": "server.key",
     "client-ca-file": "ca.crt",
@@ -79,8 +90,11 @@ export async function startControlPlane(scratch: Scratch, programs: string): Pro
     "service-account-key-file": "server.crt",
     "service-account-signing-key-file": "server.key",
     "enable-admission-plugins": "NodeRestriction",
-    // These need controllers, and none runs.
-    "disable-admission-plugins": "ServiceAccount,StorageObjectInUseProtection,TaintNodesByCondition",
+    "allow-privileged": "true",
+    // These need controllers.
+    "disable-admission-plugins": controllers
+      ? ""
+      : "ServiceAccount,StorageObjectInUseProtection,TaintNodesByCondition",
   });
 
   function kubeconfig(user: string, address: string): string {
@@ -96,14 +110,33 @@ export async function startControlPlane(scratch: Scratch, programs: string): Pro
       users: [{ name: user, user: keys }],
     });
   }
+  const adminKubeconfig = join(home, "admin.kubeconfig");
+  writeFileSync(adminKubeconfig, kubeconfig("admin", "127.0.0.1"), { mode: 0o600 });
   const admin = new KubeConfig();
-  admin.loadFromString(kubeconfig("admin", "127.0.0.1"));
+  admin.loadFromFile(adminKubeconfig);
   const core = admin.makeApiClient(CoreV1Api);
   const ready = eventually("the API server is up", () => core.readNamespace({ name: "default" }), {
     timeoutMs: 120_000,
   }).catch(() => {
     throw new Error(`the API server did not start:\n${shell(home, "tail -n 20 *.log")}`);
   });
+  function startControllers(): void {
+    const flags = { kubeconfig: adminKubeconfig, "leader-elect": "false", "secure-port": 0 };
+    start("kube-scheduler", flags);
+    start("kube-controller-manager", {
+      ...flags,
+      "root-ca-file": "ca.crt",
+      // An emulated node on a busy host may be silent for long.
+      "node-monitor-grace-period": "1h",
+    });
+  }
   const storage = admin.makeApiClient(StorageV1Api);
-  return { port, core, storage, ready, nodeKubeconfig: kubeconfig("node", addressInGuest) };
+  return {
+    port,
+    core,
+    storage,
+    ready: controllers ? ready.then(startControllers) : ready,
+    adminKubeconfig,
+    nodeKubeconfig: kubeconfig("node", addressInGuest),
+  };
 }

@@ -17,6 +17,7 @@ export const hostPrograms = ["micromamba", "openssl", "runc", "g++", "getfattr",
 export const guestNeed = (): string | undefined => whyNoGuest();
 
 const here = (path: string) => join(import.meta.dirname, path);
+export const kubernetesPrograms = (): Promise<string> => cached("kubernetes", here("recipes/programs.sh"));
 
 const daemonConfig = {
   kubernetes: { kubeconfig: "/share/kubeconfig", nodeName },
@@ -40,10 +41,19 @@ export class TestNode {
 
   /** Everything stops when `scratch` is disposed of. On a busy host, a second CPU makes the guest slower. */
   static async start(scratch: Scratch, { cpus = 1 } = {}): Promise<TestNode> {
-    const programs = await cached("kubernetes", here("recipes/programs.sh"));
-    const api = await startControlPlane(scratch, programs);
+    const node = await TestNode.boot(scratch, { cpus });
+    await node.#explained(node.#startDriversAndDaemon());
+    return node;
+  }
+
+  /** A node that runs neither the drivers nor volready yet. */
+  static async boot(scratch: Scratch, { cpus = 1, controllers = false } = {}): Promise<TestNode> {
+    const programs = await kubernetesPrograms();
+    const api = await startControlPlane(scratch, programs, { controllers });
     // With restrict=on, the API server's port is all that the guest can reach.
-    const relay = `guestfwd=tcp:${addressInGuest}:${api.port}-cmd:busybox nc 127.0.0.1 ${api.port}`;
+    const relay = [api.port, 443]
+      .map((port) => `guestfwd=tcp:${addressInGuest}:${port}-cmd:busybox nc 127.0.0.1 ${api.port}`)
+      .join();
     const booting = Guest.boot({
       cpus,
       memoryMiB: 2048,
@@ -55,9 +65,7 @@ export class TestNode {
     scratch.defer(async () => (await booting.catch(() => undefined))?.stop());
     const [guest] = await Promise.all([booting, api.ready]);
     const node = new TestNode(guest, api);
-    await node.#join().catch(async (error) => {
-      throw new Error(`the node did not come up:\n${await node.logs()}`, { cause: error });
-    });
+    await node.#explained(node.#join());
     return node;
   }
 
@@ -83,6 +91,12 @@ export class TestNode {
     return (await this.guest.run("tail -n 15 /var/log/*.log | cut -c -1000")).stdout;
   }
 
+  #explained(step: Promise<void>): Promise<void> {
+    return step.catch(async (error) => {
+      throw new Error(`the node did not come up:\n${await this.logs()}`, { cause: error });
+    });
+  }
+
   async #join(): Promise<void> {
     const { guest, api } = this;
     writeFileSync(join(guest.share, "kubeconfig"), api.nodeKubeconfig);
@@ -105,9 +119,13 @@ export class TestNode {
     }
 
     await guest.output("bash /volready/test/kubelet/inside/start-node.sh");
+  }
+
+  async #startDriversAndDaemon(): Promise<void> {
+    await this.guest.output("node /share/drivers.cjs &> /var/log/drivers.log &");
     await this.startDaemon();
     await eventually("kubelet has registered both drivers", async () => {
-      const { spec } = await api.storage.readCSINode({ name: nodeName });
+      const { spec } = await this.api.storage.readCSINode({ name: nodeName });
       return spec.drivers.length === 2;
     });
   }

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Turns a plain guest into a node: disks, network, containerd, the test drivers and kubelet.
+# Turns a plain guest into a node: disks, network, containerd and kubelet.
 set -euo pipefail
 [ -d /share/.guest ] || { echo "this script is for the test guest only" >&2; exit 1; }
 export PATH=/programs/bin:$PATH
@@ -44,7 +44,6 @@ cp /share/cli.cjs /opt/volready/dist/
 ln -s /volready/{build,prebuilds,package.json} /opt/volready/
 
 containerd -c /etc/containerd.toml &> /var/log/containerd.log &
-node /share/drivers.cjs &> /var/log/drivers.log &
 until [ -S /run/containerd/containerd.sock ]; do sleep 0.5; done
 ctr -n k8s.io images import /programs/image.tar
 kubelet --config /etc/kubelet.yaml --kubeconfig /share/kubeconfig --node-ip 10.0.2.15 -v 2 &> /var/log/kubelet.log &

@@ -1,13 +1,14 @@
 #!/bin/bash
-# Fills the current directory with bin/ (Kubernetes, etcd and containerd) and image.tar. Installs nothing.
+# Fills the current directory with bin/ (Kubernetes, etcd and containerd), cni/ and image.tar. Installs nothing.
 set -euo pipefail
-mkdir bin
+mkdir bin cni
 
-micromamba create -qy -p "$PWD/conda" -c conda-forge kubernetes-{node,server}=1.34 etcd
-cp conda/bin/{etcd,kube-apiserver,kubelet} bin/
+micromamba create -qy -p "$PWD/conda" -c conda-forge kubernetes-{client,node,server}=1.34 etcd
+cp conda/bin/{etcd,kube-apiserver,kube-controller-manager,kube-scheduler,kubectl,kubelet} bin/
 
-apt-get download -qq containerd
-dpkg-deb -x containerd_*.deb debian
+apt-get download -qq containerd containernetworking-plugins
+for package in ./*.deb; do dpkg-deb -x "$package" debian; done
+cp debian/usr/lib/cni/{host-local,loopback,ptp} cni/
 cp debian/usr/bin/{containerd,containerd-shim-runc-v2,ctr} bin/
 
 # One busybox image, in the format of `docker save`, serves as the sandbox and as every workload.
@@ -24,4 +25,4 @@ echo '[{ "Config": "config.json", "RepoTags": ["localhost/busybox:test"], "Layer
   > image/manifest.json
 tar -C image -cf image.tar manifest.json config.json layer.tar
 
-rm -r conda debian containerd_*.deb layer image
+rm -r conda debian ./*.deb layer image
