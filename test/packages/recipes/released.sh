@@ -1,0 +1,7 @@
+#!/bin/bash
+# Usage: released.sh COMMIT
+# Fills the current directory with that commit, built, and with its packages in release/.
+set -euo pipefail
+git -C "$(dirname "$0")/../../.." archive "$1" | tar -x
+scripts/setup
+node_modules/.bin/tsx scripts/dist.ts
