@@ -8,7 +8,7 @@ const stress = process.env.VOLREADY_STRESS === "1";
 const limits = { testTimeout: minutes(stress ? 60 : 5), hookTimeout: minutes(15) };
 
 // Files that boot a guest or run a compiler start first, so that neither worker ends up waiting for the other.
-const slow = /test\/(systemd\/|powercut\/|quota\/kernel|packages\/install|trust\/sanitizers)/;
+const slow = /test\/(systemd\/|powercut\/|quota\/kernel|packages\/(install|upgrade)|trust\/sanitizers)/;
 
 class SlowFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
@@ -31,7 +31,8 @@ export default defineConfig({
           exclude: ["test/{kubelet,cluster}/**"],
         },
       },
-      { test: { ...limits, name: "kubelet", include: ["test/{kubelet,cluster}/**/*.test.ts"] } },
+      { test: { ...limits, name: "kubelet", include: ["test/kubelet/**/*.test.ts"] } },
+      { test: { ...limits, name: "cluster", include: ["test/cluster/**/*.test.ts"] } },
     ],
   },
 });

@@ -125,6 +125,8 @@ export async function startControlPlane(
     start("kube-scheduler", flags);
     start("kube-controller-manager", {
       ...flags,
+      // Tests bind their own claims.
+      controllers: "*,-persistentvolume-binder-controller",
       "root-ca-file": "ca.crt",
       // An emulated node on a busy host may be silent for long.
       "node-monitor-grace-period": "1h",

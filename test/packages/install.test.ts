@@ -141,6 +141,22 @@ describeWith([canPack], "the tarball", () => {
   });
 });
 
+describeWith([program("objdump", "readelf")], "the tarball, where micromamba is missing", () => {
+  const scratch = useScratch();
+
+  it("holds the Node that ran the build, and says what that costs", async () => {
+    const [path, prefix] = [scratch().dir(), scratch().dir()];
+    await bash(path, "ln -s /bin/false micromamba");
+    const build = `PATH=${path}:$PATH node_modules/.bin/tsx scripts/dist.ts --output ${prefix} tarball 2>&1`;
+    expect(await bash(projectRoot, build)).toContain("need a glibc as new as this machine's");
+    await bash(
+      prefix,
+      `tar -xf *.tar.gz --strip-components=1; cmp libexec/volready/bin/node ${process.execPath}`,
+    );
+    await expectMainJob(scratch(), `${prefix}/bin/volready`);
+  });
+});
+
 describeWith([canPack, root, program("mmdebstrap", "qemu-aarch64")], "the arm64 tarball", () => {
   const scratch = useScratch();
 
