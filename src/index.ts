@@ -1,9 +1,9 @@
-export { cancelJob, listJobs } from "./client/operations.ts";
-export { Refusal, type RefusalCode } from "./errors.ts";
-export { escapeName, unescapeName } from "./escape.ts";
-export type { JobRecord } from "./jobs/listing.ts";
+export { cancelJob, listJobs } from "./client/jobs.ts";
+export { listVolumes, track, untrack } from "./client/volumes.ts";
 export { check, type Options, prepare, usage } from "./operations.ts";
-export type { Progress } from "./request/options.ts";
+export type { JobRecord } from "./schema/jobs.ts";
+export type { Progress } from "./schema/options.ts";
+export type { PrepareRequest, UsageRequest } from "./schema/request.ts";
 export type {
   CheckResult,
   Failure,
@@ -11,7 +11,7 @@ export type {
   PrepareResult,
   SkipReason,
   UsageResult,
-} from "./request/results.ts";
-export type { PrepareRequest, UsageRequest } from "./request/schema.ts";
-export { listVolumes, track, untrack } from "./volumes/client.ts";
-export type { TrackRequest, UntrackResult, Volume } from "./volumes/schema.ts";
+} from "./schema/results.ts";
+export type { TrackRequest, UntrackResult, Volume } from "./schema/volumes.ts";
+export { Refusal, type RefusalCode } from "./util/errors.ts";
+export { escapeName, unescapeName } from "./util/escape.ts";

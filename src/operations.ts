@@ -1,10 +1,10 @@
 // The three operations as the CLI and the library offer them: in this process, or through a named daemon.
-import { Refusal } from "./errors.ts";
+
 import { checkRoot } from "./prepare/check.ts";
+import { resolveDesiredState } from "./prepare/desired.ts";
 import { prepareRoot } from "./prepare/prepare.ts";
-import { resolveWishes } from "./prepare/wishes.ts";
-import type { WalkOptions } from "./request/options.ts";
-import type { CheckResult, PrepareResult, UsageResult } from "./request/results.ts";
+import { defaultSocket } from "./schema/http.ts";
+import type { WalkOptions } from "./schema/options.ts";
 import {
   type PrepareRequest,
   pacingSchema,
@@ -12,11 +12,11 @@ import {
   prepareRequestSchema,
   type UsageRequest,
   usageRequestSchema,
-} from "./request/schema.ts";
-import { withRoot } from "./tree/root.ts";
+} from "./schema/request.ts";
+import type { CheckResult, PrepareResult, UsageResult } from "./schema/results.ts";
+import { Opener } from "./tree/opener.ts";
 import { usageOfRoot } from "./usage/usage.ts";
-
-export const defaultSocket = "/run/volready/volready.sock";
+import { Refusal } from "./util/errors.ts";
 
 export interface Options extends Omit<WalkOptions, "beforeWalk"> {
   /** Ask the daemon at this socket, which then sets the pace and the state directory. */
@@ -25,7 +25,10 @@ export interface Options extends Omit<WalkOptions, "beforeWalk"> {
   stateDir?: string;
 }
 
-const daemon = () => import("./client/operations.ts");
+/** A caller in this process has nobody else to serve, so it waits for a slow mount as long as it takes. */
+const opener = new Opener({ patienceMs: Number.POSITIVE_INFINITY });
+
+const daemon = () => import("./client/jobs.ts");
 
 function checked({ signal, onProgress, stateDir, threads, maxCallsPerSecond, ioPriority }: Options): Options {
   return {
@@ -42,8 +45,8 @@ export async function prepare(input: PrepareRequest, options: Options = {}): Pro
   const settings = checked(options);
   const socket = options.socket ?? (request.track ? defaultSocket : undefined);
   if (socket) return (await daemon()).remotePrepare(socket, request, settings);
-  const wishes = await resolveWishes(request);
-  return withRoot(request.path, (root) => prepareRoot(root, wishes, settings));
+  const desired = await resolveDesiredState(request);
+  return opener.withRoot(request.path, {}, (root) => prepareRoot(root, desired, settings));
 }
 
 /** Lists what differs from the wanted state, and writes nothing. */
@@ -51,10 +54,12 @@ export async function check(input: PrepareRequest, options: Options = {}): Promi
   const request = parseRequest(prepareRequestSchema, input);
   const settings = checked(options);
   if (request.track)
-    throw new Refusal("invalid-request", "check writes nothing, so it cannot track; use prepare");
+    throw new Refusal("invalid-request", "check writes nothing, so it cannot track", {
+      remedy: "use prepare",
+    });
   if (options.socket) return (await daemon()).remoteCheck(options.socket, request, settings);
-  const wishes = await resolveWishes(request);
-  return withRoot(request.path, (root) => checkRoot(root, wishes, settings));
+  const desired = await resolveDesiredState(request);
+  return opener.withRoot(request.path, {}, (root) => checkRoot(root, desired, settings));
 }
 
 /** Measures bytes and inodes. An abort rejects with the signal's reason. */
@@ -62,5 +67,5 @@ export async function usage(input: UsageRequest, options: Options = {}): Promise
   const request = parseRequest(usageRequestSchema, input);
   const settings = checked(options);
   if (options.socket) return (await daemon()).remoteUsage(options.socket, request, settings);
-  return withRoot(request.path, (root) => usageOfRoot(root, request, settings));
+  return opener.withRoot(request.path, {}, (root) => usageOfRoot(root, request, settings));
 }

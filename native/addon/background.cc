@@ -103,7 +103,7 @@ void Mailbox::post(Letter letter) {
   if (function_->NonBlockingCall(deliver) == napi_closing) function_.reset();
 }
 
-void Mailbox::ring() {
+void Mailbox::notify() {
   const std::lock_guard lock(mutex_);
   if (function_ && function_->NonBlockingCall() == napi_closing) function_.reset();
 }

@@ -19,7 +19,7 @@ class Mailbox {
   static std::shared_ptr<Mailbox> open(Napi::Env env, Napi::Function callback = {});
   void post(Letter letter);
   // Calls the function that the mailbox was opened with.
-  void ring();
+  void notify();
   void close();
   // Only on the JavaScript thread.
   void keepLoopAlive(Napi::Env env, bool keep);

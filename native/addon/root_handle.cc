@@ -51,7 +51,7 @@ Napi::Object factsToJs(Napi::Env env, const ops::RootFacts& facts) {
   out["realPath"] = toBuffer(env, facts.realPath);
   out["mountinfo"] = latin1(env, facts.mountinfo);
   out["marksAbove"] = toArray(env, facts.marksAbove, latin1);
-  out["rivals"] = toArray(env, facts.rivals, latin1);
+  out["otherWriters"] = toArray(env, facts.otherWriters, latin1);
   if (facts.label) out["label"] = latin1(env, *facts.label);
   if (facts.labelError != 0) out["labelError"] = errnoName(facts.labelError);
   if (facts.mark) out["mark"] = latin1(env, *facts.mark);
@@ -78,12 +78,12 @@ Napi::Value openRoot(const Napi::CallbackInfo& info) {
       });
 }
 
-Napi::Value claimRoot(const Napi::CallbackInfo& info) {
-  auto claim = [root = rootOf(info[0]), widestPath = bytesOf(info[1])] {
-    root->claim(widestPath);
+Napi::Value lockRoot(const Napi::CallbackInfo& info) {
+  auto lock = [root = rootOf(info[0]), widestPath = bytesOf(info[1])] {
+    root->lock(widestPath);
     return root->inspect();
   };
-  return inBackground(info.Env(), std::move(claim), factsToJs);
+  return inBackground(info.Env(), std::move(lock), factsToJs);
 }
 
 Napi::Value setMark(const Napi::CallbackInfo& info) {
@@ -116,8 +116,8 @@ std::shared_ptr<ops::Root> rootOf(const Napi::Value& handle) {
 
 void exportRoot(Napi::Env env, Napi::Object exports) {
   exports["openRoot"] = Napi::Function::New<openRoot>(env);
-  exports["claimRoot"] = Napi::Function::New<claimRoot>(env);
-  exports["dropClaim"] = Napi::Function::New<call<&ops::Root::dropClaim>>(env);
+  exports["lockRoot"] = Napi::Function::New<lockRoot>(env);
+  exports["unlockRoot"] = Napi::Function::New<call<&ops::Root::unlock>>(env);
   exports["setMark"] = Napi::Function::New<setMark>(env);
   exports["clearMark"] = Napi::Function::New<call<&ops::Root::clearMark>>(env);
   exports["dropSetgid"] = Napi::Function::New<call<&ops::Root::dropSetgid>>(env);

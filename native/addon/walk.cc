@@ -11,42 +11,42 @@ namespace {
 
 struct Walk {
   std::string task;
-  ops::Wishes wishes;
+  ops::DesiredState desired;
   walk::Excludes excludes;
   walk::Pacing pacing;
 
-  std::shared_ptr<Mailbox> doorbell;
+  std::shared_ptr<Mailbox> firstWrite;
   sys::Stop stop;
-  ops::WriteGate gate{stop, [this] { doorbell->ring(); }};
+  ops::WriteGate gate{stop, [this] { firstWrite->notify(); }};
 
-  walk::Ledger ledger;
-  ops::Findings findings;
-  walk::Tally<ops::Difference> differences;
+  walk::Counters counters;
+  ops::Problems problems;
+  walk::CountedList<ops::Difference> differences;
   ops::Usage usage;
 
   void run(int rootFd) {
-    walk::Tree tree(rootFd, excludes, pacing, stop, ledger);
-    if (task == "prepare-below") ops::prepareBelowRoot(tree, wishes, findings, gate);
-    if (task == "prepare-root") ops::prepareRoot(tree, wishes, findings, gate);
+    walk::Tree tree(rootFd, excludes, pacing, stop, counters);
+    if (task == "prepare-below") ops::prepareBelowRoot(tree, desired, problems, gate);
+    if (task == "prepare-root") ops::prepareRoot(tree, desired, problems, gate);
     if (task == "check" || task == "check-root")
-      ops::check(tree, wishes, task != "check", findings, differences);
+      ops::check(tree, desired, task != "check", problems, differences);
     if (task == "usage") usage = ops::measure(tree);
   }
 };
 
 void configure(Walk& walk, const Napi::Object& order) {
   walk.task = textAt(order, "task");
-  walk.wishes = {.owner = numberAt(order, "owner"),
-                 .group = numberAt(order, "group"),
-                 .fileBits = numberAt(order, "fileBits").value_or(0),
-                 .directoryBits = numberAt(order, "directoryBits").value_or(0),
-                 .label = textAt(order, "label"),
-                 .project = std::nullopt,
-                 .guardLinks = flagAt(order, "guardLinks"),
-                 .hasMountsBelow = flagAt(order, "hasMountsBelow"),
-                 .bestEffort = flagAt(order, "bestEffort")};
+  walk.desired = {.owner = numberAt(order, "owner"),
+                  .group = numberAt(order, "group"),
+                  .fileBits = numberAt(order, "fileBits").value_or(0),
+                  .directoryBits = numberAt(order, "directoryBits").value_or(0),
+                  .label = textAt(order, "label"),
+                  .project = std::nullopt,
+                  .guardLinks = flagAt(order, "guardLinks"),
+                  .hasMountsBelow = flagAt(order, "hasMountsBelow"),
+                  .bestEffort = flagAt(order, "bestEffort")};
   if (const auto id = numberAt(order, "projectId")) {
-    walk.wishes.project = {*id, numberAt(order, "replacesProjectId").value_or(0)};
+    walk.desired.project = {*id, numberAt(order, "replacesProjectId").value_or(0)};
   }
   if (order.Get("exclude").IsArray()) {
     for (const std::string& path : listOf(order.Get("exclude"))) walk.excludes.add(path);
@@ -82,25 +82,25 @@ Napi::Object differenceToJs(Napi::Env env, const ops::Difference& difference) {
   return out;
 }
 
-Napi::Object countersToJs(Napi::Env env, const walk::Ledger& ledger) {
+Napi::Object countersToJs(Napi::Env env, const walk::Counters& counters) {
   auto out = Napi::Object::New(env);
-  out["scanned"] = toNumber(env, ledger.scanned.total());
-  out["changed"] = toNumber(env, ledger.changed.total());
-  out["failed"] = toNumber(env, ledger.failures.count());
-  out["threads"] = ledger.threads.load();
+  out["scanned"] = toNumber(env, counters.scanned.total());
+  out["changed"] = toNumber(env, counters.changed.total());
+  out["failed"] = toNumber(env, counters.failures.count());
+  out["threads"] = counters.threads.load();
   return out;
 }
 
 Napi::Object reportToJs(Napi::Env env, const std::shared_ptr<Walk>& walk) {
-  Napi::Object out = countersToJs(env, walk->ledger);
-  out["vanished"] = toNumber(env, walk->ledger.vanished);
-  out["failures"] = toArray(env, walk->ledger.failures.items(), failureToJs);
-  out["mounts"] = toArray(env, walk->ledger.mounts.items(), toBuffer);
-  if (const auto& fatal = walk->ledger.fatal) out["fatal"] = failureToJs(env, *fatal);
-  out["droppedSetId"] = toArray(env, walk->findings.droppedSetId.items(), toBuffer);
-  out["untaggable"] = toNumber(env, walk->findings.untaggable);
-  out["foreign"] = toNumber(env, walk->findings.foreign);
-  out["labelsUnsupported"] = walk->findings.labelsUnsupported.load();
+  Napi::Object out = countersToJs(env, walk->counters);
+  out["vanished"] = toNumber(env, walk->counters.vanished);
+  out["failures"] = toArray(env, walk->counters.failures.items(), failureToJs);
+  out["mounts"] = toArray(env, walk->counters.mounts.items(), toBuffer);
+  if (const auto& fatal = walk->counters.fatal) out["fatal"] = failureToJs(env, *fatal);
+  out["droppedSetId"] = toArray(env, walk->problems.droppedSetId.items(), toBuffer);
+  out["untaggable"] = toNumber(env, walk->problems.untaggable);
+  out["foreign"] = toNumber(env, walk->problems.foreign);
+  out["labelsUnsupported"] = walk->problems.labelsUnsupported.load();
   out["differing"] = toNumber(env, walk->differences.count());
   out["differences"] = toArray(env, walk->differences.items(), differenceToJs);
   out["bytes"] = toNumber(env, walk->usage.bytes);
@@ -114,9 +114,9 @@ Napi::Value startWalk(const Napi::CallbackInfo& info) {
   auto root = rootOf(info[0]);
   auto walk = std::make_shared<Walk>();
   configure(*walk, info[1].As<Napi::Object>());
-  walk->doorbell = Mailbox::open(env, info[2].As<Napi::Function>());
-  // Closes the doorbell however the work ends, even if it never starts.
-  std::shared_ptr<void> closer(nullptr, [walk](void*) { walk->doorbell->close(); });
+  walk->firstWrite = Mailbox::open(env, info[2].As<Napi::Function>());
+  // Closes the mailbox however the work ends, even if it never starts.
+  std::shared_ptr<void> closer(nullptr, [walk](void*) { walk->firstWrite->close(); });
 
   auto out = Napi::Object::New(env);
   auto work = [walk, root = std::move(root), closer = std::move(closer)] {
@@ -125,7 +125,7 @@ Napi::Value startWalk(const Napi::CallbackInfo& info) {
   };
   out["report"] = inBackground(env, std::move(work), reportToJs);
   out["counters"] = Napi::Function::New(
-      env, [walk](const Napi::CallbackInfo& call) { return countersToJs(call.Env(), walk->ledger); });
+      env, [walk](const Napi::CallbackInfo& call) { return countersToJs(call.Env(), walk->counters); });
   out["allowWrites"] = Napi::Function::New(env, [walk](const Napi::CallbackInfo&) { walk->gate.open(); });
   out["stop"] = Napi::Function::New(env, [walk](const Napi::CallbackInfo&) { walk->stop.request(); });
   return out;

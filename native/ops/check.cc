@@ -9,8 +9,9 @@ namespace {
 
 class Checker : public walk::Visitor {
  public:
-  Checker(walk::Tree& tree, const Wishes& wishes, Findings& findings, walk::Tally<Difference>& differences)
-      : wishes_(wishes), inspector_(tree, wishes, findings), differences_(differences) {}
+  Checker(walk::Tree& tree, const DesiredState& desired, Problems& problems,
+          walk::CountedList<Difference>& differences)
+      : desired_(desired), inspector_(tree, desired, problems), differences_(differences) {}
 
   bool enter(const walk::Entry& entry, int fd, const sys::Stat& stat) override {
     compare(entry, sys::Target::open(fd), stat);
@@ -18,7 +19,7 @@ class Checker : public walk::Visitor {
   }
 
   void visit(const walk::Entry& entry, const sys::Stat& seen) override {
-    if (!wishes_.project || !seen.isRegular()) return compare(entry, entry.target(), seen);
+    if (!desired_.project || !seen.isRegular()) return compare(entry, entry.target(), seen);
     sys::Fd pinned;
     sys::Stat stat = seen;
     if (inspector_.pin(entry, pinned, stat)) compare(entry, sys::Target::pinned(pinned.get()), stat);
@@ -28,23 +29,23 @@ class Checker : public walk::Visitor {
     const Needs needs = inspector_.needsOf(entry, target, stat);
     if ((!needs.ownership && !needs.label) || !counted_.isFirstSight(stat)) return;
     differences_.add([&] {
-      return Difference{entry.path(), Ownership::of(stat), wishes_.ownershipOf(stat),
+      return Difference{entry.path(), Ownership::of(stat), desired_.ownershipOf(stat),
                         needs.label ? std::optional(Inspector::lastLabel()) : std::nullopt};
     });
   }
 
  private:
-  const Wishes& wishes_;
+  const DesiredState& desired_;
   Inspector inspector_;
-  walk::Tally<Difference>& differences_;
+  walk::CountedList<Difference>& differences_;
   InodeSet counted_;
 };
 
 }  // namespace
 
-void check(walk::Tree& tree, const Wishes& wishes, bool rootOnly, Findings& findings,
-           walk::Tally<Difference>& differences) {
-  Checker checker(tree, wishes, findings, differences);
+void check(walk::Tree& tree, const DesiredState& desired, bool rootOnly, Problems& problems,
+           walk::CountedList<Difference>& differences) {
+  Checker checker(tree, desired, problems, differences);
   checker.compare(tree.rootEntry(), tree.rootTarget(), tree.root);
   if (!rootOnly) walk::walkBelowRoot(tree, checker);
 }

@@ -11,8 +11,8 @@ struct Difference {
   std::optional<std::string> wrongLabel;  // Empty where the entry has none.
 };
 
-// Lists the inodes that differ from the wishes, the root included. Writes nothing.
-void check(walk::Tree& tree, const Wishes& wishes, bool rootOnly, Findings& findings,
-           walk::Tally<Difference>& differences);
+// Lists the inodes that differ from the desired state, the root included. Writes nothing.
+void check(walk::Tree& tree, const DesiredState& desired, bool rootOnly, Problems& problems,
+           walk::CountedList<Difference>& differences);
 
 }  // namespace ops

@@ -12,7 +12,7 @@ thread_local std::string storedLabel;
 
 Needs Inspector::needsOf(const walk::Entry& entry, sys::Target target, const sys::Stat& stat) {
   Needs needs;
-  needs.ownership = wishes_.ownershipOf(stat) != Ownership::of(stat);
+  needs.ownership = desired_.ownershipOf(stat) != Ownership::of(stat);
   needs.label = needsLabel(entry, target);
   needs.project = needsProject(entry, target, stat, needs.opened);
   return needs;
@@ -23,18 +23,18 @@ const std::string& Inspector::lastLabel() {
 }
 
 bool Inspector::needsLabel(const walk::Entry& entry, sys::Target target) {
-  if (wishes_.label.empty() || findings_.labelsUnsupported) return false;
+  if (desired_.label.empty() || problems_.labelsUnsupported) return false;
   const int error = sys::getXattr(target, kLabelXattr, storedLabel);
-  if (error == 0) return !labelsAgree(storedLabel, wishes_.label);
+  if (error == 0) return !labelsAgree(storedLabel, desired_.label);
   if (error != ENODATA && error != EOPNOTSUPP) tree_.fail(entry, "getlabel", error);
   return error == ENODATA;
 }
 
 bool Inspector::needsProject(const walk::Entry& entry, sys::Target target, const sys::Stat& stat,
                              sys::Fd& opened) {
-  if (!wishes_.project) return false;
+  if (!desired_.project) return false;
   if (!stat.isRegular() && !stat.isDirectory()) {
-    ++findings_.untaggable;
+    ++problems_.untaggable;
     return false;
   }
   sys::Project have;
@@ -44,8 +44,8 @@ bool Inspector::needsProject(const walk::Entry& entry, sys::Target target, const
     tree_.fail(entry, "getproject", error);
     return false;
   }
-  if (!wishes_.project->isForeign(have)) return have != wishes_.project->of(stat);
-  ++findings_.foreign;
+  if (!desired_.project->isForeign(have)) return have != desired_.project->of(stat);
+  ++problems_.foreign;
   return false;
 }
 

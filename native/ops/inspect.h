@@ -1,4 +1,4 @@
-// Compares one inode with the wishes. It only reads.
+// Compares one inode with the desired state. It only reads.
 #pragma once
 
 #include "ops/outcomes.h"
@@ -18,10 +18,10 @@ struct Needs {
 
 class Inspector {
  public:
-  Inspector(walk::Tree& tree, const Wishes& wishes, Findings& findings)
-      : tree_(tree), wishes_(wishes), findings_(findings) {}
+  Inspector(walk::Tree& tree, const DesiredState& desired, Problems& problems)
+      : tree_(tree), desired_(desired), problems_(problems) {}
 
-  // A wish for a project ID needs a target that is pinned or open, if it is a regular file.
+  // A project ID needs a target that is pinned or open, if it is a regular file.
   Needs needsOf(const walk::Entry& entry, sys::Target target, const sys::Stat& stat);
   bool needsLabel(const walk::Entry& entry, sys::Target target);
   // The label that this thread last read; empty if there was none.
@@ -35,8 +35,8 @@ class Inspector {
   bool needsProject(const walk::Entry& entry, sys::Target target, const sys::Stat& stat, sys::Fd& opened);
 
   walk::Tree& tree_;
-  const Wishes& wishes_;
-  Findings& findings_;
+  const DesiredState& desired_;
+  Problems& problems_;
 };
 
 }  // namespace ops

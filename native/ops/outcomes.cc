@@ -16,7 +16,7 @@ bool Outcomes::record(Write write, int error, const walk::Entry& entry, const sy
   if (error == EOPNOTSUPP && write == Write::kLabel && (stat.isSymlink() || !history.everSucceeded)) {
     // Some filesystems say that they hold no labels only when one is written; some, only of symlinks.
     if (stat.isSymlink()) return false;
-    findings_.labelsUnsupported = history.givenUp = true;
+    problems_.labelsUnsupported = history.givenUp = true;
     if (!hasOtherWork()) tree_.stop.request();
     return false;
   }
@@ -25,7 +25,7 @@ bool Outcomes::record(Write write, int error, const walk::Entry& entry, const sy
   if (!tree_.fail(entry, name, error)) return false;
   if (!stat.isImmutable && failsEverywhere(write, error, entry)) {
     history.givenUp = true;
-    if (!wishes_.bestEffort || error == EROFS || !hasOtherWork()) tree_.abort({entry.path(), name, error});
+    if (!desired_.bestEffort || error == EROFS || !hasOtherWork()) tree_.abort({entry.path(), name, error});
   }
   return false;
 }
@@ -48,10 +48,10 @@ bool Outcomes::failsEverywhere(Write write, int error, const walk::Entry& entry)
 }
 
 bool Outcomes::hasOtherWork() const {
-  return ((wishes_.owner || wishes_.group) && !isGivenUp(Write::kChown)) ||
-         (wishes_.directoryBits != 0 && !isGivenUp(Write::kChmod)) ||
-         (!wishes_.label.empty() && !isGivenUp(Write::kLabel)) ||
-         (wishes_.project && !isGivenUp(Write::kProject));
+  return ((desired_.owner || desired_.group) && !isGivenUp(Write::kChown)) ||
+         (desired_.directoryBits != 0 && !isGivenUp(Write::kChmod)) ||
+         (!desired_.label.empty() && !isGivenUp(Write::kLabel)) ||
+         (desired_.project && !isGivenUp(Write::kProject));
 }
 
 }  // namespace ops

@@ -4,16 +4,16 @@
 #include <array>
 #include <atomic>
 
-#include "ops/wishes.h"
+#include "ops/desired.h"
 #include "walk/tree.h"
 
 namespace ops {
 
 enum class Write : uint8_t { kChown, kChmod, kLabel, kProject };
 
-// What preparing found, beside the walk's own ledger.
-struct Findings {
-  walk::Tally<std::string> droppedSetId;
+// What preparing found, beside the walk's own counters.
+struct Problems {
+  walk::CountedList<std::string> droppedSetId;
   std::atomic<uint64_t> untaggable = 0;
   std::atomic<uint64_t> foreign = 0;
   std::atomic<bool> labelsUnsupported = false;
@@ -21,8 +21,8 @@ struct Findings {
 
 class Outcomes {
  public:
-  Outcomes(walk::Tree& tree, const Wishes& wishes, Findings& findings)
-      : tree_(tree), wishes_(wishes), findings_(findings) {}
+  Outcomes(walk::Tree& tree, const DesiredState& desired, Problems& problems)
+      : tree_(tree), desired_(desired), problems_(problems) {}
 
   // Takes the errno of a write, and returns whether it succeeded.
   bool record(Write write, int error, const walk::Entry& entry, const sys::Stat& stat);
@@ -41,8 +41,8 @@ class Outcomes {
   [[nodiscard]] bool hasOtherWork() const;
 
   walk::Tree& tree_;
-  const Wishes& wishes_;
-  Findings& findings_;
+  const DesiredState& desired_;
+  Problems& problems_;
   std::array<History, 4> history_;
 };
 

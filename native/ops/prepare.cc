@@ -13,10 +13,10 @@ thread_local bool expectsToPin = false;
 
 class Preparer : public walk::Visitor {
  public:
-  Preparer(walk::Tree& tree, const Wishes& wishes, Findings& findings, WriteGate& gate)
-      : wishes_(wishes),
-        inspector_(tree, wishes, findings),
-        writer_(tree, wishes, findings, gate),
+  Preparer(walk::Tree& tree, const DesiredState& desired, Problems& problems, WriteGate& gate)
+      : desired_(desired),
+        inspector_(tree, desired, problems),
+        writer_(tree, desired, problems, gate),
         links_(tree) {}
 
   [[nodiscard]] bool writes() const override { return true; }
@@ -32,14 +32,14 @@ class Preparer : public walk::Visitor {
     sys::Stat stat;
     sys::Fd pinned;
     if (sys::stat(entry.target(), stat) != 0 || !stat.isDirectory() || stat.isMountRoot) return false;
-    if (wishes_.ownershipOf(stat) == Ownership::of(stat) || !inspector_.pin(entry, pinned, stat))
+    if (desired_.ownershipOf(stat) == Ownership::of(stat) || !inspector_.pin(entry, pinned, stat))
       return false;
     apply(entry, sys::Target::pinned(pinned.get()), stat);
     return true;
   }
 
   bool visitWithoutStat(const walk::Entry& entry) override {
-    if (!wishes_.asksOwnership() && !wishes_.project) return relabelWithoutStat(entry);
+    if (!desired_.asksOwnership() && !desired_.project) return relabelWithoutStat(entry);
     sys::Fd pinned;
     sys::Stat stat;
     if (!expectsToPin || sys::pin(entry.parentFd, entry.name, pinned) != 0) return false;
@@ -76,8 +76,8 @@ class Preparer : public walk::Visitor {
     constexpr uint64_t kLongRun = 64;
     constexpr uint64_t kReadOneIn = 16;
     uint64_t& run = wrongLabelRuns_[entry.lane].length;
-    const bool unread = run >= kLongRun && run % kReadOneIn != 0 && !wishes_.project &&
-                        wishes_.ownershipOf(stat) != Ownership::of(stat);
+    const bool unread = run >= kLongRun && run % kReadOneIn != 0 && !desired_.project &&
+                        desired_.ownershipOf(stat) != Ownership::of(stat);
     Needs needs = unread ? Needs{.ownership = true, .label = true, .project = false, .opened = {}}
                          : inspector_.needsOf(entry, target, stat);
     run = needs.label ? run + 1 : 0;
@@ -86,7 +86,7 @@ class Preparer : public walk::Visitor {
 
   // A stat serves a label only to find mount points and hard links, so it can often be left out.
   bool relabelWithoutStat(const walk::Entry& entry) {
-    if (wishes_.hasMountsBelow || wishes_.guardLinks) return false;
+    if (desired_.hasMountsBelow || desired_.guardLinks) return false;
     // Any file may have another name, which another worker may be at.
     const std::lock_guard lock(lockOf(entry.listedIno));
     Needs needs;
@@ -97,12 +97,12 @@ class Preparer : public walk::Visitor {
 
   // The label goes by name all the same: that follows no symlink, and is far cheaper than through /proc.
   void applyPinned(const walk::Entry& entry, sys::Target pinned, const sys::Stat& stat) {
-    const sys::Target inspected = wishes_.project ? pinned : entry.target();
+    const sys::Target inspected = desired_.project ? pinned : entry.target();
     writer_.write(entry, pinned, entry.target(), stat, needsOf(entry, inspected, stat));
   }
 
   void visitLinked(const walk::Entry& entry, sys::Stat stat) {
-    const bool mayBeRight = !wishes_.project && wishes_.ownershipOf(stat) == Ownership::of(stat);
+    const bool mayBeRight = !desired_.project && desired_.ownershipOf(stat) == Ownership::of(stat);
     if (mayBeRight && !inspector_.needsLabel(entry, entry.target())) return;
     // Two workers on one inode would count it twice, and could undo each other's care for set-ID bits.
     const std::lock_guard lock(lockOf(stat.id.ino));
@@ -110,17 +110,17 @@ class Preparer : public walk::Visitor {
     if (!inspector_.pin(entry, pinned, stat)) return;
     const auto target = sys::Target::pinned(pinned.get());
     const Needs needs = inspector_.needsOf(entry, target, stat);
-    if (!needs.any() || (wishes_.guardLinks && !links_.isLastName(stat))) return;
+    if (!needs.any() || (desired_.guardLinks && !links_.isLastName(stat))) return;
     writer_.write(entry, target, target, stat, needs);
     sys::Stat now;
-    if (wishes_.guardLinks && sys::stat(target, now, sys::Freshness::kCached) == 0 && now.id != stat.id) {
+    if (desired_.guardLinks && sys::stat(target, now, sys::Freshness::kCached) == 0 && now.id != stat.id) {
       links_.noteSplit(stat.id);
     }
   }
 
   std::mutex& lockOf(uint64_t ino) { return inodeLocks_[ino % inodeLocks_.size()]; }
 
-  const Wishes& wishes_;
+  const DesiredState& desired_;
   Inspector inspector_;
   Writer writer_;
   LinkGuard links_;
@@ -133,28 +133,28 @@ class Preparer : public walk::Visitor {
 
 }  // namespace
 
-void prepareBelowRoot(walk::Tree& tree, const Wishes& wishes, Findings& findings, WriteGate& gate) {
-  Preparer preparer(tree, wishes, findings, gate);
+void prepareBelowRoot(walk::Tree& tree, const DesiredState& desired, Problems& problems, WriteGate& gate) {
+  Preparer preparer(tree, desired, problems, gate);
   walk::walkBelowRoot(tree, preparer);
   preparer.settleLinks();
 }
 
-void prepareRoot(walk::Tree& tree, const Wishes& wishes, Findings& findings, WriteGate& gate) {
+void prepareRoot(walk::Tree& tree, const DesiredState& desired, Problems& problems, WriteGate& gate) {
   const walk::Entry entry = tree.rootEntry();
   const sys::Target target = tree.rootTarget();
-  if (wishes.guardLinks && tree.root.hasOtherNames()) {
-    if (Inspector(tree, wishes, findings).needsOf(entry, target, tree.root).any())
+  if (desired.guardLinks && tree.root.hasOtherNames()) {
+    if (Inspector(tree, desired, problems).needsOf(entry, target, tree.root).any())
       tree.fail(entry, "link", EMLINK);
     return;
   }
-  Preparer(tree, wishes, findings, gate).apply(entry, target, tree.root);
-  if (entry.hasFailed || wishes.ownershipOf(tree.root) == Ownership::of(tree.root)) return;
+  Preparer(tree, desired, problems, gate).apply(entry, target, tree.root);
+  if (entry.hasFailed || desired.ownershipOf(tree.root) == Ownership::of(tree.root)) return;
 
   // Some storage accepts a chown or chmod and ignores it, as the kernel does setgid without CAP_FSETID.
   sys::Stat now;
   if (const int error = sys::stat(target, now)) {
     tree.fail(entry, "stat", error);
-  } else if (wishes.ownershipOf(now) != Ownership::of(now)) {
+  } else if (desired.ownershipOf(now) != Ownership::of(now)) {
     tree.fail(entry, "verify", EOPNOTSUPP);
   }
 }

@@ -49,8 +49,8 @@ void inspectAncestors(const std::vector<sys::Fd>& ancestors, RootFacts& facts) {
     if (auto mark = readXattr(sys::Target::open(above.get()), kMarkXattr, error)) {
       facts.marksAbove.push_back(std::move(*mark));
     }
-    if (sys::isClaimedByOthers(above.get(), sys::Claim::kWritingHere)) {
-      facts.rivals.push_back(realPathOf(above.get()));
+    if (sys::isLockedByOthers(above.get(), sys::TreeLock::kWritingHere)) {
+      facts.otherWriters.push_back(realPathOf(above.get()));
     }
   }
 }
@@ -77,13 +77,13 @@ RootFacts Root::inspect() const {
   const auto target = isDirectory_ ? sys::Target::open(fd()) : sys::Target::pinned(fd());
 
   if (isDirectory_) {
-    if (sys::isClaimedByOthers(fd(), sys::Claim::kWritingHere) ||
-        sys::isClaimedByOthers(fd(), sys::Claim::kWritingBelow)) {
-      facts.rivals.push_back(realPathOf(fd()));
+    if (sys::isLockedByOthers(fd(), sys::TreeLock::kWritingHere) ||
+        sys::isLockedByOthers(fd(), sys::TreeLock::kWritingBelow)) {
+      facts.otherWriters.push_back(realPathOf(fd()));
     }
     facts.mark = readXattr(target, kMarkXattr, facts.markError);
-    if (claimedAbove_.empty()) inspectAncestors(openAncestors(fd()), facts);
-    inspectAncestors(claimedAbove_, facts);
+    if (lockedAbove_.empty()) inspectAncestors(openAncestors(fd()), facts);
+    inspectAncestors(lockedAbove_, facts);
   }
   facts.stat = statOf(fd());
   facts.stat.bornNs = statOf(fd(), sys::Freshness::kCached).bornNs;
@@ -94,21 +94,21 @@ RootFacts Root::inspect() const {
   return facts;
 }
 
-void Root::claim(const std::string& widestPath) {
+void Root::lock(const std::string& widestPath) {
   // A lock on a file would collide with the workload's own, and one inode needs no order.
   if (!isDirectory_) return;
-  sys::check("lock", sys::claim(fd(), sys::Claim::kWritingHere));
+  sys::check("lock", sys::lockTree(fd(), sys::TreeLock::kWritingHere));
   sys::Fd widest;
   const bool reached = sys::pinTrustedDirectory(widestPath.c_str(), widest) == 0 &&
                        statOf(widest.get(), sys::Freshness::kCached).id == statOf(fd()).id;
-  claimedAbove_ = openAncestors(reached ? widest.get() : fd());
-  for (const sys::Fd& above : claimedAbove_)
-    sys::check("lock", sys::claim(above.get(), sys::Claim::kWritingBelow));
+  lockedAbove_ = openAncestors(reached ? widest.get() : fd());
+  for (const sys::Fd& above : lockedAbove_)
+    sys::check("lock", sys::lockTree(above.get(), sys::TreeLock::kWritingBelow));
 }
 
-void Root::dropClaim() {
-  sys::dropClaims(fd());
-  claimedAbove_.clear();
+void Root::unlock() {
+  sys::unlockTree(fd());
+  lockedAbove_.clear();
 }
 
 void Root::setMark(const std::string& mark) const {

@@ -28,7 +28,7 @@ struct RootFacts {
   int markError = 0;
   std::vector<std::string> marksAbove;
   // Where others are writing: this directory, for a writer at or below it, or one above it.
-  std::vector<std::string> rivals;
+  std::vector<std::string> otherWriters;
 };
 
 // Every method may block on the filesystem, and throws sys::Error.
@@ -40,10 +40,10 @@ class Root {
   [[nodiscard]] int fd() const { return fd_.get(); }
   [[nodiscard]] RootFacts inspect() const;
 
-  // Claims the tree, and tells the directories above it. Rivals are found by inspecting afterwards.
+  // Locks the tree, and tells the directories above it. Other writers are found by inspecting afterwards.
   // `widestPath` reaches the root through the mount that shows most of what lies above it.
-  void claim(const std::string& widestPath);
-  void dropClaim();
+  void lock(const std::string& widestPath);
+  void unlock();
 
   // Durable on return.
   void setMark(const std::string& mark) const;
@@ -53,7 +53,7 @@ class Root {
  private:
   sys::Fd fd_;
   bool isDirectory_ = false;
-  std::vector<sys::Fd> claimedAbove_;
+  std::vector<sys::Fd> lockedAbove_;
 };
 
 }  // namespace ops

@@ -9,15 +9,15 @@
 namespace ops {
 
 // Holds back a walk's first write until the caller has marked the root. A tree that needs no write
-// never knocks, and so is never marked.
+// never notifies it, and so is never marked.
 class WriteGate {
  public:
-  WriteGate(sys::Stop& stop, std::function<void()> knock) : stop_(stop), knock_(std::move(knock)) {}
+  WriteGate(sys::Stop& stop, std::function<void()> notify) : stop_(stop), notify_(std::move(notify)) {}
 
   // False if the walk was stopped instead.
   bool pass() {
     if (open_) return true;
-    if (!knocked_.exchange(true)) knock_();
+    if (!notified_.exchange(true)) notify_();
     const sys::Resting resting;
     stop_.waitFor([this] { return open_.load(); });
     return open_;
@@ -30,8 +30,8 @@ class WriteGate {
 
  private:
   sys::Stop& stop_;
-  std::function<void()> knock_;
-  std::atomic<bool> knocked_ = false;
+  std::function<void()> notify_;
+  std::atomic<bool> notified_ = false;
   std::atomic<bool> open_ = false;
 };
 

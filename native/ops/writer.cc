@@ -25,17 +25,17 @@ int setMode(sys::Target target, const sys::Stat& seen, uint32_t mode) {
 
 }  // namespace
 
-Writer::Writer(walk::Tree& tree, const Wishes& wishes, Findings& findings, WriteGate& gate)
+Writer::Writer(walk::Tree& tree, const DesiredState& desired, Problems& problems, WriteGate& gate)
     : tree_(tree),
-      wishes_(wishes),
-      findings_(findings),
+      desired_(desired),
+      problems_(problems),
       gate_(gate),
-      outcomes_(tree, wishes, findings),
-      labelWithNul_(wishes.label + '\0') {}
+      outcomes_(tree, desired, problems),
+      labelWithNul_(desired.label + '\0') {}
 
 bool Writer::needsPin(const sys::Stat& stat) const {
-  if (wishes_.project && stat.isRegular()) return true;
-  const Ownership want = wishes_.ownershipOf(stat);
+  if (desired_.project && stat.isRegular()) return true;
+  const Ownership want = desired_.ownershipOf(stat);
   if (want == Ownership::of(stat)) return false;
   return isSetIdFile(stat) || (want.mode != stat.permissions() && !sys::canChmodByName());
 }
@@ -48,15 +48,15 @@ void Writer::write(const walk::Entry& entry, sys::Target target, sys::Target lab
     wrote |=
         outcomes_.record(Write::kLabel, sys::setXattr(labelTarget, kLabelXattr, labelWithNul_), entry, stat);
   }
-  if (needs.project && wishes_.project && !outcomes_.isGivenUp(Write::kProject)) {
+  if (needs.project && desired_.project && !outcomes_.isGivenUp(Write::kProject)) {
     const int fd = needs.opened ? needs.opened.get() : target.fd;
-    wrote |= outcomes_.record(Write::kProject, sys::setProject(fd, wishes_.project->of(stat)), entry, stat);
+    wrote |= outcomes_.record(Write::kProject, sys::setProject(fd, desired_.project->of(stat)), entry, stat);
   }
-  if (wrote) tree_.ledger.changed.add(entry.lane);
+  if (wrote) tree_.counters.changed.add(entry.lane);
 }
 
 bool Writer::writeOwnership(const walk::Entry& entry, sys::Target target, const sys::Stat& stat) {
-  Ownership want = wishes_.ownershipOf(stat);
+  Ownership want = desired_.ownershipOf(stat);
   std::optional<SetIdGuard> guard;
   if (isSetIdFile(stat) && (want.mode & kSetIdBits) != 0) guard.emplace(target, stat);
 
@@ -67,14 +67,14 @@ bool Writer::writeOwnership(const walk::Entry& entry, sys::Target target, const 
     chowned = !outcomes_.isGivenUp(Write::kChown) &&
               outcomes_.record(Write::kChown, sys::chown(target, uid, gid), entry, stat);
     // Wider modes would go to the old group.
-    if (!chowned && !wishes_.bestEffort) return false;
+    if (!chowned && !desired_.bestEffort) return false;
   }
 
   const bool modeIsRight = want.mode == stat.permissions() && !(chowned && isSetIdFile(stat));
   if (modeIsRight || outcomes_.isGivenUp(Write::kChmod)) return chowned;
   if (guard && !guard->holds()) {
     want.mode &= ~kSetIdBits;
-    findings_.droppedSetId.add([&] { return entry.path(); });
+    problems_.droppedSetId.add([&] { return entry.path(); });
   }
   return outcomes_.record(Write::kChmod, setMode(target, stat, want.mode), entry, stat) || chowned;
 }

@@ -8,7 +8,7 @@ namespace ops {
 
 class Writer {
  public:
-  Writer(walk::Tree& tree, const Wishes& wishes, Findings& findings, WriteGate& gate);
+  Writer(walk::Tree& tree, const DesiredState& desired, Problems& problems, WriteGate& gate);
 
   // Whether these changes would be unsafe by name, where another inode may be swapped in.
   [[nodiscard]] bool needsPin(const sys::Stat& stat) const;
@@ -20,8 +20,8 @@ class Writer {
   bool writeOwnership(const walk::Entry& entry, sys::Target target, const sys::Stat& stat);
 
   walk::Tree& tree_;
-  const Wishes& wishes_;
-  Findings& findings_;
+  const DesiredState& desired_;
+  Problems& problems_;
   WriteGate& gate_;
   Outcomes outcomes_;
   std::string labelWithNul_;

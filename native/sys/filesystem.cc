@@ -25,7 +25,7 @@ std::string xfsUuid(int fd) {
   return {geometry.uuid.data(), geometry.uuid.size()};
 }
 
-struct flock lockOf(Claim kind, short type) {
+struct flock lockOf(TreeLock kind, short type) {
   constexpr off_t kFirstByte = 0x766f6c7265616400;  // "volread"
   return {.l_type = type,
           .l_whence = SEEK_SET,
@@ -64,18 +64,18 @@ int syncFilesystem(int fd) {
   return errorOf([&] { return syncfs(fd); });
 }
 
-int claim(int fd, Claim kind) {
+int lockTree(int fd, TreeLock kind) {
   struct flock lock = lockOf(kind, F_RDLCK);
   return errorOf([&] { return fcntl(fd, F_OFD_SETLK, &lock); });
 }
 
-void dropClaims(int fd) {
+void unlockTree(int fd) {
   struct flock everything {};
   everything.l_type = F_UNLCK;
   fcntl(fd, F_OFD_SETLK, &everything);
 }
 
-bool isClaimedByOthers(int fd, Claim kind) {
+bool isLockedByOthers(int fd, TreeLock kind) {
   struct flock lock = lockOf(kind, F_WRLCK);
   // A wider lock is some other program's.
   return fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK && lock.l_len > 0 && lock.l_len <= 2;

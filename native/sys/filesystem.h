@@ -1,4 +1,4 @@
-// Calls on a whole filesystem, and advisory claims on its directories. Each int is 0 or errno.
+// Calls on a whole filesystem, and advisory locks on its directories. Each int is 0 or errno.
 #pragma once
 
 #include <cstdint>
@@ -22,11 +22,11 @@ int statFilesystem(int fd, FilesystemStat& out);
 int syncInode(int fd);
 int syncFilesystem(int fd);
 
-// A claim is a read lock on one far-off byte of a directory. Nobody can write-lock a directory, so it
+// A tree lock is a read lock on one far-off byte of a directory. Nobody can write-lock a directory, so it
 // blocks no workload, unlike flock. It is seen across users and namespaces, and ends with its descriptor.
-enum class Claim : uint8_t { kWritingHere, kWritingBelow };
-int claim(int fd, Claim kind);
-void dropClaims(int fd);
-bool isClaimedByOthers(int fd, Claim kind);
+enum class TreeLock : uint8_t { kWritingHere, kWritingBelow };
+int lockTree(int fd, TreeLock kind);
+void unlockTree(int fd);
+bool isLockedByOthers(int fd, TreeLock kind);
 
 }  // namespace sys

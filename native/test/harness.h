@@ -42,40 +42,40 @@ inline uint64_t fill(const fs::path& root, uint64_t directories, uint64_t filesE
   return directories * (1 + filesEach);
 }
 
-// One job, with wishes that any user may have for their own files.
+// One job, with a desired state that any user may ask for their own files.
 struct Job {
   explicit Job(const fs::path& path, unsigned threads = 8)
       : root(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
     pacing.threads = threads;
-    wishes.group = getuid() == 0 ? 2000 : getgid();
-    wishes.fileBits = 0660;
-    wishes.directoryBits = 02770;
+    desired.group = getuid() == 0 ? 2000 : getgid();
+    desired.fileBits = 0660;
+    desired.directoryBits = 02770;
   }
 
-  [[nodiscard]] walk::Tree tree() { return {root.get(), excludes, pacing, stop, ledger}; }
+  [[nodiscard]] walk::Tree tree() { return {root.get(), excludes, pacing, stop, counters}; }
 
   Job& prepare() {
     walk::Tree walked = tree();
-    ops::prepareBelowRoot(walked, wishes, findings, gate);
+    ops::prepareBelowRoot(walked, desired, problems, gate);
     return *this;
   }
 
   uint64_t countDiffering() {
     walk::Tree walked = tree();
-    walk::Tally<ops::Difference> differences;
-    ops::check(walked, wishes, false, findings, differences);
+    walk::CountedList<ops::Difference> differences;
+    ops::check(walked, desired, false, problems, differences);
     return differences.count();
   }
 
   sys::Fd root;
-  ops::Wishes wishes;
+  ops::DesiredState desired;
   walk::Excludes excludes;
   walk::Pacing pacing;
   sys::Stop stop;
-  walk::Ledger ledger;
-  ops::Findings findings;
-  std::function<void()> onKnock = [this] { gate.open(); };
-  ops::WriteGate gate{stop, [this] { onKnock(); }};
+  walk::Counters counters;
+  ops::Problems problems;
+  std::function<void()> onFirstWrite = [this] { gate.open(); };
+  ops::WriteGate gate{stop, [this] { onFirstWrite(); }};
 };
 
 }  // namespace test

@@ -21,7 +21,7 @@ TEST(writesEachInodeOnce) {
       fs::create_hard_link(original, home / other / std::to_string(file));
   }
   expect(Job(home).countDiffering() == inodes + 1);
-  expect(Job(home).prepare().ledger.changed.total() == inodes);
+  expect(Job(home).prepare().counters.changed.total() == inodes);
   expect(Job(home).countDiffering() == 1);
   expect(modeOf(home / "d1/0") == 04775 && modeOf(home / "d1/1") == 04777 && modeOf(home / "d5") == 02775);
 }
@@ -32,7 +32,7 @@ TEST(failsInodesWithANameOutside) {
            fs::copy_options::recursive | fs::copy_options::create_hard_links);
   Job job(home / "tree");
   job.prepare();
-  expect(job.ledger.failures.count() == 150 && job.ledger.failures.items().size() == 100);
+  expect(job.counters.failures.count() == 150 && job.counters.failures.items().size() == 100);
   expect(modeOf(home / "outside/d0/f7") == 0644);
 }
 
@@ -40,7 +40,7 @@ TEST(writesNothingUntilTheGateOpens) {
   const uint64_t names = fill(home, 10, 10);
   Job job(home);
   std::jthread stopper;
-  job.onKnock = [&] { stopper = std::jthread([&] { job.stop.request(); }); };
+  job.onFirstWrite = [&] { stopper = std::jthread([&] { job.stop.request(); }); };
   job.prepare();
   expect(Job(home).countDiffering() == names + 1);
 }
@@ -60,20 +60,20 @@ TEST(survivesATreeThatChanges) {
     fs::permissions(home / "d0/f0", fs::perms(0600));
     Job job(home);
     job.pacing.callsPerSecond = walk % 4 == 0 ? 200000 : 0;
-    expect(job.prepare().ledger.failures.count() == 0);
+    expect(job.prepare().counters.failures.count() == 0);
   }
 }
 
-TEST(claimsShowToParentsAndChildren) {
+TEST(locksShowToParentsAndChildren) {
   fill(home / "tree", 2, 0);
-  const auto rivalsOf = [&](const std::vector<std::string>& names) {
-    return ops::Root(home, names).inspect().rivals.size();
+  const auto writersOf = [&](const std::vector<std::string>& names) {
+    return ops::Root(home, names).inspect().otherWriters.size();
   };
   ops::Root writer(home, {"tree", "d0"});
-  writer.claim(home / "tree/d0");
-  expect(rivalsOf({"tree"}) == 1 && rivalsOf({"tree", "d0"}) == 1 && rivalsOf({"tree", "d1"}) == 0);
-  writer.dropClaim();
-  expect(rivalsOf({"tree"}) == 0);
+  writer.lock(home / "tree/d0");
+  expect(writersOf({"tree"}) == 1 && writersOf({"tree", "d0"}) == 1 && writersOf({"tree", "d1"}) == 0);
+  writer.unlock();
+  expect(writersOf({"tree"}) == 0);
 }
 
 TEST(parsesDamagedLabelsSafely) {

@@ -63,7 +63,7 @@ TEST(visitsEachNameOnce) {
     Job job(home, threads);
     Recorder recorder;
     recorder.walk(job);
-    expect(recorder.paths == expected && job.ledger.scanned.total() == expected.size());
+    expect(recorder.paths == expected && job.counters.scanned.total() == expected.size());
   }
 }
 
@@ -84,7 +84,7 @@ TEST(growsWhileWorkersWait) {
   Recorder recorder;
   std::atomic<bool> grew = false;
   recorder.onEntry = [&](const walk::Entry&) {
-    if (job.ledger.threads >= 64) grew = true;
+    if (job.counters.threads >= 64) grew = true;
     if (!grew) std::this_thread::sleep_for(std::chrono::milliseconds(20));
   };
   recorder.walk(job);
@@ -116,7 +116,7 @@ TEST(stopsAtAnyMoment) {
       if (seen++ >= moment) job.stop.request();
     };
     recorder.walk(job);
-    expect(recorder.paths.size() < names && job.ledger.failures.count() == 0);
+    expect(recorder.paths.size() < names && job.counters.failures.count() == 0);
   }
 }
 
@@ -128,7 +128,7 @@ TEST(leavesADirectoryThatWasMovedOut) {
     if (entry.path() == "moving") fs::rename(home / "tree/moving", home / "outside");
   };
   recorder.walk(job);
-  expect(recorder.paths.size() == 1 && job.ledger.vanished > 0 && job.ledger.failures.count() == 0);
+  expect(recorder.paths.size() == 1 && job.counters.vanished > 0 && job.counters.failures.count() == 0);
 }
 
 TEST(endsWhenMemoryRunsOut) {
@@ -137,7 +137,7 @@ TEST(endsWhenMemoryRunsOut) {
   Recorder recorder;
   recorder.onEntry = [](const walk::Entry&) { throw std::bad_alloc(); };
   recorder.walk(job);
-  expect(job.ledger.fatal && job.ledger.fatal->code == ENOMEM);
+  expect(job.counters.fatal && job.counters.fatal->code == ENOMEM);
 }
 
 }  // namespace

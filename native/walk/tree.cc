@@ -4,8 +4,8 @@
 
 namespace walk {
 
-Tree::Tree(int rootFd, const Excludes& excludes, const Pacing& pacing, sys::Stop& stop, Ledger& ledger)
-    : rootFd(rootFd), excludes(excludes), pacing(pacing), stop(stop), ledger(ledger) {
+Tree::Tree(int rootFd, const Excludes& excludes, const Pacing& pacing, sys::Stop& stop, Counters& counters)
+    : rootFd(rootFd), excludes(excludes), pacing(pacing), stop(stop), counters(counters) {
   sys::check("stat", sys::stat(sys::Target::pinned(rootFd), root));
 }
 
@@ -23,20 +23,20 @@ bool Tree::fail(const Entry& entry, const char* op, int code) {
   const bool gone = code == ENOENT || (code == ESTALE && !hopeless && entry.parentFd >= 0 &&
                                        sys::stat(entry.target(), stat) == ENOENT);
   if (gone && entry.parent) {
-    if (!std::exchange(entry.hasVanished, true)) ++ledger.vanished;
+    if (!std::exchange(entry.hasVanished, true)) ++counters.vanished;
     return false;
   }
   // Workers that meet the cause of an early end at the same moment add nothing to it.
   if (stop.requested()) return false;
   if (!std::exchange(entry.hasFailed, true)) {
-    ledger.failures.add([&] { return Failure{entry.path(), op, code}; });
+    counters.failures.add([&] { return Failure{entry.path(), op, code}; });
   }
   if (hopeless) abort({entry.path(), op, code});
   return true;
 }
 
 void Tree::abort(Failure cause) {
-  std::call_once(aborted_, [&] { ledger.fatal = std::move(cause); });
+  std::call_once(aborted_, [&] { counters.fatal = std::move(cause); });
   stop.request();
 }
 

@@ -5,8 +5,8 @@
 
 #include "sys/inode.h"
 #include "sys/stop.h"
+#include "walk/counters.h"
 #include "walk/directory.h"
-#include "walk/ledger.h"
 #include "walk/pool.h"
 
 namespace walk {
@@ -29,7 +29,7 @@ struct Entry {
 
 // What the passes over one tree share. It must outlive every Directory.
 struct Tree {
-  Tree(int rootFd, const Excludes& excludes, const Pacing& pacing, sys::Stop& stop, Ledger& ledger);
+  Tree(int rootFd, const Excludes& excludes, const Pacing& pacing, sys::Stop& stop, Counters& counters);
 
   [[nodiscard]] Entry rootEntry() const { return {noParent_, -1, "", root.id.ino, 0, 0}; }
   [[nodiscard]] sys::Target rootTarget() const {
@@ -46,7 +46,7 @@ struct Tree {
   const Excludes& excludes;
   const Pacing& pacing;
   sys::Stop& stop;
-  Ledger& ledger;
+  Counters& counters;
   Budget budget;
   DirectoryCache directories{budget};
 

@@ -37,7 +37,7 @@ class Walker {
     queue_.push(0, {std::move(root), nullptr});
     Pool(queue_, tree_.budget, tree_.pacing, tree_.stop, [this](unsigned lane) {
       work(lane);
-    }).run(tree_.ledger.threads);
+    }).run(tree_.counters.threads);
   }
 
  private:
@@ -75,7 +75,7 @@ class Walker {
       const Listing::Name& name = task.listing->names[at];
       visit({task.directory, handle->get(), task.listing->textOf(name), name.ino, name.type, lane});
     }
-    if (reports_) tree_.ledger.scanned.add(lane, at - task.begin);
+    if (reports_) tree_.counters.scanned.add(lane, at - task.begin);
   }
 
   void list(const std::shared_ptr<Directory>& directory, const Handle& handle, unsigned lane) {
@@ -138,12 +138,12 @@ class Walker {
   }
 
   void passMount(const Entry& entry) {
-    if (reports_) tree_.ledger.mounts.add([&] { return entry.path(); });
+    if (reports_) tree_.counters.mounts.add([&] { return entry.path(); });
   }
 
   void fail(const Entry& entry, const char* op, int code) {
     // A repeated pass that misses entries must not pass for complete.
-    if (reports_ || (code != ENOENT && tree_.ledger.failures.count() == 0)) tree_.fail(entry, op, code);
+    if (reports_ || (code != ENOENT && tree_.counters.failures.count() == 0)) tree_.fail(entry, op, code);
   }
 
   Tree& tree_;

@@ -1,10 +1,12 @@
+import { isUtf8 } from "node:buffer";
 import type { FastifyReply, FastifyRequest } from "fastify";
 import * as z from "zod/mini";
-import type { Services } from "../daemon/services.ts";
-import { Refusal } from "../errors.ts";
-import type { Caller } from "../jobs/types.ts";
-import { parseRequest } from "../request/schema.ts";
-import { inodeHeader, noInode } from "./headers.ts";
+import { inodeHeader, noInode } from "../schema/http.ts";
+import type { Caller } from "../schema/jobs.ts";
+import { parseRequest } from "../schema/request.ts";
+import type { Services } from "../services/services.ts";
+import { messageOf, Refusal } from "../util/errors.ts";
+import { escapeName } from "../util/escape.ts";
 import type { Call, Route } from "./route.ts";
 
 const noQuery = z.strictObject({});
@@ -16,14 +18,18 @@ export class ApiCall implements Call<unknown, unknown> {
   readonly params: Record<string, string | undefined>;
   readonly inode: string | undefined;
   #signal: AbortSignal | undefined;
+  readonly #reply: FastifyReply;
+  readonly #services: Pick<Services, "allowedPaths" | "opener">;
 
   constructor(
     route: Route,
     request: FastifyRequest,
-    private readonly reply: FastifyReply,
+    reply: FastifyReply,
     readonly caller: Caller,
-    private readonly services: Services,
+    services: Pick<Services, "allowedPaths" | "opener">,
   ) {
+    this.#reply = reply;
+    this.#services = services;
     this.body = route.body && parseRequest(route.body, request.body);
     this.query = parseRequest(route.query ?? noQuery, request.query);
     this.params = request.params as Record<string, string>;
@@ -43,10 +49,10 @@ export class ApiCall implements Call<unknown, unknown> {
 
   // An arrow function, so that handlers may destructure the call.
   readonly admit = async (path: string): Promise<{ trustedPrefix: string }> => {
-    const admitted = this.services.allowedPaths.admit(path);
+    const admitted = this.#services.allowedPaths.admit(path);
     if (this.inode === undefined) return admitted;
     try {
-      await this.services.jobs.withRoot(path, { ...admitted, inode: this.inode }, async () => {});
+      await this.#services.opener.withRoot(path, { ...admitted, inode: this.inode }, async () => {});
     } catch (error) {
       const isGoneForBoth = this.inode === noInode && error instanceof Refusal && error.code === "not-found";
       if (!isGoneForBoth) throw error;
@@ -54,16 +60,28 @@ export class ApiCall implements Call<unknown, unknown> {
     return admitted;
   };
 
-  readonly setStatus = (status: number): void => void this.reply.code(status);
+  readonly setStatus = (status: number): void => void this.#reply.code(status);
 
   #watchClient(): AbortSignal {
     const controller = new AbortController();
-    const response = this.reply.raw;
+    const response = this.#reply.raw;
     const abortIfUnanswered = (): void => {
       if (!response.writableEnded) controller.abort(new Refusal("unavailable", "the client went away"));
     };
     if (response.closed) abortIfUnanswered();
     else response.once("close", abortIfUnanswered);
     return controller.signal;
+  }
+}
+
+/** Reads any body as JSON, whatever its declared type: `curl -d` calls it a form. */
+export function parseBody(bytes: Buffer): unknown {
+  if (bytes.length === 0) return undefined;
+  if (!isUtf8(bytes))
+    throw new Refusal("invalid-request", "the body is not UTF-8", { remedy: "send JSON in UTF-8" });
+  try {
+    return JSON.parse(bytes.toString().replace(/^\uFEFF/, ""));
+  } catch (error) {
+    throw new Refusal("invalid-request", `the body is not JSON: ${escapeName(messageOf(error))}`);
   }
 }

@@ -1,8 +1,8 @@
 import { type Server, STATUS_CODES } from "node:http";
 import type { Socket } from "node:net";
-import { Refusal, refusalKinds } from "../errors.ts";
-import type { Caller } from "../jobs/types.ts";
 import { peerCredentials } from "../native/service.ts";
+import type { Caller } from "../schema/jobs.ts";
+import { Refusal, refusalKinds } from "../util/errors.ts";
 import { receiveSeconds } from "./limits.ts";
 
 /** Connections past the limit that are still told why. Beyond these, they are closed at once. */
@@ -12,11 +12,10 @@ const refusalMilliseconds = 1000;
 /** Counts the API's connections, and knows who is at the other end of each. */
 export class Connections {
   readonly #callers = new Map<Socket, Caller>();
+  readonly #limit: number;
 
-  constructor(
-    server: Server,
-    private readonly limit: number,
-  ) {
+  constructor(server: Server, limit: number) {
+    this.#limit = limit;
     server.maxConnections = limit + refusalRoom;
     server.on("connection", (socket: Socket) => this.#accept(socket));
   }
@@ -25,14 +24,13 @@ export class Connections {
   callerOn(socket: Socket): Caller {
     const caller = this.#callers.get(socket);
     if (caller) return caller;
-    throw new Refusal(
-      "busy",
-      `${this.limit} connections are open, which is limits.connections; try again later`,
-    );
+    throw new Refusal("busy", `${this.#limit} connections are open, which is limits.connections`, {
+      remedy: "try again later",
+    });
   }
 
   #accept(socket: Socket): void {
-    if (this.#callers.size >= this.limit) {
+    if (this.#callers.size >= this.#limit) {
       const timer = setTimeout(() => socket.destroy(), refusalMilliseconds);
       socket.once("close", () => clearTimeout(timer));
       return;

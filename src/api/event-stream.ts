@@ -1,5 +1,5 @@
 import type { ServerResponse } from "node:http";
-import type { Events } from "../daemon/events.ts";
+import type { Events } from "../services/events.ts";
 import { maxEventBacklogBytes } from "./limits.ts";
 
 const heartbeatMilliseconds = 15_000;

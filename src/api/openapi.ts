@@ -1,7 +1,7 @@
 import * as z from "zod/mini";
-import { refusalKinds } from "../errors.ts";
 import { version } from "../package.ts";
-import { healthSchema } from "./health.ts";
+import { healthSchema } from "../schema/http.ts";
+import { refusalKinds } from "../util/errors.ts";
 import type { Route } from "./route.ts";
 
 const errorSchema = z.object({

@@ -1,6 +1,6 @@
 // A route is declared once. The same schemas check its requests and describe it in the OpenAPI document.
 import type * as z from "zod/mini";
-import type { Caller } from "../jobs/types.ts";
+import type { Caller } from "../schema/jobs.ts";
 
 export interface Call<Body, Query> {
   body: Body;

@@ -1,15 +1,14 @@
 import type { Server } from "node:http";
 import Fastify, { type FastifyReply } from "fastify";
 import { Counter } from "prom-client";
-import type { Events } from "../daemon/events.ts";
-import type { Services } from "../daemon/services.ts";
-import { errnoOf, messageOf, Refusal, refusalKinds } from "../errors.ts";
-import { escapeName, quote } from "../escape.ts";
-import { parseBody } from "./body.ts";
-import { ApiCall } from "./call.ts";
+import { health } from "../schema/http.ts";
+import type { Events } from "../services/events.ts";
+import type { Services } from "../services/services.ts";
+import { errnoOf, messageOf, Refusal, refusalKinds } from "../util/errors.ts";
+import { escapeName, quote } from "../util/escape.ts";
+import { ApiCall, parseBody } from "./call.ts";
 import { Connections, refuseMalformed } from "./connections.ts";
 import { streamEvents } from "./event-stream.ts";
-import { health } from "./health.ts";
 import { httpTimeouts, maxBodyBytes } from "./limits.ts";
 import { describeApi } from "./openapi.ts";
 import type { Route } from "./route.ts";
@@ -48,7 +47,9 @@ export async function createApiServer(routes: Route[], services: Services, event
   );
   app.setErrorHandler((error, _request, reply) => answerError(error, reply));
   app.setNotFoundHandler(({ method, url }) => {
-    throw new Refusal("not-found", `there is no route ${method} ${quote(url)}; GET /openapi.json lists them`);
+    throw new Refusal("not-found", `there is no route ${method} ${quote(url)}`, {
+      remedy: "GET /openapi.json lists them",
+    });
   });
 
   for (const route of routes) {
@@ -89,7 +90,11 @@ function errorAnswerer({ log, registry }: Services): (error: unknown, reply: Fas
     const refusal = asRefusal(error);
     refusals.inc({ code: refusal?.code ?? "internal" });
     if (refusal) {
-      log.debug(refusal.toJSON(), "request refused");
+      const { path, errno, job, limit } = refusal.fields;
+      log.debug(
+        { ...refusal.toJSON(), path: path && escapeName(path), errno, job, limit },
+        "request refused",
+      );
       if (refusal.code === "busy") reply.header("retry-after", "1");
       reply.code(refusalKinds[refusal.code].http).send(refusal.toJSON());
     } else {
@@ -106,8 +111,7 @@ function asRefusal(error: unknown): Refusal | undefined {
   if (statusCode < 500) return new Refusal("invalid-request", escapeName(messageOf(error).slice(0, 400)));
   const code = errnoOf(error) ?? "";
   if (!shortages.has(code)) return undefined;
-  return new Refusal(
-    "busy",
-    `the daemon is short of descriptors, threads or memory (${code}); try again later`,
-  );
+  return new Refusal("busy", `the daemon is short of descriptors, threads or memory (${code})`, {
+    remedy: "try again later",
+  });
 }

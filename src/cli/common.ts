@@ -1,7 +1,7 @@
 import { writeSync } from "node:fs";
 import { type Command, Option } from "commander";
-import { errnoOf } from "../errors.ts";
-import { defaultSocket } from "../operations.ts";
+import { defaultSocket } from "../schema/http.ts";
+import { errnoOf } from "../util/errors.ts";
 
 export interface CommonFlags {
   json?: boolean;

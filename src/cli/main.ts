@@ -1,8 +1,8 @@
 #!/usr/bin/env node
 import { Command, CommanderError } from "commander";
-import { messageOf, Refusal, refusalKinds } from "../errors.ts";
-import { escapeName } from "../escape.ts";
 import { version } from "../package.ts";
+import { messageOf, Refusal, refusalKinds } from "../util/errors.ts";
+import { escapeName } from "../util/escape.ts";
 import { printResult } from "./common.ts";
 
 type Commands = () => Promise<{ register(program: Command): void }>;
@@ -30,7 +30,7 @@ function refusalOf(error: unknown): Refusal | undefined {
   if (error instanceof Refusal) return error;
   if (!(error instanceof CommanderError)) return undefined;
   const message = error.message.replace(/^error: /, "").replace(/\n\(Did you/, " (did you");
-  return new Refusal("invalid-request", `${escapeName(message)}; see --help`);
+  return new Refusal("invalid-request", `${escapeName(message)}`, { remedy: "see --help" });
 }
 
 function report(error: unknown, json: boolean): number {

@@ -1,7 +1,7 @@
 // What surrounds a long operation at the command line: signals, and progress on a terminal.
 import { constants } from "node:os";
-import type { Progress, WalkOptions } from "../request/options.ts";
-import { duration, grouped } from "./format.ts";
+import type { Progress, WalkOptions } from "../schema/options.ts";
+import { duration, grouped } from "../util/format.ts";
 
 const quietSeconds = 0.5;
 const clearLine = "\r\x1b[K";

@@ -1,7 +1,8 @@
-import { lstat } from "node:fs/promises";
-import { inodeHeader, noInode } from "../api/headers.ts";
-import { errnoOf, messageOf, Refusal, type RefusalCode, refusalKinds } from "../errors.ts";
-import { quote } from "../escape.ts";
+import { lstat, realpath } from "node:fs/promises";
+import { resolve } from "node:path";
+import { inodeHeader, noInode } from "../schema/http.ts";
+import { errnoOf, messageOf, Refusal, type RefusalCode, refusalKinds } from "../util/errors.ts";
+import { quote } from "../util/escape.ts";
 
 export interface CallOptions {
   body?: unknown;
@@ -97,10 +98,9 @@ function decode<T>(socket: string, { status, text }: Answer): T {
   try {
     value = JSON.parse(text);
   } catch {
-    throw new Refusal(
-      "unavailable",
-      `${quote(socket)} answered ${status} without JSON; is it volready's socket?`,
-    );
+    throw new Refusal("unavailable", `${quote(socket)} answered ${status} without JSON`, {
+      remedy: "is it volready's socket?",
+    });
   }
   if (status < 400) return value;
   const { code = "", message = `the daemon answered ${status}` } = value?.error ?? {};
@@ -112,23 +112,36 @@ function unreachable(socket: string, error: unknown): Refusal {
   switch (code) {
     case "EACCES":
     case "EPERM":
-      return new Refusal(
-        "forbidden-path",
-        `no permission to use ${quote(socket)}; run as root, or join the daemon's socketGroup`,
-      );
+      return new Refusal("forbidden-path", `no permission to use ${quote(socket)}`, {
+        remedy: "run as root, or join the daemon's socketGroup",
+      });
     case "EAGAIN":
-      return new Refusal("busy", `the daemon at ${quote(socket)} takes no more connections; try again`);
+      return new Refusal("busy", `the daemon at ${quote(socket)} takes no more connections`, {
+        remedy: "try again",
+      });
     case "ECONNRESET":
     case "EPIPE":
-      return new Refusal(
-        "unavailable",
-        `the daemon at ${quote(socket)} went away before it answered; try again`,
-      );
+      return new Refusal("unavailable", `the daemon at ${quote(socket)} went away before it answered`, {
+        remedy: "try again",
+      });
     default:
       return new Refusal(
         "unavailable",
-        `no daemon answers at ${quote(socket)} (${code ?? messageOf(error)}); ` +
-          "start it (systemctl start volready), or name its socket with --socket",
+        `no daemon answers at ${quote(socket)} (${code ?? messageOf(error)})`,
+        { remedy: "start it (systemctl start volready), or name its socket with --socket" },
       );
   }
+}
+
+/** Spells `path` for a process with another working directory, naming what the kernel would find here. */
+export async function pathForDaemon(path: string): Promise<string> {
+  // Resolving an empty path would name the working directory. It is left to be refused.
+  if (path === "") return path;
+  const names = path.split("/");
+  const afterDots = names.lastIndexOf("..") + 1;
+  if (afterDots === 0) return resolve(path);
+  // After a symlink, ".." leads elsewhere than its spelling suggests.
+  const head = await realpath(names.slice(0, afterDots).join("/")).catch(() => undefined);
+  if (head) return resolve(head, ...names.slice(afterDots));
+  return path.startsWith("/") ? path : `${process.cwd()}/${path}`;
 }

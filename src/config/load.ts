@@ -2,9 +2,9 @@ import { isUtf8 } from "node:buffer";
 import { open } from "node:fs/promises";
 import { resolve } from "node:path";
 import * as z from "zod/mini";
-import { errnoOf, messageOf, Refusal } from "../errors.ts";
-import { quote } from "../escape.ts";
-import { parseRequest } from "../request/schema.ts";
+import { parseRequest } from "../schema/request.ts";
+import { errnoOf, messageOf, Refusal } from "../util/errors.ts";
+import { quote } from "../util/escape.ts";
 import { parseConfig } from "./parse.ts";
 import { type Config, configSchema, defaultConfigFile } from "./schema.ts";
 import { absolutePath, socketPath } from "./values.ts";
@@ -42,7 +42,9 @@ async function readConfig(file: string | undefined): Promise<Config> {
   } catch (error) {
     if (file === undefined && errnoOf(error) === "ENOENT") return parseConfig("", name);
     const cause = errnoOf(error) ?? messageOf(error);
-    throw new Refusal("invalid-request", `cannot read the config ${quote(name)} (${cause}); check --config`);
+    throw new Refusal("invalid-request", `cannot read the config ${quote(name)} (${cause})`, {
+      remedy: "check --config",
+    });
   }
   if (bytes.length > maxConfigBytes) {
     throw new Refusal("too-large", `the config ${quote(name)} exceeds ${maxConfigBytes / 1024} KiB`);
@@ -68,8 +70,7 @@ function decode(bytes: Buffer, file: string): string {
     line.replace(/(^\uFEFF?|\s)#[^"']*$|^\s*#.*/s, "").includes("\uFFFD"),
   );
   if (bad < 0) return lines.join("\n");
-  throw new Refusal(
-    "invalid-request",
-    `${quote(file)}, line ${bad + 1}: not valid UTF-8; save the file as UTF-8`,
-  );
+  throw new Refusal("invalid-request", `${quote(file)}, line ${bad + 1}: not valid UTF-8`, {
+    remedy: "save the file as UTF-8",
+  });
 }

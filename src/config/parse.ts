@@ -1,8 +1,8 @@
 import { type Document, isMap, isNode, isScalar, isSeq, LineCounter, parseAllDocuments } from "yaml";
 import * as z from "zod/mini";
-import { csiConfigProblems } from "../csi/config.ts";
-import { messageOf, Refusal } from "../errors.ts";
-import { escapeName, quote } from "../escape.ts";
+import { messageOf, Refusal } from "../util/errors.ts";
+import { escapeName, quote } from "../util/escape.ts";
+import { csiConfigProblems } from "./csi.ts";
 import { type Config, configSchema } from "./schema.ts";
 
 interface Problem {

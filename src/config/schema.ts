@@ -1,7 +1,8 @@
 import * as z from "zod/mini";
-import { csiConfigSchema, kubernetesConfigSchema } from "../csi/config.ts";
-import { limits, pacingSchema } from "../request/schema.ts";
-import { discoverConfigSchema, quotaConfigSchema } from "../volumes/config.ts";
+import { defaultSocket } from "../schema/http.ts";
+import { limits, pacingSchema } from "../schema/request.ts";
+import { csiConfigSchema, kubernetesConfigSchema } from "./csi.ts";
+import { discoverConfigSchema, quotaConfigSchema } from "./quota.ts";
 import { absolutePath, pathPattern, quotedNumber, socketPath, wholeNumber } from "./values.ts";
 
 export const defaultConfigFile = "/etc/volready/config.yaml";
@@ -19,7 +20,7 @@ const listenAddress = z.string(addressForm).check(z.refine((text) => parseListen
 const limitsSchema = z.strictObject({
   /** Walks that run at once. A skip is no walk. */
   walks: z._default(wholeNumber(1, 4096), 128),
-  /** Jobs that wait for a rival on their tree. */
+  /** Jobs that wait for another job on their tree. */
   queue: z._default(wholeNumber(1, 4096), 256),
   /** Finished jobs that can still be read. */
   history: z._default(wholeNumber(1, 10_000), 256),
@@ -27,7 +28,7 @@ const limitsSchema = z.strictObject({
 });
 
 export const configSchema = z.strictObject({
-  socket: z._default(socketPath, "/run/volready/volready.sock"),
+  socket: z._default(socketPath, defaultSocket),
   socketGroup: z.optional(
     z.union(
       [wholeNumber(0, limits.maxId), z.string().check(z.regex(/^\w[\w.@-]*\$?$/))],

@@ -1,6 +1,6 @@
 // Config values as people type them: `threads: "8"` and `passthrough: "true"` read like their unquoted forms.
 import * as z from "zod/mini";
-import { pathSchema } from "../request/schema.ts";
+import { pathSchema } from "../schema/request.ts";
 
 const booleanWords = new Map([
   ...["true", "yes", "on"].map((word) => [word, true] as const),

@@ -1,5 +1,5 @@
 import { status } from "@grpc/grpc-js";
-import type { ProxyConfig } from "./config.ts";
+import type { ProxyConfig } from "../config/csi.ts";
 import { nodeCapabilities, nodeMethods, readCapabilities, withCapabilities } from "./messages.ts";
 import { type Answer, askDriver, type Call } from "./upstream.ts";
 

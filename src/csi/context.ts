@@ -1,7 +1,7 @@
-import type { Services } from "../daemon/services.ts";
+import type { ProxyConfig } from "../config/csi.ts";
 import type { PodReader } from "../kubernetes/pods.ts";
+import type { Services } from "../services/services.ts";
 import type { Volumes } from "../volumes/types.ts";
-import type { ProxyConfig } from "./config.ts";
 import type { ProxyMetrics } from "./metrics.ts";
 
 /** What the parts of one proxy work with. */

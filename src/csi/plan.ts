@@ -1,10 +1,9 @@
 // Decides what a published volume needs. Once kubelet delegates, it applies none of its own conditions,
 // so they are applied here.
 import * as z from "zod/mini";
+import type { ProxyConfig } from "../config/csi.ts";
 import { booleanValue } from "../config/values.ts";
-import { Refusal } from "../errors.ts";
-import { quote } from "../escape.ts";
-import { changePolicyOf, fileLabelOf } from "../kubernetes/pod-wishes.ts";
+import { changePolicyOf, fileLabelOf } from "../kubernetes/pod-spec.ts";
 import type { PodReader } from "../kubernetes/pods.ts";
 import {
   excludeSchema,
@@ -13,8 +12,9 @@ import {
   type PrepareRequest,
   parseRequest,
   policySchema,
-} from "../request/schema.ts";
-import type { ProxyConfig } from "./config.ts";
+} from "../schema/request.ts";
+import { Refusal } from "../util/errors.ts";
+import { quote } from "../util/escape.ts";
 import type { PublishRequest } from "./messages.ts";
 
 /** SINGLE_NODE_WRITER, SINGLE_NODE_SINGLE_WRITER and SINGLE_NODE_MULTI_WRITER. */

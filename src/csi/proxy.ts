@@ -1,9 +1,13 @@
 import { status } from "@grpc/grpc-js";
+import { readsPods } from "../config/csi.ts";
+import { createPodReader, noPodReader } from "../kubernetes/pods.ts";
+import type { Services } from "../services/services.ts";
+import type { Volumes } from "../volumes/types.ts";
 import { addCapabilities } from "./capabilities.ts";
 import type { ProxyContext } from "./context.ts";
 import { nodeMethods } from "./messages.ts";
-import { methodName } from "./metrics.ts";
-import { Publisher } from "./publisher.ts";
+import { methodName, registerCsiMetrics } from "./metrics.ts";
+import { Publisher } from "./publish/publisher.ts";
 import { finish, type Interceptor, intercept, relay, type Stream } from "./relay.ts";
 import { type Listener, listenForAnyMethod } from "./server.ts";
 import { answerStats } from "./stats.ts";
@@ -43,4 +47,24 @@ export function startProxy(context: ProxyContext): Promise<Listener> {
   }
 
   return listenForAnyMethod(config.listen, (stream) => void serve(stream));
+}
+
+/** Starts one proxy for each entry of `csi`. The Kubernetes client is loaded only if one reads pods. */
+export async function startCsiProxies(services: Services, volumes: Volumes): Promise<Listener> {
+  const { csi = [], kubernetes } = services.config;
+  const listeners: Listener[] = [];
+  const stop = async (): Promise<void> => void (await Promise.all(listeners.map((one) => one.stop())));
+  const metricsFor = registerCsiMetrics(services.registry);
+  const pods = kubernetes && csi.some(readsPods) ? await createPodReader(kubernetes) : noPodReader;
+  try {
+    for (const config of csi) {
+      const { listen, upstream, passthrough } = config;
+      listeners.push(await startProxy({ config, services, volumes, pods, metrics: metricsFor(listen) }));
+      services.log.info({ listen, upstream, passthrough }, "CSI proxy listening");
+    }
+  } catch (error) {
+    await stop();
+    throw error;
+  }
+  return { stop };
 }

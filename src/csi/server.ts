@@ -2,7 +2,7 @@
 import { once } from "node:events";
 import { createServer, type Socket } from "node:net";
 import { Server, ServerCredentials } from "@grpc/grpc-js";
-import { claimSocket, listenOnSocket } from "../daemon/socket.ts";
+import { listenOnSocket, lockSocket } from "../host/socket.ts";
 import type { Stream } from "./relay.ts";
 import { asIs, maxMessageBytes } from "./upstream.ts";
 
@@ -34,7 +34,7 @@ export async function listenForAnyMethod(path: string, handle: (stream: Stream) 
   });
   server.maxConnections = maxConnections;
 
-  await claimSocket(path);
+  await lockSocket(path);
   await listenOnSocket(server, path, undefined);
 
   return {

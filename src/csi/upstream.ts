@@ -1,6 +1,7 @@
 // The driver's side of a proxy. Each call gets a connection of its own, as kubelet's do, so a driver that
 // starts late or restarts is reached at once, with no back-off to wait out.
 import { Client, credentials, Metadata, type StatusObject, status } from "@grpc/grpc-js";
+import { within } from "../util/async.ts";
 
 export const maxMessageBytes = 16 << 20;
 export const asIs = (bytes: Buffer): Buffer => bytes;
@@ -82,4 +83,19 @@ export function askDriver(socket: string, call: Call): Promise<Answer> {
       });
     });
   }).finally(() => client.close());
+}
+
+/** How long a step may take, at most `limitMs`, and still leave time to answer before the call's deadline. */
+export function budgetMs({ deadline }: Pick<Call, "deadline">, limitMs: number): number {
+  const left = deadline - Date.now();
+  const margin = Math.min(left / 4, 5000);
+  return Math.max(0, Math.floor(Math.min(limitMs, left - margin)));
+}
+
+/** The result of `work`, or undefined once the budget is spent or the caller has gone. The work goes on. */
+export function withinCall<T>(call: Call, limitMs: number, work: Promise<T>): Promise<T | undefined> {
+  const callerGone = new Promise<undefined>((resolve) => {
+    call.signal.addEventListener("abort", () => resolve(undefined));
+  });
+  return within(budgetMs(call, limitMs), Promise.race([work, callerGone]));
 }

@@ -3,29 +3,23 @@ import type { Server } from "node:http";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { destination, type Logger, pino, stdTimeFunctions } from "pino";
-import { Registry } from "prom-client";
-import { jobRoutes } from "../api/job-routes.ts";
+import { jobRoutes } from "../api/routes/jobs.ts";
+import { usageRoute } from "../api/routes/usage.ts";
+import { volumeRoutes } from "../api/routes/volumes.ts";
+import { listenForScrapes } from "../api/scrapes.ts";
 import { createApiServer } from "../api/server.ts";
-import { usageRoute } from "../api/usage-route.ts";
 import type { Config } from "../config/schema.ts";
-import { errnoOf, Refusal } from "../errors.ts";
-import { quote } from "../escape.ts";
-import { JobManager } from "../jobs/manager.ts";
-import { JobReporter } from "../jobs/reporter.ts";
-import { within } from "../jobs/waiting.ts";
-import { JobMetrics, watchJobs } from "../metrics/jobs.ts";
-import { listenForScrapes } from "../metrics/listener.ts";
-import { watchProcess } from "../metrics/process.ts";
+import { shrinkWhenIdle } from "../host/memory.ts";
+import { listenOnSocket, lockForLife, lockSocket } from "../host/socket.ts";
+import { ServiceManager } from "../host/systemd.ts";
 import { version } from "../package.ts";
-import { startVolumes, volumeRoutes } from "../volumes/index.ts";
-import { allowPaths } from "./allowed-paths.ts";
-import { Events } from "./events.ts";
-import { socketGroupOf } from "./group.ts";
-import { lockForLife } from "./lock.ts";
-import { shrinkWhenIdle } from "./memory.ts";
-import type { Services } from "./services.ts";
-import { claimSocket, listenOnSocket } from "./socket.ts";
-import { ServiceManager } from "./systemd.ts";
+import { resolveDesiredState } from "../prepare/desired.ts";
+import { createServices } from "../services/services.ts";
+import { within } from "../util/async.ts";
+import { errnoOf, messageOf, Refusal } from "../util/errors.ts";
+import { quote } from "../util/escape.ts";
+import { startVolumes } from "../volumes/service.ts";
+import { watchProcess } from "./process-metrics.ts";
 
 /** Only calls stuck on a dead mount take this long to stop. Their roots are marked already. */
 const stopMilliseconds = 5000;
@@ -35,21 +29,11 @@ const lastAnswersMilliseconds = 250;
 export async function serve(config: Config, stopRequested: Promise<string>): Promise<void> {
   const log = createLog(config);
   const socketGroup = await socketGroupOf(config);
-  await claimSocket(config.socket);
-  claimStateDir(config.stateDir, log);
+  await lockSocket(config.socket);
+  lockStateDir(config.stateDir, log);
 
-  const registry = new Registry();
-  const events = new Events();
-  const jobs = new JobManager(config, new JobReporter(log, new JobMetrics(registry), events));
-  const services: Services = {
-    config,
-    log,
-    registry,
-    jobs,
-    events,
-    allowedPaths: allowPaths(config.allowedPaths),
-  };
-  watchJobs(registry, jobs);
+  const services = createServices(config, log);
+  const { registry, events, jobs } = services;
   watchProcess(registry);
 
   const systemd = new ServiceManager(log);
@@ -59,18 +43,14 @@ export async function serve(config: Config, stopRequested: Promise<string>): Pro
     const volumes = await startVolumes(services);
     parts.unshift(volumes);
     if (config.csi?.length) {
-      const { startCsiProxies } = await import("../csi/index.ts");
+      const { startCsiProxies } = await import("../csi/proxy.ts");
       parts.unshift(await startCsiProxies(services, volumes));
     }
     const scrapes = config.metrics?.listen
       ? await listenForScrapes(config.metrics.listen, services)
       : undefined;
     if (scrapes) servers.push(scrapes.server);
-    const routes = [
-      ...jobRoutes(jobs, volumes, services),
-      usageRoute(volumes, services),
-      ...volumeRoutes(volumes),
-    ];
+    const routes = [...jobRoutes(volumes, services), usageRoute(volumes, services), ...volumeRoutes(volumes)];
     const api = await createApiServer(routes, services, events);
     await listenOnSocket(api, config.socket, socketGroup);
     servers.push(api);
@@ -106,15 +86,24 @@ function createLog({ logLevel }: Config): Logger {
 }
 
 /** Two daemons would overwrite each other's records. A full or read-only disk is no reason to stay away. */
-function claimStateDir(stateDir: string, log: Logger): void {
+function lockStateDir(stateDir: string, log: Logger): void {
   try {
     if (lockForLife(join(stateDir, "daemon.lock"), 0o700)) return;
   } catch (error) {
     log.warn({ stateDir, code: errnoOf(error) }, "cannot write to the state directory");
     return;
   }
-  throw new Refusal(
-    "conflict",
-    `a daemon already uses the state directory ${quote(stateDir)}; stop it, or name another`,
-  );
+  throw new Refusal("conflict", `a daemon already uses the state directory ${quote(stateDir)}`, {
+    remedy: "stop it, or name another",
+  });
+}
+
+/** The ID of `socketGroup`, looked up as a request's group is. */
+async function socketGroupOf({ socket, socketGroup }: Config): Promise<number | undefined> {
+  if (socketGroup === undefined) return undefined;
+  try {
+    return (await resolveDesiredState({ path: socket, group: socketGroup })).group;
+  } catch (error) {
+    throw new Refusal("invalid-request", `socketGroup: ${messageOf(error)}`);
+  }
 }

@@ -1,13 +1,13 @@
 import { accessSync, constants, existsSync, statfsSync } from "node:fs";
 import { dirname } from "node:path";
-import type { Health } from "../api/health.ts";
 import { callDaemon } from "../client/http.ts";
 import { type ConfigFlags, loadConfig } from "../config/load.ts";
 import { type Config, defaultConfigFile } from "../config/schema.ts";
-import { errnoOf, messageOf } from "../errors.ts";
-import { escapeName, quote } from "../escape.ts";
 import { version } from "../package.ts";
-import { type Finding, fail, fine, patienceSeconds, warn } from "./finding.ts";
+import type { Health } from "../schema/http.ts";
+import { errnoOf, messageOf } from "../util/errors.ts";
+import { escapeName, quote } from "../util/escape.ts";
+import { detailAndRemedy, type Finding, fail, fine, patienceSeconds, warn } from "./finding.ts";
 
 export async function examineConfig(flags: ConfigFlags): Promise<{ finding: Finding; config?: Config }> {
   const file = flags.config ?? defaultConfigFile;
@@ -52,13 +52,7 @@ export async function examineDaemon(socket: string): Promise<Finding> {
         "systemctl restart volready",
       );
     }
-    const [detail, remedy] = splitRemedy(messageOf(error));
+    const [detail, remedy] = detailAndRemedy(error);
     return warn("daemon", detail, `${remedy}; prepare, check and usage need no daemon`);
   }
-}
-
-/** A refusal's message reads "cause; way out". */
-export function splitRemedy(message: string): [detail: string, remedy: string] {
-  const at = message.lastIndexOf("; ");
-  return at < 0 ? [message, "mend that, and try again"] : [message.slice(0, at), message.slice(at + 2)];
 }

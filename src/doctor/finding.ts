@@ -1,3 +1,5 @@
+import { explanationOf, Refusal } from "../util/errors.ts";
+
 export interface Finding {
   name: string;
   /** `note`: something optional is missing. `warn`: some jobs will fail. `fail`: volready cannot work. */
@@ -18,3 +20,8 @@ export const fail = lacking("fail");
 
 /** How long the daemon or a filesystem gets to answer. */
 export const patienceSeconds = 5;
+
+export function detailAndRemedy(error: unknown): [detail: string, remedy: string] {
+  const remedy = error instanceof Refusal && error.fields.remedy;
+  return remedy ? [error.problem, remedy] : [explanationOf(error), "mend that, and try again"];
+}

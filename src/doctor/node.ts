@@ -1,20 +1,20 @@
-import { readFileSync } from "node:fs";
 import { release } from "node:os";
-import { messageOf } from "../errors.ts";
-import { escapeName } from "../escape.ts";
+import { hasCapability } from "../host/capabilities.ts";
+import { selinuxState } from "../host/selinux.ts";
 import { isSupportedKernel } from "../native/addon.ts";
 import { type KernelFeatures, kernelFeatures } from "../native/service.ts";
-import { selinuxState } from "../prepare/label.ts";
+import { messageOf } from "../util/errors.ts";
+import { escapeName } from "../util/escape.ts";
 import { type Finding, fail, fine, note, warn } from "./finding.ts";
 
-/** Each capability with its bit, and what needs it. */
+/** Each capability with what needs it. */
 const capabilities = [
-  ["CAP_CHOWN", 0, "changing owners and groups"],
-  ["CAP_DAC_OVERRIDE", 1, "entering private directories"],
-  ["CAP_FOWNER", 3, "changing others' modes and labels"],
-  ["CAP_FSETID", 4, "setting setgid"],
-  ["CAP_SYS_ADMIN", 21, "the mark on the root, and quotas"],
-  ["CAP_LEASE", 28, "restoring set-ID bits on files that others may write"],
+  ["CAP_CHOWN", "changing owners and groups"],
+  ["CAP_DAC_OVERRIDE", "entering private directories"],
+  ["CAP_FOWNER", "changing others' modes and labels"],
+  ["CAP_FSETID", "setting setgid"],
+  ["CAP_SYS_ADMIN", "the mark on the root, and quotas"],
+  ["CAP_LEASE", "restoring set-ID bits on files that others may write"],
 ] as const;
 
 export const examineNode = (): Finding[] => [kernel(), ...systemCalls(), privileges(), selinux()];
@@ -57,15 +57,12 @@ function systemCalls(): Finding[] {
 }
 
 function privileges(): Finding {
-  const effective = BigInt(
-    `0x${/^CapEff:\s*(\w+)/m.exec(readFileSync("/proc/self/status", "utf8"))?.[1] ?? "0"}`,
-  );
-  const missing = capabilities.filter(([, bit]) => !((effective >> BigInt(bit)) & 1n));
+  const missing = capabilities.filter(([name]) => !hasCapability(name));
   const who = `uid ${process.geteuid?.()}`;
   if (missing.length === 0) return fine("privileges", `${who}, with every capability that volready uses`);
   return warn(
     "privileges",
-    `${who} lacks ${missing.map(([name, , use]) => `${name} (${use})`).join(", ")}`,
+    `${who} lacks ${missing.map(([name, use]) => `${name} (${use})`).join(", ")}`,
     "run as root, or ask the daemon with --socket; your own files need neither",
   );
 }

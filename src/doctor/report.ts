@@ -1,7 +1,7 @@
 import { release } from "node:os";
 import type { ConfigFlags } from "../config/load.ts";
-import { defaultSocket } from "../operations.ts";
 import { version } from "../package.ts";
+import { defaultSocket } from "../schema/http.ts";
 import { examineConfig, examineDaemon, examineStateDir } from "./daemon.ts";
 import type { Finding } from "./finding.ts";
 import { examineNode } from "./node.ts";

@@ -1,15 +1,13 @@
-import { absolutePath } from "../client/path.ts";
+import { pathForDaemon } from "../client/http.ts";
 import type { Config } from "../config/schema.ts";
-import { allowPaths } from "../daemon/allowed-paths.ts";
-import { messageOf } from "../errors.ts";
-import { escapeName, quote } from "../escape.ts";
-import { within } from "../jobs/waiting.ts";
+import { quotaSupport } from "../quota/support.ts";
+import { allowPaths } from "../services/allowed-paths.ts";
 import { contextOf } from "../tree/mountinfo.ts";
 import { openRoot, type Root } from "../tree/root.ts";
 import { refuseSystemDirectory } from "../tree/system-dirs.ts";
-import { quotaSupport } from "../volumes/support.ts";
-import { splitRemedy } from "./daemon.ts";
-import { type Finding, fail, fine, note, patienceSeconds, warn } from "./finding.ts";
+import { within } from "../util/async.ts";
+import { escapeName, quote } from "../util/escape.ts";
+import { detailAndRemedy, type Finding, fail, fine, note, patienceSeconds, warn } from "./finding.ts";
 
 /** Reads only. */
 export async function examineVolume(path: string, config: Config | undefined): Promise<Finding[]> {
@@ -25,7 +23,7 @@ export async function examineVolume(path: string, config: Config | undefined): P
       ]
     );
   } catch (error) {
-    return [fail("path", ...splitRemedy(messageOf(error)))];
+    return [fail("path", ...detailAndRemedy(error))];
   }
 }
 
@@ -38,7 +36,7 @@ async function readVolume(path: string, config: Config | undefined): Promise<Fin
       labels(root),
       mark(root),
       await quota(root),
-      ...(config ? [allowed(await absolutePath(path), config)] : []),
+      ...(config ? [allowed(await pathForDaemon(path), config)] : []),
     ];
   } finally {
     await root.close();
@@ -49,7 +47,7 @@ function preparable(root: Root): Finding {
   try {
     refuseSystemDirectory(root);
   } catch (error) {
-    return note("path", ...splitRemedy(messageOf(error)));
+    return note("path", ...detailAndRemedy(error));
   }
   const { uid, gid, mode } = root.facts;
   return fine("path", `${quote(root.path)}: owner ${uid}, group ${gid}, mode ${(mode & 0o7777).toString(8)}`);
@@ -107,12 +105,14 @@ function mark({ facts }: Root): Finding {
 }
 
 async function quota(root: Root): Promise<Finding> {
-  const { counting, enforcing, reason = "" } = await quotaSupport(root);
+  const {
+    counting,
+    enforcing,
+    problem = "",
+    remedy = "run as root, or allow the call",
+  } = await quotaSupport(root);
   if (counting && enforcing) return fine("quota", "project quotas are counted and enforced");
-  const [detail, remedy] = reason.includes("; ")
-    ? splitRemedy(reason)
-    : [reason, "run as root, or allow the call"];
-  return note("quota", counting ? detail : `${detail}, so usage needs a walk`, remedy);
+  return note("quota", counting ? problem : `${problem}, so usage needs a walk`, remedy);
 }
 
 function allowed(path: string, { allowedPaths }: Config): Finding {
@@ -120,6 +120,6 @@ function allowed(path: string, { allowedPaths }: Config): Finding {
     allowPaths(allowedPaths).admit(path);
     return fine("allowed-paths", "the config lets the daemon work here");
   } catch (error) {
-    return note("allowed-paths", ...splitRemedy(messageOf(error)));
+    return note("allowed-paths", ...detailAndRemedy(error));
   }
 }

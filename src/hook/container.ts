@@ -3,9 +3,9 @@ import { createReadStream } from "node:fs";
 import { join } from "node:path";
 import type { Readable } from "node:stream";
 import * as z from "zod/mini";
-import { errnoOf, Refusal } from "../errors.ts";
-import { quote } from "../escape.ts";
-import { parseRequest, pathSchema } from "../request/schema.ts";
+import { parseRequest, pathSchema } from "../schema/request.ts";
+import { errnoOf, Refusal } from "../util/errors.ts";
+import { quote } from "../util/escape.ts";
 
 const maxDocumentBytes = 16 << 20;
 
@@ -61,9 +61,8 @@ async function readDocument<T>(input: Readable, name: string, schema: z.ZodMiniT
     if (error instanceof Refusal) throw new Refusal(error.code, `cannot use ${name}: ${error.message}`);
     // The parser's own message would quote the document, which holds the container's environment.
     const cause = errnoOf(error) ?? "it is not JSON";
-    throw new Refusal(
-      "invalid-request",
-      `cannot use ${name}: ${cause}; this command is run by an OCI runtime`,
-    );
+    throw new Refusal("invalid-request", `cannot use ${name}: ${cause}`, {
+      remedy: "this command is run by an OCI runtime",
+    });
   }
 }

@@ -1,7 +1,7 @@
 import { resolve } from "node:path";
-import { Refusal } from "../errors.ts";
-import { quote } from "../escape.ts";
-import { limits, type PrepareRequest } from "../request/schema.ts";
+import { limits, type PrepareRequest } from "../schema/request.ts";
+import { Refusal } from "../util/errors.ts";
+import { quote } from "../util/escape.ts";
 import type { Container, Mount } from "./container.ts";
 
 const isBind = ({ type, options }: Mount): boolean =>

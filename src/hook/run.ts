@@ -1,9 +1,9 @@
 import type { Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
-import { remotePrepare } from "../client/operations.ts";
-import { Refusal } from "../errors.ts";
-import type { PrepareResult } from "../request/results.ts";
-import type { PrepareRequest } from "../request/schema.ts";
+import { remotePrepare } from "../client/jobs.ts";
+import type { PrepareRequest } from "../schema/request.ts";
+import type { PrepareResult } from "../schema/results.ts";
+import { Refusal } from "../util/errors.ts";
 import { readContainer } from "./container.ts";
 import { requestsFor } from "./requests.ts";
 

@@ -1,112 +1,174 @@
+// A job is work on one path that outlives the call that asked for it. It goes through steps, and has two
+// moments: `ready`, when a pod may start, and `finished`. For most jobs they are the same.
 import { randomUUID } from "node:crypto";
-import { messageOf, Refusal } from "../errors.ts";
-import { escapeName } from "../escape.ts";
-import type { Wishes } from "../prepare/wishes.ts";
-import type { Progress } from "../request/options.ts";
-import type { CheckResult, JobState, PrepareResult } from "../request/results.ts";
-import type { JobRecord } from "./listing.ts";
-import type { Job, Submission } from "./types.ts";
-import { Bell } from "./waiting.ts";
+import type { Caller, JobRecord } from "../schema/jobs.ts";
+import type { Progress } from "../schema/options.ts";
+import type { PrepareRequest } from "../schema/request.ts";
+import type { CheckResult, JobState, PrepareResult } from "../schema/results.ts";
+import { Condition } from "../util/async.ts";
+import { explanationOf, messageOf, Refusal } from "../util/errors.ts";
+import { escapeName } from "../util/escape.ts";
 
 export type JobResult = PrepareResult | CheckResult;
 
-/** `deciding` ends in a skip, a refusal or a walk. `queued` waits for a rival, with its root closed. */
-export type Phase = "deciding" | "queued" | "walking" | "over";
+/** `deciding` ends in a skip, a refusal or a walk. `queued` waits for a conflicting job, with its root closed. */
+export type Step = "deciding" | "queued" | "walking" | "tracking" | "finished";
 
-/** A refusal's message is escaped already. */
-export const explanationOf = (error: unknown): string =>
-  error instanceof Refusal ? error.message : escapeName(messageOf(error));
+export interface JobSpec {
+  /** A job with the same key is joined, and `run` is then not called. */
+  key: string;
+  kind: JobRecord["kind"];
+  request: PrepareRequest;
+  caller: Caller;
+  /** Kept out of listings, metrics and the log, because its work is done by jobs that are in them. */
+  unlisted?: boolean;
+  /** It can be joined even after its end, until it is forgotten. */
+  keep?: boolean;
+  /** Must close its descriptors before it settles, and end soon after `job.signal` is aborted. */
+  run(job: Job): Promise<JobResult>;
+}
 
-/** The state of one job. `JobRunner` drives it. */
-export class DaemonJob implements Job {
+/** How long a caller waits to learn whether a job is refused, before the job is handed out anyway. */
+const decisionMs = 1000;
+
+export class Job {
   readonly id: string = randomUUID();
   readonly createdAt: number = Date.now();
+  /** Both reject with the error that ended the job without a result. */
+  readonly ready: Promise<JobResult>;
   readonly finished: Promise<JobResult>;
-  phase: Phase = "deciding";
+  step: Step = "deciding";
   walked = false;
   joins = 0;
-  /** Callers that asked for this job and have not withdrawn. */
-  interested = 1;
   counters: Progress = { scanned: 0, changed: 0, failed: 0, threads: 0, seconds: 0 };
-  /** Set if the job ended without a result. */
   error: Error | undefined;
+  /** The job that this one is waiting for. */
+  following: Job | undefined;
+  /** Why its last attempt at a step was turned away. */
+  waitingFor: string | undefined;
 
   readonly #startedAt = performance.now();
-  readonly #phaseChanged = new Bell();
+  readonly #stopper = new AbortController();
+  readonly #stepChanged = new Condition();
+  #callers = 1;
   #result: JobResult | undefined;
-  #settle: () => void = () => {};
+  #settleReady: () => void = () => {};
+  #settleFinished: () => void = () => {};
 
-  constructor(
-    readonly submission: Submission,
-    readonly wishes: Wishes,
-    readonly stopper: AbortController,
-  ) {
-    this.finished = new Promise((resolve, reject) => {
-      this.#settle = () => (this.error ? reject(this.error) : resolve(this.snapshot()));
+  constructor(readonly spec: JobSpec) {
+    const moment = (keep: (settle: () => void) => void): Promise<JobResult> => {
+      const promise = new Promise<JobResult>((resolve, reject) =>
+        keep(() => (this.error ? reject(this.error) : resolve(this.snapshot()))),
+      );
+      // Nobody may be left to hear of a refusal.
+      promise.catch(() => {});
+      return promise;
+    };
+    this.ready = moment((settle) => {
+      this.#settleReady = settle;
     });
-    // A job outlives its callers, so nobody may be left to hear of a refusal.
-    this.finished.catch(() => {});
+    this.finished = moment((settle) => {
+      this.#settleFinished = settle;
+    });
+  }
+
+  get signal(): AbortSignal {
+    return this.#stopper.signal;
   }
 
   get seconds(): number {
     return this.#result?.seconds ?? Math.round(performance.now() - this.#startedAt) / 1000;
   }
 
-  enter(phase: Phase): void {
-    this.phase = phase;
-    this.walked ||= phase === "walking";
-    this.#phaseChanged.ring();
+  enter(step: Step): void {
+    this.step = step;
+    this.walked ||= step === "walking";
+    this.#stepChanged.notify();
+  }
+
+  /** Lets the pod start, while the job goes on. */
+  becomeReady(): void {
+    this.#settleReady();
   }
 
   /** Waits while `isPending` holds, but for at most `milliseconds`. */
   async waitWhile(
-    isPending: (phase: Phase) => boolean,
+    isPending: (step: Step) => boolean,
     milliseconds: number,
     signal?: AbortSignal,
   ): Promise<void> {
     const deadline = performance.now() + milliseconds;
-    while (isPending(this.phase) && !signal?.aborted && performance.now() < deadline) {
-      await this.#phaseChanged.wait(deadline - performance.now(), signal);
+    while (isPending(this.step) && !signal?.aborted && performance.now() < deadline) {
+      await this.#stepChanged.wait(deadline - performance.now(), signal);
     }
   }
 
-  cancel(why: string): void {
-    if (this.phase !== "over") this.stopper.abort(new Refusal("unavailable", why));
+  /** Throws the refusal of a job that is refused at once. */
+  async accepted(): Promise<this> {
+    await this.waitWhile((step) => step === "deciding", decisionMs);
+    if (this.error) throw this.error;
+    return this;
+  }
+
+  /** A step that another job does. If this job is cancelled, it withdraws from the other. */
+  async follow(other: Job): Promise<JobResult> {
+    this.following = other;
+    // Once the other has ended, its result is the one that counts.
+    other.ready.then(
+      () => other.step === "finished" || this.becomeReady(),
+      () => {},
+    );
+    try {
+      await other.waitWhile((step) => step !== "finished", Number.POSITIVE_INFINITY, this.signal);
+      const goesOn = other.step !== "finished" && !other.withdraw(this.signal.reason);
+      return goesOn ? this.partialResult("cancelled") : await other.finished;
+    } finally {
+      this.following = undefined;
+    }
+  }
+
+  join(): void {
+    this.joins++;
+    this.#callers++;
+  }
+
+  /** One caller leaves. Returns whether that was the last, which cancels the job. */
+  withdraw(reason: Refusal): boolean {
+    if (--this.#callers <= 0) this.cancel(reason);
+    return this.signal.aborted;
+  }
+
+  cancel(reason: Refusal): void {
+    if (this.step !== "finished") this.#stopper.abort(reason);
   }
 
   succeed(result: JobResult): void {
-    const { signal } = this.stopper;
-    const wasStopped = result.state === "cancelled" && signal.aborted;
-    this.#end(wasStopped ? { ...result, cause: messageOf(signal.reason) } : result);
+    const wasStopped = result.state === "cancelled" && this.signal.aborted;
+    this.#end(wasStopped ? { ...result, cause: messageOf(this.signal.reason) } : result);
   }
 
   fail(error: unknown): void {
     this.error = error instanceof Error ? error : new Error(String(error));
-    const cause = explanationOf(error);
-    this.#end({ ...this.partialResult("failed"), cause });
+    this.#end({ ...this.partialResult("failed"), cause: explanationOf(error) });
   }
 
+  /** The result so far. */
   snapshot(): JobResult {
-    return this.#result ?? this.partialResult(this.phase === "queued" ? "queued" : "running");
+    return this.#result ?? this.partialResult(this.step === "queued" ? "queued" : "running");
   }
 
   progress(): Progress {
     const { scanned, changed, failed } = this.#result ?? this.counters;
-    return {
-      scanned,
-      changed,
-      failed,
-      threads: this.#result ? 0 : this.counters.threads,
-      seconds: this.seconds,
-    };
+    const threads = this.step === "walking" ? this.counters.threads : 0;
+    return { scanned, changed, failed, threads, seconds: this.seconds };
   }
 
   record(): JobRecord {
     return {
       ...this.snapshot(),
-      kind: this.submission.kind,
+      kind: this.spec.kind,
       createdAt: new Date(this.createdAt).toISOString(),
-      caller: this.submission.caller,
+      caller: this.spec.caller,
       joins: this.joins,
       threads: this.progress().threads,
       ...(this.error instanceof Refusal && { refusal: this.error.code }),
@@ -117,7 +179,7 @@ export class DaemonJob implements Job {
     const { scanned, changed, failed } = this.counters;
     return {
       id: this.id,
-      path: escapeName(this.submission.request.path),
+      path: escapeName(this.spec.request.path),
       state,
       scanned,
       changed,
@@ -127,13 +189,14 @@ export class DaemonJob implements Job {
       warnings: [],
       mountsSkipped: [],
       seconds: this.seconds,
-      ...(this.submission.kind === "check" && { differing: 0, differences: [] }),
+      ...(this.spec.kind === "check" && { differing: 0, differences: [] }),
     };
   }
 
   #end(result: JobResult): void {
     this.#result = result;
-    this.enter("over");
-    this.#settle();
+    this.enter("finished");
+    this.#settleReady();
+    this.#settleFinished();
   }
 }

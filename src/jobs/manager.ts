@@ -1,167 +1,111 @@
-import type { Config } from "../config/schema.ts";
-import { Refusal } from "../errors.ts";
-import { quote } from "../escape.ts";
-import { resolveWishes } from "../prepare/wishes.ts";
-import { absolutePath, isAtOrBelow } from "../tree/paths.ts";
-import type { Root } from "../tree/root.ts";
-import { History } from "./history.ts";
-import { DaemonJob } from "./job.ts";
-import { MountFinder } from "./mount-finder.ts";
-import { Opener } from "./opener.ts";
+// Every job of the daemon: joining by key, listing, history, and cancelling by path.
+import type { Opener } from "../tree/opener.ts";
+import { Refusal } from "../util/errors.ts";
+import { quote } from "../util/escape.ts";
+import { absolutePath, isAtOrBelow } from "../util/paths.ts";
+import { Job, type JobSpec } from "./job.ts";
 import type { JobReporter } from "./reporter.ts";
-import { JobRunner } from "./runner.ts";
-import type { Jobs, Opening, Submission } from "./types.ts";
-import { Bell } from "./waiting.ts";
 
-/** How long `submit` waits to learn whether a job is refused, before it hands the job out anyway. */
-const decisionMilliseconds = 1000;
-
-/** Work that holds a mount busy, from before its root is opened until after it is closed. */
-interface Hold {
-  path: string;
-  stopper: AbortController;
-}
-
-export class JobManager implements Jobs {
-  readonly opener: Opener;
-  readonly #runner: JobRunner;
-  readonly #history: History;
-  readonly #unfinished = new Map<string, DaemonJob>();
-  /** The job that an identical request would join. */
-  readonly #joinable = new Map<string, DaemonJob>();
-  readonly #holds = new Set<Hold>();
-  readonly #holdEnded = new Bell();
+export class JobManager {
+  readonly #opener: Opener;
+  readonly #reporter: JobReporter;
+  readonly #historySize: number;
+  readonly #unfinished = new Map<string, Job>();
+  readonly #byKey = new Map<string, Job>();
+  /** Walks and skips are kept apart, so that a storm of skips evicts no walk's result. */
+  readonly #history = { walks: new Map<string, Job>(), skips: new Map<string, Job>() };
   #stopping: Refusal | undefined;
 
-  constructor(
-    config: Config,
-    private readonly reporter: JobReporter,
-  ) {
-    this.opener = new Opener(new MountFinder(config.allowedPaths));
-    this.#runner = new JobRunner(config, this.opener, reporter);
-    this.#history = new History(config.limits.history);
+  constructor(opener: Opener, reporter: JobReporter, historySize: number) {
+    this.#opener = opener;
+    this.#reporter = reporter;
+    this.#historySize = historySize;
   }
 
-  async submit(submission: Submission): Promise<DaemonJob> {
-    const job = await this.#startOrJoin(submission);
-    await job.waitWhile((phase) => phase === "deciding", decisionMilliseconds);
-    if (job.error) throw job.error;
+  /** Starts a job, or joins the one with the same key. Throws a `Refusal` once the daemon is stopping. */
+  submit(spec: JobSpec): Job {
+    if (this.#stopping) throw this.#stopping;
+    const twin = this.withKey(spec.key);
+    if (twin) {
+      twin.join();
+      if (!twin.spec.unlisted) this.#reporter.joined(twin, spec.caller);
+      return twin;
+    }
+    const job = new Job(spec);
+    this.#unfinished.set(job.id, job);
+    this.#byKey.set(spec.key, job);
+    void this.#run(job);
     return job;
   }
 
-  async withRoot<T>(
-    path: string,
-    opening: Opening,
-    work: (root: Root, stopper: AbortController) => Promise<T>,
-  ): Promise<T> {
-    const hold = this.#hold(path);
-    let root: Root | undefined;
-    try {
-      root = await this.opener.open(path, opening);
-      hold.stopper.signal.throwIfAborted();
-      return await work(root, hold.stopper);
-    } finally {
-      await this.#letGo(hold, root);
-    }
+  /** The job that `submit` would join. */
+  withKey(key: string): Job | undefined {
+    const job = this.#byKey.get(key);
+    return job?.signal.aborted ? undefined : job;
   }
 
-  async glance<T extends object>(path: string, look: () => Promise<T>): Promise<T> {
-    const hold = this.#hold(path);
-    try {
-      return await this.opener.attempt(path, look);
-    } finally {
-      await this.#letGo(hold);
-    }
+  /** From now on its key starts a new job. */
+  forget(job: Job): void {
+    if (this.#byKey.get(job.spec.key) === job) this.#byKey.delete(job.spec.key);
   }
 
-  releasePath(path: string): Promise<void> {
-    const top = absolutePath(path);
-    const holds = [...this.#holds].filter((hold) => isAtOrBelow(absolutePath(hold.path), top));
-    return this.#stopHolds(holds, new Refusal("unavailable", `${quote(path)} is being unmounted`));
+  /** Cancels all work at or below `path`, and waits for its descriptors to close. */
+  async releasePath(path: string): Promise<void> {
+    const reason = new Refusal("unavailable", `${quote(path)} is being unmounted`, { path });
+    await Promise.all([this.#cancelBelow(absolutePath(path), reason), this.#opener.release(path, reason)]);
   }
 
   /** Cancels everything, and takes no more. */
-  stop(): Promise<void> {
-    this.#stopping = new Refusal("unavailable", "the daemon is stopping; ask again once it is back");
-    return this.#stopHolds([...this.#holds], this.#stopping);
+  async stop(): Promise<void> {
+    const reason = new Refusal("unavailable", "the daemon is stopping", {
+      remedy: "ask again once it is back",
+    });
+    this.#stopping = reason;
+    await Promise.all([this.#cancelBelow("/", reason), this.#opener.stop(reason)]);
   }
 
-  find(id: string): DaemonJob {
-    const job = this.#unfinished.get(id) ?? this.#history.get(id);
+  find(id: string): Job {
+    const job = this.#unfinished.get(id) ?? this.#history.walks.get(id) ?? this.#history.skips.get(id);
     if (job) return job;
-    throw new Refusal(
-      "not-found",
-      `there is no job ${quote(id)}; a job is forgotten after a restart, or once limits.history newer ones have ended`,
-    );
+    throw new Refusal("not-found", `there is no job ${quote(id)}`, {
+      remedy: "a job is forgotten after a restart, or once limits.history newer ones have ended",
+    });
   }
 
-  unfinished(): DaemonJob[] {
-    return [...this.#unfinished.values()];
+  /** The listed ones, oldest first. */
+  unfinished(): Job[] {
+    return [...this.#unfinished.values()].filter(({ spec }) => !spec.unlisted);
   }
 
   /** Oldest first. */
-  all(): DaemonJob[] {
-    return [...this.#history.all(), ...this.#unfinished.values()].sort((a, b) => a.createdAt - b.createdAt);
+  all(): Job[] {
+    const { walks, skips } = this.#history;
+    return [...walks.values(), ...skips.values(), ...this.unfinished()].sort(
+      (a, b) => a.createdAt - b.createdAt,
+    );
   }
 
-  async #startOrJoin(submission: Submission): Promise<DaemonJob> {
-    const { kind, request, bestEffort = false, project } = submission;
-    const hold = this.#hold(request.path);
-    let root: Root | undefined;
-    let started = false;
+  async #run(job: Job): Promise<void> {
     try {
-      const wishes = await resolveWishes(request, { allowNone: project !== undefined });
-      root = await this.opener.open(request.path, submission);
-      const identity = JSON.stringify([kind, root.key, wishes, bestEffort, project]);
-      const twin = this.#joinable.get(identity);
-      if (twin && !twin.stopper.signal.aborted) {
-        twin.joins++;
-        twin.interested++;
-        this.reporter.joined(twin, submission.caller);
-        return twin;
-      }
-      const job = new DaemonJob(submission, wishes, hold.stopper);
-      started = true;
-      void this.#run(job, identity, root, hold);
-      return job;
-    } finally {
-      if (!started) await this.#letGo(hold, root);
-    }
-  }
-
-  async #run(job: DaemonJob, identity: string, root: Root, hold: Hold): Promise<void> {
-    this.#unfinished.set(job.id, job);
-    this.#joinable.set(identity, job);
-    try {
-      job.succeed(await this.#runner.run(job, root));
+      job.succeed(await job.spec.run(job));
     } catch (error) {
       job.fail(error);
     }
-    if (this.#joinable.get(identity) === job) this.#joinable.delete(identity);
     this.#unfinished.delete(job.id);
-    this.#history.add(job);
-    this.reporter.finished(job);
-    await this.#letGo(hold);
+    if (!job.spec.keep || job.signal.aborted) this.forget(job);
+    if (job.spec.unlisted) return;
+    const history = job.walked ? this.#history.walks : this.#history.skips;
+    history.set(job.id, job);
+    const [oldest = job.id] = history.keys();
+    if (history.size > this.#historySize) history.delete(oldest);
+    this.#reporter.finished(job);
   }
 
-  #hold(path: string): Hold {
-    if (this.#stopping) throw this.#stopping;
-    const hold = { path, stopper: new AbortController() };
-    this.#holds.add(hold);
-    return hold;
-  }
-
-  async #letGo(hold: Hold, root?: Root): Promise<void> {
-    try {
-      await root?.close();
-    } finally {
-      this.#holds.delete(hold);
-      this.#holdEnded.ring();
-    }
-  }
-
-  async #stopHolds(holds: Hold[], reason: Refusal): Promise<void> {
-    for (const { stopper } of holds) stopper.abort(reason);
-    while (holds.some((hold) => this.#holds.has(hold))) await this.#holdEnded.wait();
+  async #cancelBelow(top: string, reason: Refusal): Promise<void> {
+    const isBelow = ({ spec }: Job): boolean => isAtOrBelow(absolutePath(spec.request.path), top);
+    for (const job of [...this.#byKey.values()].filter(isBelow)) this.forget(job);
+    const jobs = [...this.#unfinished.values()].filter(isBelow);
+    for (const job of jobs) job.cancel(reason);
+    await Promise.allSettled(jobs.map(({ finished }) => finished));
   }
 }

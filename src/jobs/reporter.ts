@@ -1,53 +1,61 @@
 import type { Logger } from "pino";
-import type { Events } from "../daemon/events.ts";
-import { Refusal } from "../errors.ts";
-import { escapeName } from "../escape.ts";
-import type { JobMetrics } from "../metrics/jobs.ts";
-import type { Progress } from "../request/options.ts";
-import type { DaemonJob } from "./job.ts";
-import type { Caller } from "./types.ts";
+import type { Caller } from "../schema/jobs.ts";
+import type { Progress } from "../schema/options.ts";
+import { Refusal } from "../util/errors.ts";
+import { escapeName } from "../util/escape.ts";
+import type { Job } from "./job.ts";
+import type { JobMetrics } from "./metrics.ts";
 
 const loggedFailures = 3;
 
+interface EventSink {
+  readonly listeners: number;
+  publish(type: string, data: object): void;
+}
+
 /** Tells the log, the metrics and the event stream what jobs do. */
 export class JobReporter {
-  constructor(
-    private readonly log: Logger,
-    private readonly metrics: JobMetrics,
-    private readonly events: Events,
-  ) {}
+  readonly #log: Logger;
+  readonly #metrics: JobMetrics;
+  readonly #events: EventSink;
 
-  started(job: DaemonJob): void {
+  constructor(log: Logger, metrics: JobMetrics, events: EventSink) {
+    this.#log = log;
+    this.#metrics = metrics;
+    this.#events = events;
+  }
+
+  started(job: Job): void {
     this.#publish("job-started", job);
   }
 
-  joined(job: DaemonJob, caller: Caller): void {
-    this.metrics.countJoin();
-    this.log.debug({ id: job.id, caller }, "request joined a job");
+  joined(job: Job, caller: Caller): void {
+    this.#metrics.countJoin();
+    this.#log.debug({ id: job.id, caller }, "request joined a job");
   }
 
-  progressed(job: DaemonJob, progress: Progress): void {
+  progressed(job: Job, progress: Progress): void {
     const isNewSecond = Math.floor(progress.seconds) > Math.floor(job.counters.seconds);
-    this.metrics.countEntries(job.submission.kind, job.counters, progress);
+    this.#metrics.countEntries(job.spec.kind, job.counters, progress);
     job.counters = progress;
     if (isNewSecond) this.#publish("job-progress", job);
   }
 
-  finished(job: DaemonJob): void {
-    const { kind, caller, request } = job.submission;
+  finished(job: Job): void {
+    const { kind, caller, request } = job.spec;
     const result = job.snapshot();
     const outcome = job.error instanceof Refusal ? "refused" : result.state;
-    this.metrics.countEntries(kind, job.counters, result);
-    this.metrics.countJob(kind, outcome, result);
+    this.#metrics.countEntries(kind, job.counters, result);
+    this.#metrics.countJob(kind, outcome, result);
     this.#publish("job-finished", job);
 
-    const { path, exclude, label, processType, ...plainWishes } = request;
+    const { path, exclude, label, processType, ...plainFields } = request;
     const { failures, warnings, mountsSkipped, ...summary } = result;
     const line = {
       kind,
       caller,
       wishes: {
-        ...plainWishes,
+        ...plainFields,
         label: label && escapeName(label),
         processType: processType && escapeName(processType),
         exclude: exclude?.map(escapeName),
@@ -60,10 +68,10 @@ export class JobReporter {
       warnings: warnings.length > 0 ? warnings.slice(0, loggedFailures) : undefined,
       err: job.error instanceof Refusal ? undefined : job.error,
     };
-    this.log[result.state === "failed" ? "warn" : "info"](line, "job finished");
+    this.#log[result.state === "failed" ? "warn" : "info"](line, "job finished");
   }
 
-  #publish(type: string, job: DaemonJob): void {
-    if (this.events.listeners > 0) this.events.publish(type, job.record());
+  #publish(type: string, job: Job): void {
+    if (this.#events.listeners > 0) this.#events.publish(type, job.record());
   }
 }

@@ -1,8 +1,8 @@
 // Reads this node's pods, with no more than the Node authorizer grants a kubelet.
 import { hostname } from "node:os";
 import type { V1Pod } from "@kubernetes/client-node";
-import type { KubernetesConfig } from "../csi/config.ts";
-import { quote } from "../escape.ts";
+import type { KubernetesConfig } from "../config/csi.ts";
+import { quote } from "../util/escape.ts";
 
 type Library = typeof import("@kubernetes/client-node");
 

@@ -1,8 +1,8 @@
 /// <reference path="./node-gyp-build.d.ts" />
 import { release } from "node:os";
 import loadBuild from "node-gyp-build";
-import { Refusal } from "../errors.ts";
 import { packageRoot } from "../package.ts";
+import { Refusal } from "../util/errors.ts";
 
 let addon: unknown;
 

@@ -1,5 +1,5 @@
 // The engine's part of the addon. Strings marked "bytes" hold one byte in each character (latin1).
-import type { Pacing } from "../request/schema.ts";
+import type { Pacing } from "../schema/request.ts";
 import { loadAddon } from "./addon.ts";
 
 export type RootHandle = { readonly __brand: "RootHandle" };
@@ -27,8 +27,8 @@ export interface RootFacts {
   mark?: string;
   markError?: string;
   marksAbove: string[];
-  /** Bytes: the directories, this one or above, that another writer has claimed. */
-  rivals: string[];
+  /** Bytes: the directories, this one or above, that another writer has locked. */
+  otherWriters: string[];
 }
 
 export interface WalkOrder extends Pacing {
@@ -91,8 +91,8 @@ interface Engine {
   findUser(name: string): Promise<number | undefined>;
   findGroup(name: string): Promise<number | undefined>;
   openRoot(trustedPrefix: string, names: string[]): Promise<{ handle: RootHandle; facts: RootFacts }>;
-  claimRoot(root: RootHandle, widestPath: Buffer): Promise<RootFacts>;
-  dropClaim(root: RootHandle): Promise<void>;
+  lockRoot(root: RootHandle, widestPath: Buffer): Promise<RootFacts>;
+  unlockRoot(root: RootHandle): Promise<void>;
   setMark(root: RootHandle, mark: string): Promise<void>;
   clearMark(root: RootHandle): Promise<void>;
   dropSetgid(root: RootHandle): Promise<void>;

@@ -1,7 +1,5 @@
-import type { Root } from "../tree/root.ts";
 import { loadAddon } from "./addon.ts";
-
-type Handle = Root["handle"];
+import type { RootHandle as Handle } from "./engine.ts";
 
 /** A limit of 0 is no limit. */
 export interface Counters {

@@ -1,14 +1,14 @@
-import { escapeName } from "../escape.ts";
 import type { RawDifference, RawOwnership } from "../native/engine.ts";
-import type { PrepareOptions } from "../request/options.ts";
-import type { CheckResult, EntryState } from "../request/results.ts";
+import type { PrepareOptions } from "../schema/options.ts";
+import type { CheckResult, EntryState } from "../schema/results.ts";
 import type { Root } from "../tree/root.ts";
 import { refuseSystemDirectory } from "../tree/system-dirs.ts";
 import { runWalk } from "../tree/walk.ts";
+import { escapeName } from "../util/escape.ts";
+import { type Decision, decide, orderFor } from "./decide.ts";
+import type { DesiredState } from "./desired.ts";
 import { Mark } from "./mark.ts";
-import { type Decision, orderFor, planFor } from "./plan.ts";
 import { ResultBuilder } from "./result.ts";
-import type { Wishes } from "./wishes.ts";
 
 /** The fields of `state` that `other` does not share. */
 function differingFields(state: RawOwnership, other: RawOwnership): EntryState {
@@ -40,14 +40,17 @@ const evenIfRootMatches = (decision?: Decision): Decision | undefined =>
 /** The result's parts say what `prepare` would decide at the root; the walk goes ahead regardless. */
 export async function checkRoot(
   root: Root,
-  wishes: Wishes,
+  desired: DesiredState,
   options: PrepareOptions = {},
 ): Promise<CheckResult> {
   refuseSystemDirectory(root);
   const result = new ResultBuilder(root, options);
-  const plan = planFor(root, wishes, await Mark.read(root, options.stateDir));
-  const compared = { ownership: evenIfRootMatches(plan.ownership), label: evenIfRootMatches(plan.label) };
-  const order = orderFor(wishes.rootOnly ? "check-root" : "check", root, compared, wishes, options);
+  const decisions = decide(root, desired, await Mark.read(root, options.stateDir));
+  const compared = {
+    ownership: evenIfRootMatches(decisions.ownership),
+    label: evenIfRootMatches(decisions.label),
+  };
+  const order = orderFor(desired.rootOnly ? "check-root" : "check", root, compared, desired, options);
 
   await options.beforeWalk?.().catch((error: unknown) => {
     if (!options.signal?.aborted) throw error;
@@ -56,10 +59,10 @@ export async function checkRoot(
   if (report) result.add(report);
   const finished = result.hasFailed ? "failed" : "done";
   return {
-    ...result.build(options.signal?.aborted ? "cancelled" : finished, plan, "applied"),
+    ...result.build(options.signal?.aborted ? "cancelled" : finished, decisions, "applied"),
     differing: report?.differing ?? 0,
     differences: (report?.differences ?? [])
       .sort((a, b) => Buffer.compare(a.path, b.path))
-      .map((difference) => toDifference(difference, wishes.label)),
+      .map((difference) => toDifference(difference, desired.label)),
   };
 }

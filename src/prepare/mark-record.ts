@@ -2,9 +2,9 @@
 import { existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, join } from "node:path";
-import { errnoOf } from "../errors.ts";
-import { escapeName } from "../escape.ts";
 import type { Root } from "../tree/root.ts";
+import { errnoOf } from "../util/errors.ts";
+import { escapeName } from "../util/escape.ts";
 
 export function defaultStateDir(): string {
   if (process.env.VOLREADY_STATE_DIR) return process.env.VOLREADY_STATE_DIR;
@@ -33,7 +33,7 @@ export async function readRecord(stateDir: string, root: Root): Promise<string |
 
 export async function writeRecord(stateDir: string, root: Root, mark: string): Promise<void> {
   const { fs, file } = await locate(stateDir, root);
-  const { writeDurably } = await import("../durable-file.ts");
+  const { writeDurably } = await import("../util/durable-file.ts");
   await fs.mkdir(dirname(file), { recursive: true, mode: 0o700 });
   await writeDurably(file, `${JSON.stringify({ version: 1, path: escapeName(root.path), mark })}\n`);
 }

@@ -1,12 +1,13 @@
 // Builds the result that `prepare` and `check` share.
-import { errnoOf } from "../errors.ts";
-import { escapeName, quote } from "../escape.ts";
+
 import type { WalkReport } from "../native/engine.ts";
-import type { PrepareOptions } from "../request/options.ts";
-import type { Failure, JobState, PartResult, PrepareResult } from "../request/results.ts";
+import type { PrepareOptions } from "../schema/options.ts";
+import type { Failure, JobState, PartResult, PrepareResult } from "../schema/results.ts";
 import type { Root } from "../tree/root.ts";
 import { secondsSince, toFailure } from "../tree/walk.ts";
-import type { Decision, Plan } from "./plan.ts";
+import { errnoOf } from "../util/errors.ts";
+import { escapeName, quote } from "../util/escape.ts";
+import type { Decision, Decisions } from "./decide.ts";
 
 const mostListed = 100;
 
@@ -35,37 +36,39 @@ function explain({ path, op, code }: Failure, endedEarly: boolean): string {
 }
 
 export class ResultBuilder {
-  private readonly start = process.hrtime.bigint();
-  private readonly counts = { scanned: 1, changed: 0, vanished: 0, failed: 0 };
-  private readonly failures: Failure[] = [];
-  private readonly warnings: string[] = [];
-  private readonly mountsSkipped: string[] = [];
-  private readonly project = { untaggable: 0, foreign: 0 };
-  private cause?: string;
+  readonly #start = process.hrtime.bigint();
+  readonly #counts = { scanned: 1, changed: 0, vanished: 0, failed: 0 };
+  readonly #failures: Failure[] = [];
+  readonly #warnings: string[] = [];
+  readonly #mountsSkipped: string[] = [];
+  readonly #project = { untaggable: 0, foreign: 0 };
+  #cause?: string;
+  readonly #root: Root;
+  readonly #options: PrepareOptions;
 
-  constructor(
-    private readonly root: Root,
-    private readonly options: PrepareOptions,
-  ) {}
+  constructor(root: Root, options: PrepareOptions) {
+    this.#root = root;
+    this.#options = options;
+  }
 
   get hasFailed(): boolean {
-    return this.counts.failed > 0 || this.cause !== undefined;
+    return this.#counts.failed > 0 || this.#cause !== undefined;
   }
 
   add(report: WalkReport): void {
-    for (const key of ["scanned", "changed", "vanished", "failed"] as const) this.counts[key] += report[key];
-    this.project.untaggable += report.untaggable;
-    this.project.foreign += report.foreign;
-    this.failures.push(...report.failures.map(toFailure));
-    this.mountsSkipped.push(...report.mounts.map(escapeName).sort());
+    for (const key of ["scanned", "changed", "vanished", "failed"] as const) this.#counts[key] += report[key];
+    this.#project.untaggable += report.untaggable;
+    this.#project.foreign += report.foreign;
+    this.#failures.push(...report.failures.map(toFailure));
+    this.#mountsSkipped.push(...report.mounts.map(escapeName).sort());
     for (const path of report.droppedSetId) {
       this.warn(`${quote(path)} lost its set-ID bits, because another user may have written to it meanwhile`);
     }
-    if (report.fatal) this.cause ??= `ended early: ${explain(toFailure(report.fatal), true)}`;
+    if (report.fatal) this.#cause ??= `ended early: ${explain(toFailure(report.fatal), true)}`;
   }
 
   warn(warning: string): void {
-    this.warnings.push(warning);
+    this.#warnings.push(warning);
   }
 
   /** Records a failed system call that concerns the whole job. Any other error is thrown on. */
@@ -73,37 +76,37 @@ export class ResultBuilder {
     const code = errnoOf(error);
     if (code === undefined) throw error;
     const failure = { path: ".", op, code };
-    this.counts.failed++;
-    this.failures.push(failure);
-    this.cause ??= cause ?? `ended early: ${explain(failure, true)}`;
+    this.#counts.failed++;
+    this.#failures.push(failure);
+    this.#cause ??= cause ?? `ended early: ${explain(failure, true)}`;
   }
 
-  /** `walked` is the action of each part that the plan does not skip. */
+  /** `walked` is the action of each part that is not skipped. */
   build(
     state: JobState,
-    plan: Plan,
+    decisions: Decisions,
     walked: PartResult["action"],
     mark?: PrepareResult["mark"],
   ): PrepareResult {
     const part = (decision: Decision): PartResult =>
       decision === "walk" ? { action: walked } : { action: "skipped", reason: decision };
-    const [first] = this.failures;
-    const cause = this.cause ?? (first && explain(first, false));
-    const { id = newJobId(), project } = this.options;
+    const [first] = this.#failures;
+    const cause = this.#cause ?? (first && explain(first, false));
+    const { id = newJobId(), project } = this.#options;
     return {
       id,
-      path: escapeName(this.root.path),
+      path: escapeName(this.#root.path),
       state,
-      ...(plan.ownership && { ownership: part(plan.ownership) }),
-      ...(plan.label && { label: part(plan.label) }),
-      ...this.counts,
-      failures: this.failures.slice(0, mostListed),
-      warnings: this.warnings.slice(0, mostListed),
-      mountsSkipped: this.mountsSkipped,
-      seconds: secondsSince(this.start),
+      ...(decisions.ownership && { ownership: part(decisions.ownership) }),
+      ...(decisions.label && { label: part(decisions.label) }),
+      ...this.#counts,
+      failures: this.#failures.slice(0, mostListed),
+      warnings: this.#warnings.slice(0, mostListed),
+      mountsSkipped: this.#mountsSkipped,
+      seconds: secondsSince(this.#start),
       ...(cause && { cause }),
       ...(mark && { mark }),
-      ...(project && { project: { id: project.id, ...this.project } }),
+      ...(project && { project: { id: project.id, ...this.#project } }),
     };
   }
 }

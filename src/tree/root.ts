@@ -1,12 +1,12 @@
-import { errnoOf, messageOf, Refusal } from "../errors.ts";
-import { quote } from "../escape.ts";
 import { engine, type RootFacts, type RootHandle } from "../native/engine.ts";
+import { errnoOf, messageOf, Refusal } from "../util/errors.ts";
+import { quote } from "../util/escape.ts";
+import { absolutePath, isAtOrBelow, namesOf, rebase } from "../util/paths.ts";
 import { type Mount, parseMountinfo } from "./mountinfo.ts";
-import { absolutePath, isAtOrBelow, namesOf, rebase } from "./paths.ts";
 
 /** The open root of a tree. It keeps its mount busy until it is closed. */
 export class Root {
-  private closing?: Promise<void>;
+  #closing?: Promise<void>;
 
   constructor(
     /** Absolute, and otherwise as the caller spelt it. */
@@ -40,7 +40,8 @@ export class Root {
     return this.mounts.some((mount) => mount.parentId === mountId && isAtOrBelow(mount.mountPoint, here));
   }
 
-  private get pathInFilesystem(): string {
+  /** From the top of its own filesystem, as bytes: the same through every bind mount. */
+  get pathInFilesystem(): string {
     const { mountPoint, root } = this.mount;
     return rebase(this.facts.realPath.toString("latin1"), mountPoint, root);
   }
@@ -66,8 +67,8 @@ export class Root {
   }
 
   close(): Promise<void> {
-    this.closing ??= engine().closeRoot(this.handle);
-    return this.closing;
+    this.#closing ??= engine().closeRoot(this.handle);
+    return this.#closing;
   }
 }
 
@@ -76,7 +77,10 @@ function refusalFor(error: unknown, path: string, names: string[]): unknown {
   if (symlinkIndex !== undefined && symlinkTarget) {
     const link = `a symlink to ${quote(symlinkTarget)}`;
     return symlinkIndex === names.length - 1
-      ? new Refusal("invalid-request", `${quote(path)} is ${link}; name the target itself if you mean it`)
+      ? new Refusal("invalid-request", `${quote(path)} is ${link}`, {
+          path,
+          remedy: "name the target itself if you mean it",
+        })
       : new Refusal(
           "forbidden-path",
           `${quote(path)} leads through ${quote(names[symlinkIndex] ?? "")}, ${link}`,
@@ -86,15 +90,15 @@ function refusalFor(error: unknown, path: string, names: string[]): unknown {
     case undefined:
       return error;
     case "ENOENT":
-      return new Refusal("not-found", `${quote(path)} does not exist`);
+      return new Refusal("not-found", `${quote(path)} does not exist`, { path, errno: "ENOENT" });
     case "ENOTDIR":
       return new Refusal("not-found", `${quote(path)} does not exist: a part of it is not a directory`);
     case "EACCES":
     case "EPERM":
-      return new Refusal(
-        "forbidden-path",
-        `no permission to open ${quote(path)}; run as root or as its owner`,
-      );
+      return new Refusal("forbidden-path", `no permission to open ${quote(path)}`, {
+        path,
+        remedy: "run as root or as its owner",
+      });
     case "ELOOP":
     case "ENAMETOOLONG":
       return new Refusal("invalid-request", `cannot open ${quote(path)}: ${messageOf(error)}`);
@@ -102,9 +106,14 @@ function refusalFor(error: unknown, path: string, names: string[]): unknown {
     case "ENFILE":
     case "EAGAIN":
     case "ENOMEM":
-      return new Refusal("busy", `no descriptor, thread or memory is left (${messageOf(error)}); try again`);
+      return new Refusal("busy", `no descriptor, thread or memory is left (${messageOf(error)})`, {
+        remedy: "try again",
+      });
     default:
-      return new Refusal("unavailable", `cannot open ${quote(path)}: ${messageOf(error)}; check its storage`);
+      return new Refusal("unavailable", `cannot open ${quote(path)}: ${messageOf(error)}`, {
+        path,
+        remedy: "check its storage",
+      });
   }
 }
 

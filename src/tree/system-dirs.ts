@@ -1,9 +1,9 @@
 import { lstatSync, readlinkSync } from "node:fs";
 import { dirname, resolve } from "node:path";
-import { Refusal } from "../errors.ts";
-import { quote } from "../escape.ts";
+import { Refusal } from "../util/errors.ts";
+import { quote } from "../util/escape.ts";
+import { isAtOrBelow, namesOf } from "../util/paths.ts";
 import type { Mount } from "./mountinfo.ts";
-import { isAtOrBelow, namesOf } from "./paths.ts";
 import type { Root } from "./root.ts";
 
 type Reach = "itself" | "children" | "everything";
@@ -73,5 +73,7 @@ export function refuseSystemDirectory(root: Root): void {
   if (system === undefined) return;
   const name = quote(Buffer.from(system, "latin1"));
   const subject = name === quote(root.path) ? name : `${quote(root.path)} is ${name}, which`;
-  throw new Refusal("forbidden-path", `${subject} is a system directory; name a volume's own directory`);
+  throw new Refusal("forbidden-path", `${subject} is a system directory`, {
+    remedy: "name a volume's own directory",
+  });
 }

@@ -1,7 +1,7 @@
-import { escapeName } from "../escape.ts";
 import { engine, type RawFailure, type WalkOrder, type WalkReport } from "../native/engine.ts";
-import type { WalkOptions } from "../request/options.ts";
-import type { Failure } from "../request/results.ts";
+import type { WalkOptions } from "../schema/options.ts";
+import type { Failure } from "../schema/results.ts";
+import { escapeName } from "../util/escape.ts";
 import type { Root } from "./root.ts";
 
 const progressMilliseconds = 200;

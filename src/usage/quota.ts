@@ -1,9 +1,9 @@
-import { escapeName } from "../escape.ts";
 import { type Counters, type ProjectFacts, quotaAddon } from "../native/quota.ts";
-import type { WalkOptions } from "../request/options.ts";
-import type { UsageResult } from "../request/results.ts";
+import { judgeProject, whyNoQuotasOn } from "../quota/support.ts";
+import type { WalkOptions } from "../schema/options.ts";
+import type { UsageResult } from "../schema/results.ts";
 import type { Root } from "../tree/root.ts";
-import { judgeProject, whyNoQuotasOn } from "../volumes/support.ts";
+import { escapeName } from "../util/escape.ts";
 
 export interface QuotaOptions extends WalkOptions {
   /** A project that is on record as starting at this root. */

@@ -1,19 +1,18 @@
-import { Refusal } from "../errors.ts";
-import { quote } from "../escape.ts";
-import type { WalkOptions } from "../request/options.ts";
-import type { UsageResult } from "../request/results.ts";
-import type { UsageRequest } from "../request/schema.ts";
+import type { WalkOptions } from "../schema/options.ts";
+import type { UsageRequest } from "../schema/request.ts";
+import type { UsageResult } from "../schema/results.ts";
 import type { Root } from "../tree/root.ts";
+import { runWalk, toFailure } from "../tree/walk.ts";
+import { errnoOf, messageOf, Refusal } from "../util/errors.ts";
+import { escapeName, quote } from "../util/escape.ts";
 import { explainDifference, readQuotaUsage } from "./quota.ts";
-import { type Reading, readStatfsUsage } from "./statfs.ts";
-import { walkUsage } from "./walk.ts";
 
 function insistOn(reading: Reading, method: string, root: Root): UsageResult {
   if ("usage" in reading) return reading.usage;
-  throw new Refusal(
-    "unsupported",
-    `${method} cannot measure ${quote(root.path)}: ${reading.unavailable}; the method walk can`,
-  );
+  throw new Refusal("unsupported", `${method} cannot measure ${quote(root.path)}: ${reading.unavailable}`, {
+    path: root.path,
+    remedy: "the method walk can",
+  });
 }
 
 async function compareQuotaWithWalk(root: Root, options: WalkOptions): Promise<UsageResult> {
@@ -31,7 +30,9 @@ export async function usageOfRoot(
   options: WalkOptions = {},
 ): Promise<UsageResult> {
   if (compare && method === "statfs") {
-    throw new Refusal("invalid-request", "compare sets quota beside walk; leave out the method statfs");
+    throw new Refusal("invalid-request", "compare sets quota beside walk", {
+      remedy: "leave out the method statfs",
+    });
   }
   if (compare) return compareQuotaWithWalk(root, options);
   if (method === "quota") return insistOn(await readQuotaUsage(root, options), method, root);
@@ -42,4 +43,42 @@ export async function usageOfRoot(
     }
   }
   return walkUsage(root, options);
+}
+
+export type Reading = { usage: UsageResult } | { unavailable: string };
+
+// Others count what a server or a pool holds, or, as btrfs does, count no inodes.
+const countsItsOwnUse = new Set(["xfs", "ext2", "ext3", "ext4", "f2fs", "jfs"]);
+
+export function readStatfsUsage(root: Root): Reading {
+  const { fsType } = root.mount;
+  if (!root.isWholeFilesystem) return { unavailable: "it is only a part of its filesystem" };
+  if (!countsItsOwnUse.has(fsType)) {
+    return { unavailable: `${escapeName(fsType)} is not a local block filesystem that counts its inodes` };
+  }
+  const { blockSize, blocks, freeBlocks, inodes, freeInodes } = root.facts.statfs;
+  const bytes = (blocks - freeBlocks) * blockSize;
+  return { usage: { path: escapeName(root.path), bytes, inodes: inodes - freeInodes, method: "statfs" } };
+}
+
+/** Rejects with the signal's reason if it is stopped, since half a figure is no figure. */
+export async function walkUsage(root: Root, options: WalkOptions = {}): Promise<UsageResult> {
+  await options.beforeWalk?.();
+  const report = await runWalk(root, { task: "usage" }, options).catch((error: unknown) => {
+    if (errnoOf(error) === undefined) throw error;
+    throw new Refusal("unavailable", `cannot walk ${quote(root.path)}: ${messageOf(error)}`, {
+      path: root.path,
+      remedy: "try again",
+    });
+  });
+  options.signal?.throwIfAborted();
+  const { bytes, inodes, failed, failures, mounts } = report;
+  return {
+    path: escapeName(root.path),
+    bytes,
+    inodes,
+    method: "walk",
+    ...(failed > 0 && { failed, failures: failures.map(toFailure) }),
+    ...(mounts.length > 0 && { mountsSkipped: mounts.map(escapeName).sort() }),
+  };
 }

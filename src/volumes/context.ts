@@ -1,20 +1,24 @@
 import type { Logger } from "pino";
-import type { Jobs } from "../jobs/types.ts";
-import type { QuotaConfig } from "./config.ts";
-import type { Ledger } from "./ledger.ts";
-import type { LimitWatch } from "./limits.ts";
-import type { Tallies } from "./metrics.ts";
-import type { ProjectFiles } from "./project-files.ts";
-import type { Serial } from "./serial.ts";
-import type { FallbackWalker } from "./walker.ts";
+import type { QuotaConfig } from "../config/quota.ts";
+import type { JobManager } from "../jobs/manager.ts";
+import type { Walks } from "../jobs/walks.ts";
+import type { ProjectFiles } from "../quota/project-files.ts";
+import type { Opener } from "../tree/opener.ts";
+import type { Serial } from "../util/async.ts";
+import type { LimitWatch } from "./monitor/limits.ts";
+import type { VolumeCounters } from "./monitor/metrics.ts";
+import type { FallbackWalker } from "./monitor/walker.ts";
+import type { VolumeStore } from "./store/store.ts";
 
 /** What the steps of tracking share. */
 export interface Context {
   config: QuotaConfig;
   log: Logger;
-  jobs: Jobs;
-  tallies: Tallies;
-  ledger: Ledger;
+  opener: Opener;
+  jobs: JobManager;
+  walks: Walks;
+  tallies: VolumeCounters;
+  store: VolumeStore;
   files: ProjectFiles;
   limits: LimitWatch;
   walker: FallbackWalker;

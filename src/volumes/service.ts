@@ -1,22 +1,22 @@
-import type { Services } from "../daemon/services.ts";
-import { absolutePath } from "../tree/paths.ts";
+import { ProjectFiles } from "../quota/project-files.ts";
+import { requireQuotas } from "../quota/require.ts";
+import type { Volume } from "../schema/volumes.ts";
+import type { Services } from "../services/services.ts";
+import { repeat, Serial, waitAtMost } from "../util/async.ts";
+import { absolutePath } from "../util/paths.ts";
 import type { Context } from "./context.ts";
-import { Discovery } from "./discover.ts";
-import { Ledger } from "./ledger.ts";
-import { LimitWatch } from "./limits.ts";
-import { CounterReader } from "./measure.ts";
-import { createTallies, registerVolumeGauges } from "./metrics.ts";
-import { abandonPasses, daemonCaller } from "./passes.ts";
-import { ProjectFiles } from "./project-files.ts";
-import { requireQuotas } from "./require.ts";
-import type { Volume } from "./schema.ts";
-import { repeat, Serial, waitAtMost } from "./serial.ts";
-import { Survey } from "./survey.ts";
+import { Discovery } from "./monitor/discover.ts";
+import { LimitWatch } from "./monitor/limits.ts";
+import { CounterReader } from "./monitor/measure.ts";
+import { createVolumeCounters, registerVolumeGauges } from "./monitor/metrics.ts";
+import { Survey } from "./monitor/survey.ts";
+import { FallbackWalker } from "./monitor/walker.ts";
+import { abandonPasses, daemonCaller } from "./steps/passes.ts";
+import { VolumeStore } from "./store/store.ts";
 import { prepareAndTrack, track } from "./track.ts";
 import type { Volumes } from "./types.ts";
 import { detach, untrack } from "./untrack.ts";
 import { usage, usageOfTagged } from "./usage.ts";
-import { FallbackWalker } from "./walker.ts";
 
 /** A hung mount may delay the daemon's start or stop by this much, and no more. */
 const patienceMilliseconds = 5000;
@@ -27,7 +27,7 @@ export async function startVolumes(services: Services): Promise<Volumes> {
   if (config.mode === "require") await requireQuotas([...allowedPaths, ...discover]);
   const stop = new AbortController();
   const context = await createContext(services, stop.signal);
-  const { ledger, limits, walker, log } = context;
+  const { store, limits, walker, log } = context;
   const counters = new CounterReader(context);
   const survey = new Survey(context);
   const discovery = new Discovery(context, discover, (path, trustedPrefix) =>
@@ -36,7 +36,7 @@ export async function startVolumes(services: Services): Promise<Volumes> {
 
   const list = async (): Promise<Volume[]> => {
     await counters.refreshAll();
-    return ledger.all().map((volume) => volume.describe());
+    return store.all().map((volume) => volume.describe());
   };
   registerVolumeGauges(services.registry, list);
 
@@ -63,7 +63,7 @@ export async function startVolumes(services: Services): Promise<Volumes> {
     untrack: (path, asker) => untrack(context, absolutePath(path), asker),
     detach: (path) => detach(context, absolutePath(path)),
     async find(path) {
-      const volume = ledger.at(absolutePath(path)).find((each) => each.seen);
+      const volume = store.at(absolutePath(path)).find((each) => each.seen);
       if (volume) await counters.refresh(volume);
       return volume?.describe();
     },
@@ -71,38 +71,40 @@ export async function startVolumes(services: Services): Promise<Volumes> {
       stop.abort();
       for (const cancel of timers) cancel();
       limits.close();
-      const ending = ledger
+      const ending = store
         .all()
         .map((volume) => abandonPasses(context, volume).then(() => volume.work.idle()));
       await waitAtMost(patienceMilliseconds, Promise.all(ending));
-      await ledger.idle();
+      await store.idle();
     },
   };
 }
 
 async function createContext(services: Services, stopping: AbortSignal): Promise<Context> {
-  const { log, jobs, events, registry } = services;
+  const { log, opener, jobs, walks, events, registry } = services;
   const config = services.config.quota;
-  const ledger = await Ledger.open(services.config.stateDir);
-  const tallies = createTallies(registry);
+  const store = await VolumeStore.open(services.config.stateDir);
+  const tallies = createVolumeCounters(registry);
   return {
     config,
     log,
+    opener,
     jobs,
+    walks,
     tallies,
-    ledger,
+    store,
     stopping,
-    files: new ProjectFiles(config, () => ledger.listing()),
+    files: new ProjectFiles(config, () => store.listing()),
     limits: new LimitWatch(log, events, tallies),
-    walker: new FallbackWalker(config, ledger, log, tallies),
+    walker: new FallbackWalker(config, store, log, tallies),
     admissions: new Serial(),
     vanished: new Set(),
   };
 }
 
-async function heedWarnings({ limits, ledger }: Context, counters: CounterReader): Promise<void> {
+async function heedWarnings({ limits, store }: Context, counters: CounterReader): Promise<void> {
   for (const { device, projectId, resource } of limits.drain()) {
-    const volume = ledger
+    const volume = store
       .all()
       .find(({ seen }) => seen?.directory.device === device && seen.directory.projectId === projectId);
     if (!volume) continue;

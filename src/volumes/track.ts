@@ -1,18 +1,20 @@
 // The two ways onto the record: `track`, and a prepare that assigns the project ID in the same pass.
-import { Refusal } from "../errors.ts";
-import { quote } from "../escape.ts";
-import type { Caller, Job, Submission } from "../jobs/types.ts";
-import { resolveWishes } from "../prepare/wishes.ts";
-import type { PrepareResult } from "../request/results.ts";
+
+import type { Job } from "../jobs/job.ts";
+import type { Submission } from "../jobs/walks.ts";
+import { resolveDesiredState } from "../prepare/desired.ts";
+import { markFor } from "../quota/mark.ts";
+import { checkedLimit, parseQuantity } from "../schema/quantity.ts";
+import type { PrepareResult } from "../schema/results.ts";
+import type { Source, TrackRequest, Volume } from "../schema/volumes.ts";
+import { Refusal } from "../util/errors.ts";
+import { quote } from "../util/escape.ts";
 import type { Context } from "./context.ts";
-import { type Enrolment, enroll } from "./enroll.ts";
-import { markFor } from "./mark.ts";
-import { interrupted } from "./passes.ts";
-import { checkedLimit, parseQuantity } from "./quantity.ts";
-import { forget } from "./release.ts";
-import type { Source, TrackRequest, Volume } from "./schema.ts";
-import { noteFailure, setMark, settle } from "./tagging.ts";
-import type { Tracked } from "./tracked.ts";
+import { type Enrolment, enroll } from "./steps/enroll.ts";
+import { interrupted } from "./steps/passes.ts";
+import { forget } from "./steps/release.ts";
+import { noteFailure, setMark, settle } from "./steps/tagging.ts";
+import type { Tracked } from "./store/tracked.ts";
 import type { Asker } from "./types.ts";
 
 const sourceOf = ({ caller }: Asker): Source => (caller.door === "daemon" ? "discover" : caller.door);
@@ -26,8 +28,11 @@ export async function track(context: Context, request: TrackRequest, asker: Aske
   };
   const { volume, isNew } = await enroll(context, { ...asker, path, name, limits, source: sourceOf(asker) });
   return volume.work.run(async () => {
-    if (!context.ledger.has(volume) || volume.state === "releasing") {
-      throw new Refusal("conflict", `${quote(path)} was untracked at the same time; try again`);
+    if (!context.store.has(volume) || volume.state === "releasing") {
+      throw new Refusal("conflict", `${quote(path)} was untracked at the same time`, {
+        path,
+        remedy: "try again",
+      });
     }
     await settle(context, volume, asker.caller);
     if (isNew) announce(context, volume, asker);
@@ -39,71 +44,35 @@ export async function prepareAndTrack(context: Context, submission: Submission):
   const { caller, trustedPrefix } = submission;
   const { track: _, ...request } = submission.request;
   const plain = { ...submission, request };
-  const wishes = JSON.stringify(await resolveWishes(request));
+  const desired = await resolveDesiredState(request);
   const source = sourceOf(submission);
   const enrolment = await enroll(context, { path: request.path, caller, trustedPrefix, limits: {}, source });
   const { volume, sight } = enrolment;
 
-  const identity = `${sight.path}\0${wishes}\0${submission.bestEffort}`;
-  if (volume.preparing?.request === identity) return join(context, volume.preparing, caller);
-  // Whoever is at work on the volume also finishes its tagging.
-  if (volume.work.busy) return context.jobs.submit(plain);
-
-  const job = new Promise<Job>((resolve, reject) => {
-    const finished: Promise<PrepareResult> = volume.work
-      .run(() =>
-        prepareThenSettle(context, enrolment, plain, (started) =>
-          resolve({
-            id: started.id,
-            finished,
-            snapshot: () => started.snapshot(),
-            progress: () => started.progress(),
-          }),
-        ),
-      )
-      .finally(() => {
-        volume.preparing = undefined;
-      });
-    finished.catch(reject);
-  });
-  volume.preparing = { request: identity, job };
-  return job;
-}
-
-async function join(
-  { jobs }: Context,
-  preparing: NonNullable<Tracked["preparing"]>,
-  caller: Caller,
-): Promise<Job> {
-  const job = await preparing.job;
-  const { state } = job.snapshot();
-  // The job must learn of each caller, so that one who leaves does not cancel it for the rest.
-  if (preparing.submission && (state === "queued" || state === "running")) {
-    await jobs.submit({ ...preparing.submission, caller });
-  }
-  return job;
+  const key = JSON.stringify(["track", sight.path, desired, submission.bestEffort]);
+  // Whoever else is at work on the volume also finishes its tagging.
+  if (volume.work.busy && !context.jobs.withKey(key)) return context.walks.submit(plain);
+  const run = (job: Job): Promise<PrepareResult> =>
+    volume.work.run(() => prepareThenSettle(context, enrolment, plain, job));
+  return context.jobs.submit({ key, kind: "prepare", request, caller, run }).accepted();
 }
 
 async function prepareThenSettle(
   context: Context,
   { volume, sight, isNew }: Enrolment,
   submission: Submission,
-  onStarted: (job: Job) => void,
+  job: Job,
 ): Promise<PrepareResult> {
   const { project } = volume.entry;
   const tagging = project?.phase === "tagging" && context.config.mode !== "off";
-  // Where no mark can be set, the other wishes are still served, and `settle` reports why.
+  // Where no mark can be set, the rest of the request is still served, and `settle` reports why.
   const marked = tagging && (await setMark(volume, markFor(project.id)).then(Boolean, () => false));
   const writing = { path: sight.path, jobPath: submission.request.path, abandoned: false };
   let result: PrepareResult;
   try {
     volume.writing = writing;
-    const wish = marked ? { id: project.id, replaces: project.replaces } : undefined;
-    const tagged = { ...submission, project: wish };
-    const job = await context.jobs.submit(tagged);
-    if (volume.preparing) volume.preparing.submission = tagged;
-    onStarted(job);
-    result = await job.finished;
+    const tags = marked ? { id: project.id, replaces: project.replaces } : undefined;
+    result = await context.walks.runIn(job, { ...submission, project: tags });
   } catch (error) {
     // A refusal changes nothing. After any other error some entries may be tagged, so the volume stays on record.
     if (isNew && error instanceof Refusal) {
@@ -116,6 +85,7 @@ async function prepareThenSettle(
   }
 
   if (result.state !== "cancelled" && !writing.abandoned) {
+    job.enter("tracking");
     await settle(context, volume, submission.caller, submission.request.allowOutsideLinks);
   } else if (tagging) {
     noteFailure(context, volume, "track", interrupted());

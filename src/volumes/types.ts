@@ -1,9 +1,12 @@
-import type { Caller, Job, Opening, Submission } from "../jobs/types.ts";
-import type { WalkOptions } from "../request/options.ts";
-import type { UsageResult } from "../request/results.ts";
-import type { UsageRequest } from "../request/schema.ts";
+import type { Job } from "../jobs/job.ts";
+import type { Submission } from "../jobs/walks.ts";
+import type { Caller } from "../schema/jobs.ts";
+import type { WalkOptions } from "../schema/options.ts";
+import type { UsageRequest } from "../schema/request.ts";
+import type { UsageResult } from "../schema/results.ts";
+import type { TrackRequest, UntrackResult, Volume } from "../schema/volumes.ts";
+import type { Opening } from "../tree/opener.ts";
 import type { Root } from "../tree/root.ts";
-import type { TrackRequest, UntrackResult, Volume } from "./schema.ts";
 
 export interface Asker {
   caller: Caller;

@@ -1,21 +1,25 @@
 // The two ways off the record: `untrack`, which cleans the tree, and `detach`, which only lets go of a path.
-import { Refusal } from "../errors.ts";
-import { escapeName, quote } from "../escape.ts";
+
 import { quotaAddon } from "../native/quota.ts";
+import type { UntrackResult } from "../schema/volumes.ts";
+import { Refusal } from "../util/errors.ts";
+import { escapeName, quote } from "../util/escape.ts";
 import type { Context } from "./context.ts";
-import { abandonPasses } from "./passes.ts";
-import { isAt } from "./place.ts";
-import { forget, release } from "./release.ts";
-import type { UntrackResult } from "./schema.ts";
-import { noteFailure } from "./tagging.ts";
-import type { Tracked } from "./tracked.ts";
+import { abandonPasses } from "./steps/passes.ts";
+import { forget, release } from "./steps/release.ts";
+import { noteFailure } from "./steps/tagging.ts";
+import { isAt } from "./store/place.ts";
+import type { Tracked } from "./store/tracked.ts";
 import type { Asker } from "./types.ts";
 
 export async function untrack(context: Context, path: string, { caller }: Asker): Promise<UntrackResult> {
   const volume = await recordedAt(context, path);
   if (!volume) {
     if (context.vanished.delete(path)) return { path: escapeName(path), state: "released", warnings: [] };
-    throw new Refusal("not-found", `${quote(path)} is not tracked; \`volready volumes\` lists what is`);
+    throw new Refusal("not-found", `${quote(path)} is not tracked`, {
+      path,
+      remedy: "`volready volumes` lists what is",
+    });
   }
   const askedBefore = volume.state === "releasing";
   if (volume.state === "tagging") await abandonPasses(context, volume);
@@ -40,11 +44,11 @@ export async function untrack(context: Context, path: string, { caller }: Asker)
 }
 
 /** By its path, or else by its inode, so that any spelling serves. */
-async function recordedAt({ ledger }: Context, path: string): Promise<Tracked | undefined> {
-  const named = ledger.at(path);
+async function recordedAt({ store }: Context, path: string): Promise<Tracked | undefined> {
+  const named = store.at(path);
   if (named.length > 0) return named.find((volume) => volume.seen) ?? named[0];
   const [directory] = await quotaAddon().describeDirectories([path]);
-  return ledger
+  return store
     .all()
     .find(
       ({ entry: { place }, seen }) =>
@@ -53,8 +57,8 @@ async function recordedAt({ ledger }: Context, path: string): Promise<Tracked | 
 }
 
 export async function detach(context: Context, path: string): Promise<void> {
-  const { ledger, walker } = context;
-  for (const volume of ledger.at(path)) {
+  const { store, walker } = context;
+  for (const volume of store.at(path)) {
     const wasWriting = volume.writing?.path === path;
     if (wasWriting) await abandonPasses(context, volume);
     if (wasWriting || !volume.writing) await volume.work.idle();
@@ -66,7 +70,7 @@ export async function detach(context: Context, path: string): Promise<void> {
     const leave = isLast
       ? () => volume.entry.source === "csi" && volume.work.run(() => forget(context, volume))
       : () =>
-          ledger.update(volume, (entry) => {
+          store.update(volume, (entry) => {
             const [first, ...rest] = entry.paths.filter((each) => each !== path);
             return first ? { ...entry, paths: [first, ...rest] } : entry;
           });

@@ -1,20 +1,21 @@
 // A fresh figure for a caller, helped by what is on record about the tree.
-import { Refusal } from "../errors.ts";
-import type { Opening } from "../jobs/types.ts";
+
 import { quotaAddon } from "../native/quota.ts";
-import type { WalkOptions } from "../request/options.ts";
-import type { UsageResult } from "../request/results.ts";
-import type { UsageRequest } from "../request/schema.ts";
-import { absolutePath } from "../tree/paths.ts";
+import { judgeTags } from "../quota/support.ts";
+import type { WalkOptions } from "../schema/options.ts";
+import type { UsageRequest } from "../schema/request.ts";
+import type { UsageResult } from "../schema/results.ts";
+import type { Opening } from "../tree/opener.ts";
 import { type Root, splitByTrust } from "../tree/root.ts";
 import { type QuotaOptions, usageFrom } from "../usage/quota.ts";
 import { usageOfRoot } from "../usage/usage.ts";
+import { Refusal } from "../util/errors.ts";
+import { absolutePath } from "../util/paths.ts";
 import type { Context } from "./context.ts";
-import { quotasAreOff } from "./eligibility.ts";
-import { judgeTags } from "./support.ts";
+import { quotasAreOff } from "./steps/eligibility.ts";
 
-function recordedProjectAt({ ledger }: Context, path: string): number | undefined {
-  const project = ledger.at(path).find((volume) => volume.seen)?.entry.project;
+function recordedProjectAt({ store }: Context, path: string): number | undefined {
+  const project = store.at(path).find((volume) => volume.seen)?.entry.project;
   return project?.phase === "tagged" ? project.id : undefined;
 }
 
@@ -44,8 +45,8 @@ export async function usageOfTagged(
   if (recorded === undefined) return undefined;
 
   const { prefix, names } = splitByTrust(path, trustedPrefix);
-  const facts = await context.jobs
-    .glance(path, () => quotaAddon().projectFactsAt(prefix, names))
+  const facts = await context.opener
+    .call(path, () => quotaAddon().projectFactsAt(prefix, names))
     .catch((error: unknown) => {
       if (error instanceof Refusal) throw error;
     });

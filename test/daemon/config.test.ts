@@ -4,9 +4,9 @@ import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { loadConfig } from "../../src/config/load.ts";
 import { parseConfig } from "../../src/config/parse.ts";
-import { matchesName } from "../../src/config/pattern.ts";
-import { allowPaths } from "../../src/daemon/allowed-paths.ts";
-import { Refusal } from "../../src/errors.ts";
+import { allowPaths } from "../../src/services/allowed-paths.ts";
+import { Refusal } from "../../src/util/errors.ts";
+import { matchesName } from "../../src/util/paths.ts";
 import { useScratch } from "../support/needs.ts";
 
 const scratch = useScratch();

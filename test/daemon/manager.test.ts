@@ -1,12 +1,8 @@
 // What the CSI proxy relies on, and no route reaches.
 import { pino } from "pino";
-import { Registry } from "prom-client";
 import { expect, it } from "vitest";
 import { parseConfig } from "../../src/config/parse.ts";
-import { Events } from "../../src/daemon/events.ts";
-import { JobManager } from "../../src/jobs/manager.ts";
-import { JobReporter } from "../../src/jobs/reporter.ts";
-import { JobMetrics } from "../../src/metrics/jobs.ts";
+import { createServices } from "../../src/services/services.ts";
 import { startCli } from "../support/cli.ts";
 import { unmount } from "../support/mounts.ts";
 import { describeWith, fuse, useScratch } from "../support/needs.ts";
@@ -19,19 +15,18 @@ describeWith([fuse], "the job manager", () => {
 
   function manager() {
     const config = parseConfig(`stateDir: ${scratch().dir()}\nthreads: 2\nallowedPaths: []`, "test");
-    const reporter = new JobReporter(pino({ level: "silent" }), new JobMetrics(new Registry()), new Events());
-    const jobs = new JobManager(config, reporter);
+    const { jobs, walks } = createServices(config, pino({ level: "silent" }));
     const submit = (path: string, group: number) =>
-      jobs.submit({
+      walks.submit({
         kind: "prepare",
         request: { path, group },
         caller: { door: "csi" },
-        waitForRivals: true,
+        waitForConflicts: true,
       });
     return { jobs, submit };
   }
 
-  it("runs a queued job after its rival, and lets a retry join it meanwhile", async () => {
+  it("runs a queued job after the one in its way, and lets a retry join it meanwhile", async () => {
     const { submit } = manager();
     const tree = await heldTree(scratch());
     const first = await submit(tree.path, 2000);
@@ -45,15 +40,15 @@ describeWith([fuse], "the job manager", () => {
     expect(notPreparedFor(tree.backing, 3000)).toEqual([]);
   });
 
-  it("waits for a rival in another process", async () => {
+  it("waits for a writer in another process", async () => {
     const tree = await heldTree(scratch());
-    const rival = startCli(["prepare", tree.path, "--group", 2000]);
+    const writer = startCli(["prepare", tree.path, "--group", 2000]);
     await tree.untilHanging();
     const job = await manager().submit(tree.path, 3000);
     await until("it is queued", () => job.snapshot().state === "queued");
 
     await tree.clear();
-    expect((await rival.finished).status).toBe(0);
+    expect((await writer.finished).status).toBe(0);
     expect((await job.finished).state).toBe("done");
     expect(notPreparedFor(tree.backing, 3000)).toEqual([]);
   });

@@ -1,6 +1,5 @@
 import { expect, it } from "vitest";
-import { MountFinder } from "../../src/jobs/mount-finder.ts";
-import { Opener } from "../../src/jobs/opener.ts";
+import { Opener } from "../../src/tree/opener.ts";
 import { mountFuse } from "../support/fuse.ts";
 import { describeWith, fuse } from "../support/needs.ts";
 import { withScratch } from "../support/scratch.ts";
@@ -11,13 +10,13 @@ describeWith([fuse], "opening a root on very slow storage", () => {
       const slow = await mountFuse(scratch);
       await slow.inject({ ops: ["statfs"], error: "hang" });
       scratch.defer(() => slow.clear());
-      const opener = new Opener(new MountFinder([]));
+      const opener = new Opener();
 
       const patient = opener.open(slow.path, { patient: true });
       await expect(opener.open(slow.path, {})).rejects.toMatchObject({ code: "busy" });
       await slow.clear();
-      const root = await patient;
+      const { root, close } = await patient;
       expect(root.facts.isDirectory).toBe(true);
-      await root.close();
+      await close();
     }));
 });

@@ -1,8 +1,8 @@
 import type { Command } from "commander";
-import { Refusal } from "../../errors.ts";
 import { isReady, runHook } from "../../hook/run.ts";
+import { Refusal } from "../../util/errors.ts";
 import { type CommonFlags, printResult, socketOf, withCommonFlags } from "../common.ts";
-import { describePrepare } from "../describe.ts";
+import { describePrepare } from "../text/results.ts";
 
 const details = `
 An OCI runtime runs this as a createRuntime hook, with the container's state on standard input.
@@ -21,7 +21,9 @@ export function register(program: Command): void {
     .addHelpText("after", details)
     .action(async (flags: CommonFlags) => {
       if (process.stdin.isTTY) {
-        throw new Refusal("invalid-request", "hook reads a container's state on standard input; see --help");
+        throw new Refusal("invalid-request", "hook reads a container's state on standard input", {
+          remedy: "see --help",
+        });
       }
       const results = await runHook(socketOf(flags), process.stdin);
       if (flags.json) printResult(flags, { results }, "");

@@ -1,8 +1,8 @@
 import type { Command } from "commander";
-import { cancelJob, listJobs } from "../../client/operations.ts";
-import { cancelOutcome, jobTable } from "../../client/render.ts";
-import { refusalKinds } from "../../errors.ts";
+import { cancelJob, listJobs } from "../../client/jobs.ts";
+import { refusalKinds } from "../../util/errors.ts";
 import { type CommonFlags, printResult, socketOf, withCommonFlags } from "../common.ts";
+import { cancelOutcome, jobTable } from "../text/jobs.ts";
 
 export function register(program: Command): void {
   withCommonFlags(program.command("jobs"))

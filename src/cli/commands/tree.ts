@@ -1,11 +1,11 @@
 // prepare, check and usage.
 import { type Command, Option } from "commander";
 import { check, type Options, prepare, usage } from "../../operations.ts";
-import type { JobState } from "../../request/results.ts";
-import type { Pacing } from "../../request/schema.ts";
+import type { Pacing } from "../../schema/request.ts";
+import type { JobState } from "../../schema/results.ts";
 import { type CommonFlags, printResult, withCommonFlags } from "../common.ts";
-import { describeCheck, describePrepare, describeUsage } from "../describe.ts";
 import { supervise } from "../supervise.ts";
+import { describeCheck, describePrepare, describeUsage } from "../text/results.ts";
 
 type Flags<Request> = CommonFlags & Pacing & Omit<Request, "path">;
 
@@ -29,7 +29,7 @@ function withRunFlags(command: Command): Command {
     .addOption(new Option("--io-priority <class>", "yield to other work").choices(["normal", "low", "idle"]));
 }
 
-function withWishes(command: Command): Command {
+function withDesiredState(command: Command): Command {
   return command
     .argument("<path>", "the volume's root")
     .option("--group <gid|name>", "the pod's fsGroup")
@@ -76,7 +76,7 @@ const examples = (...lines: string[]): string =>
 
 export function register(program: Command): void {
   withRunFlags(
-    withWishes(program.command("prepare")).option("--track", "also track its usage (asks the daemon)"),
+    withDesiredState(program.command("prepare")).option("--track", "also track its usage (asks the daemon)"),
   )
     .description("bring a tree to the wanted group, owner, modes and label in one pass")
     .addHelpText(
@@ -89,7 +89,7 @@ export function register(program: Command): void {
     )
     .action(action(prepare, describePrepare, ({ state }) => statusOfState[state]));
 
-  withRunFlags(withWishes(program.command("check")))
+  withRunFlags(withDesiredState(program.command("check")))
     .description("list what differs from the wanted state; writes nothing")
     .addHelpText("after", examples("check /mnt/data --group 2000", "check /mnt/data --group 2000 --json"))
     .action(

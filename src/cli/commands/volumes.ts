@@ -1,9 +1,9 @@
 import type { Command } from "commander";
-import { Refusal } from "../../errors.ts";
-import { quote } from "../../escape.ts";
-import { listVolumes, track, untrack } from "../../volumes/client.ts";
-import { describeTracked, describeUntracked, volumeTable } from "../../volumes/text.ts";
+import { listVolumes, track, untrack } from "../../client/volumes.ts";
+import { Refusal } from "../../util/errors.ts";
+import { quote } from "../../util/escape.ts";
 import { type CommonFlags, printResult, socketOf, withCommonFlags } from "../common.ts";
+import { describeTracked, describeUntracked, volumeTable } from "../text/volumes.ts";
 
 interface TrackFlags extends CommonFlags {
   name?: string;

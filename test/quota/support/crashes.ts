@@ -7,15 +7,13 @@ import { AsyncLocalStorage } from "node:async_hooks";
 import fs, { mkdirSync, writeFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { pino } from "pino";
-import { Registry } from "prom-client";
 import { configSchema } from "../../../src/config/schema.ts";
-import { JobManager } from "../../../src/jobs/manager.ts";
-import { JobReporter } from "../../../src/jobs/reporter.ts";
-import { JobMetrics } from "../../../src/metrics/jobs.ts";
+import { Walks } from "../../../src/jobs/walks.ts";
 import { quotaAddon } from "../../../src/native/quota.ts";
+import { createServices } from "../../../src/services/services.ts";
 import { withRoot } from "../../../src/tree/root.ts";
 import { readQuotaUsage } from "../../../src/usage/quota.ts";
-import { startVolumes } from "../../../src/volumes/index.ts";
+import { startVolumes } from "../../../src/volumes/service.ts";
 
 const asker = { caller: { door: "api" } };
 const limits = { limitBytes: 1 << 20, limitInodes: 100 };
@@ -40,9 +38,7 @@ async function start({ home, firstProjectId }) {
     scanIntervalSeconds: 3600,
   };
   const config = configSchema.parse({ stateDir: home, quota });
-  const [log, registry, events] = [pino({ level: "silent" }), new Registry(), { publish() {} }];
-  const jobs = new JobManager(config, new JobReporter(log, new JobMetrics(registry), events));
-  return startVolumes({ config, log, registry, events, jobs });
+  return startVolumes(createServices(config, pino({ level: "silent" })));
 }
 
 /** Makes each of these methods a step. */
@@ -78,7 +74,7 @@ async function crash() {
   countSteps(Object.getPrototypeOf(handle), "appendFile");
   countSteps(fs.promises, "rename");
   countSteps(quotaAddon(), "setProjectMark", "setLimits", "clearRootProject");
-  countSteps(JobManager.prototype, "submit");
+  countSteps(Walks.prototype, "submit");
   await handle.close();
 
   const copies = [];

@@ -1,0 +1,61 @@
+import * as z from "zod/mini";
+import { booleanValue } from "../../config/values.ts";
+import { usageRequestSchema } from "../../schema/request.ts";
+import { usageResultSchema } from "../../schema/results.ts";
+import type { Services } from "../../services/services.ts";
+import { Refusal } from "../../util/errors.ts";
+import type { Volumes } from "../../volumes/types.ts";
+import { defineRoute, type Route } from "../route.ts";
+
+const maxUsageWalks = 64;
+
+export function usageRoute(
+  volumes: Pick<Volumes, "usage" | "usageOfTagged">,
+  { config, opener, allowedPaths }: Pick<Services, "config" | "opener" | "allowedPaths">,
+): Route {
+  const { threads, maxCallsPerSecond, ioPriority } = config;
+  const walks = new Set<AbortController>();
+
+  return defineRoute({
+    method: "GET",
+    url: "/v1/usage",
+    operationId: "getUsage",
+    summary: "The bytes and inodes that a tree uses",
+    query: z.extend(usageRequestSchema, { compare: z.optional(booleanValue) }),
+    response: usageResultSchema,
+    async handle(call) {
+      const { query, inode } = call;
+      const opening = { ...allowedPaths.admit(query.path), inode };
+      const quick = await volumes.usageOfTagged(query, opening);
+      if (quick) return quick;
+      return opener.withRoot(query.path, opening, async (root, stopper) => {
+        const beforeWalk = async (): Promise<void> => {
+          if (walks.size >= maxUsageWalks) {
+            throw new Refusal("busy", `${maxUsageWalks} usage walks are running`, {
+              remedy: "try again later",
+            });
+          }
+          walks.add(stopper);
+          // Unlike a job, a usage walk is of no use once its caller has gone.
+          const clientGone = call.signal;
+          clientGone.throwIfAborted();
+          clientGone.addEventListener("abort", () => stopper.abort(clientGone.reason));
+        };
+        const { signal } = stopper;
+        try {
+          return await volumes.usage(root, query, {
+            threads,
+            maxCallsPerSecond,
+            ioPriority,
+            beforeWalk,
+            signal,
+          });
+        } catch (error) {
+          throw signal.aborted ? signal.reason : error;
+        } finally {
+          walks.delete(stopper);
+        }
+      });
+    },
+  });
+}

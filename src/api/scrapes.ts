@@ -1,0 +1,53 @@
+import { once } from "node:events";
+import { createServer, type Server, type ServerResponse } from "node:http";
+import type { AddressInfo } from "node:net";
+import { parseListenAddress } from "../config/schema.ts";
+import { health } from "../schema/http.ts";
+import type { Services } from "../services/services.ts";
+import { errnoOf, messageOf, Refusal } from "../util/errors.ts";
+import { httpTimeouts } from "./limits.ts";
+
+const maxConnections = 64;
+
+/** Serves /metrics and /healthz on TCP. It shares no router with the API, so it cannot serve anything else. */
+export async function listenForScrapes(
+  listen: string,
+  { registry, log }: Pick<Services, "registry" | "log">,
+): Promise<{ server: Server; address: string }> {
+  const server = createServer(httpTimeouts, async (request, response) => {
+    const route =
+      request.method === "GET" || request.method === "HEAD" ? request.url?.split("?")[0] : undefined;
+    try {
+      if (route === "/metrics") {
+        const text = await registry.metrics();
+        response.writeHead(200, { "content-type": registry.contentType }).end(text);
+      } else if (route === "/healthz") {
+        sendJson(response, 200, health);
+      } else {
+        sendJson(response, 404, new Refusal("not-found", "this address serves only /metrics and /healthz"));
+      }
+    } catch (error) {
+      log.error({ err: error }, "scrape failed");
+      response.writeHead(500).end();
+    }
+  });
+  server.maxConnections = maxConnections;
+
+  const { host, port } = parseListenAddress(listen) ?? {};
+  try {
+    await once(server.listen(port, host || undefined), "listening");
+  } catch (error) {
+    const cause = errnoOf(error) ?? messageOf(error);
+    throw new Refusal("invalid-request", `metrics.listen: cannot listen on ${listen} (${cause})`, {
+      remedy: "name a free address",
+    });
+  }
+  server.on("error", (error) => log.error({ err: error }, "cannot accept a scrape"));
+  const bound = server.address() as AddressInfo;
+  const boundHost = bound.family === "IPv6" ? `[${bound.address}]` : bound.address;
+  return { server, address: `${boundHost}:${bound.port}` };
+}
+
+function sendJson(response: ServerResponse, status: number, value: object): void {
+  response.writeHead(status, { "content-type": "application/json" }).end(JSON.stringify(value));
+}

@@ -1,0 +1,55 @@
+// Plain output of track, untrack and volumes. Every string in a result is escaped already.
+
+import type { UntrackResult, Volume } from "../../schema/volumes.ts";
+import { size } from "../../util/format.ts";
+
+const outOf = (
+  used: number | undefined,
+  limit: number | undefined,
+  show: (value: number) => string,
+): string => (used === undefined ? "-" : show(used)) + (limit ? ` of ${show(limit)}` : "");
+
+const warningLines = (warnings: string[]): string[] => warnings.map((warning) => `warning: ${warning}`);
+
+export function describeTracked(volume: Volume): string {
+  const { path, projectId, problem } = volume;
+  const project = `project ${projectId}${volume.foreignProject ? ", which someone else assigned" : ""}`;
+  const figures = `${outOf(volume.bytes, volume.limitBytes, size)}, ${outOf(volume.inodes, volume.limitInodes, String)} inodes`;
+  const summary =
+    volume.method === "quota"
+      ? `${path}: tracked by quota (${project}): ${figures}`
+      : `${path}: tracked by walking it at intervals, because ${volume.reason ?? "its tagging is not finished"}`;
+  return [
+    summary,
+    ...(problem ? [`failed, and will be tried again: ${problem}`] : []),
+    ...warningLines(volume.warnings),
+  ].join("\n");
+}
+
+export function describeUntracked({ path, state, projectId, warnings }: UntrackResult): string {
+  const freed = state === "released" && projectId ? `; project ${projectId} is released` : "";
+  return [`${path}: no longer tracked${freed}`, ...warningLines(warnings)].join("\n");
+}
+
+export function volumeTable(volumes: Volume[]): string {
+  if (volumes.length === 0) return "No volume is tracked. `volready track PATH` adds one.";
+  const heading = ["NAME", "STATE", "METHOD", "USED", "INODES", "AGE", "PATH"];
+  const rows = volumes.map((volume) => [
+    volume.name ?? "-",
+    volume.limitsReached ? "full" : volume.state,
+    volume.method === "quota" ? `quota ${volume.projectId}` : "walk",
+    outOf(volume.bytes, volume.limitBytes, size),
+    outOf(volume.inodes, volume.limitInodes, String),
+    volume.ageSeconds === undefined ? "-" : `${Math.round(volume.ageSeconds)}s`,
+    volume.path,
+  ]);
+  const widths = heading.map((title, at) =>
+    rows.reduce((most, row) => Math.max(most, row[at]?.length ?? 0), title.length),
+  );
+  const lines = [heading, ...rows].map((row) =>
+    row.map((cell, at) => (at < row.length - 1 ? cell.padEnd(widths[at] ?? 0) : cell)).join("  "),
+  );
+  return [...lines, ...volumes.flatMap(({ path, problem }) => (problem ? `${path}: ${problem}` : []))].join(
+    "\n",
+  );
+}

@@ -1,0 +1,42 @@
+import type { Logger } from "pino";
+import { Registry } from "prom-client";
+import type { Config } from "../config/schema.ts";
+import { JobManager } from "../jobs/manager.ts";
+import { JobMetrics, watchJobs } from "../jobs/metrics.ts";
+import { JobReporter } from "../jobs/reporter.ts";
+import { Walks } from "../jobs/walks.ts";
+import { Opener } from "../tree/opener.ts";
+import { type AllowedPaths, allowPaths } from "./allowed-paths.ts";
+import { Events } from "./events.ts";
+
+/** What the daemon's parts share. Each part names the ones that it needs, with `Pick`. */
+export interface Services {
+  config: Config;
+  log: Logger;
+  registry: Registry;
+  events: Events;
+  allowedPaths: AllowedPaths;
+  opener: Opener;
+  jobs: JobManager;
+  walks: Walks;
+}
+
+export function createServices(config: Config, log: Logger): Services {
+  const registry = new Registry();
+  const events = new Events();
+  const opener = new Opener({ patterns: config.allowedPaths });
+  const reporter = new JobReporter(log, new JobMetrics(registry), events);
+  const jobs = new JobManager(opener, reporter, config.limits.history);
+  const walks = new Walks(config, opener, jobs, reporter);
+  watchJobs(registry, jobs, opener);
+  return {
+    config,
+    log,
+    registry,
+    events,
+    allowedPaths: allowPaths(config.allowedPaths),
+    opener,
+    jobs,
+    walks,
+  };
+}

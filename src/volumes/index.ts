@@ -1,2 +1,0 @@
-export { volumeRoutes } from "./routes.ts";
-export { startVolumes } from "./service.ts";
