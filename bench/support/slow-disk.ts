@@ -1,0 +1,79 @@
+// XFS or ext4 on a disk that takes 1 ms for each I/O. A plain loop device has no latency, and so hides what a cold
+// volume costs.
+//
+//   const disk = new SlowDisk(scratch, "xfs", { files: 100_000 });
+//   disk.fill((root) => growTree(root, 0, 100_000));   // at the speed of a loop device
+//   disk.remountCold();                                // before each timed run
+import { join } from "node:path";
+import { imageOf, remountDisk, unmount } from "../../test/support/mounts.ts";
+import { run } from "../../test/support/run.ts";
+import type { Scratch } from "../../test/support/scratch.ts";
+import { type Filesystem, mountFor } from "../engine/tree.ts";
+
+export interface SlowDiskOptions {
+  /** How many it must have room for. */
+  files: number;
+  latencyMicroseconds?: number;
+}
+
+export class SlowDisk {
+  /** The filesystem's root. It is unmounted with the scratch. */
+  readonly path: string;
+  readonly #scratch: Scratch;
+  readonly #server: string;
+  readonly #latency: number;
+  readonly #mountOptions: string;
+  #served?: string;
+
+  constructor(
+    scratch: Scratch,
+    filesystem: Filesystem,
+    { files, latencyMicroseconds = 1000 }: SlowDiskOptions,
+  ) {
+    this.#scratch = scratch;
+    this.#latency = latencyMicroseconds;
+    this.#mountOptions = filesystem === "ext4" ? "noinit_itable" : "defaults";
+    this.#server = join(scratch.dir(), "slow-disk");
+    const libfuse = run("pkg-config", "--cflags", "--libs", "fuse3").trim().split(/\s+/);
+    run(
+      "g++",
+      "-std=gnu++20",
+      "-O2",
+      "-o",
+      this.#server,
+      join(import.meta.dirname, "slow-disk.cc"),
+      ...libfuse,
+    );
+    this.path = mountFor(scratch, filesystem, files);
+  }
+
+  /** Runs `write` with the latency off, and leaves the disk cold and slow. */
+  fill(write: (root: string) => unknown): void {
+    remountDisk(this.path, this.#mountOptions);
+    write(this.path);
+    this.remountCold();
+  }
+
+  /** Empties the filesystem's caches. Nothing else may have it mounted, or they would stay. */
+  remountCold(): void {
+    const device = run("findmnt", "-no", "SOURCE", this.path).trim();
+    const mounts = run("findmnt", "-no", "TARGET", "--source", device).trim();
+    if (mounts !== this.path) throw new Error(`the disk is still in use, at:\n${mounts}`);
+    unmount(this.path);
+    const slow = run("losetup", "--find", "--show", "--direct-io=on", join(this.#serve(), "disk")).trim();
+    try {
+      run("mount", "-o", this.#mountOptions, slow, this.path);
+    } finally {
+      // A device that is in use is detached with its last mount.
+      run("losetup", "--detach", slow);
+    }
+  }
+
+  #serve(): string {
+    if (!this.#served) {
+      this.#served = this.#scratch.dir();
+      run(this.#server, imageOf(this.path), this.#served, `${this.#latency}`);
+    }
+    return this.#served;
+  }
+}
