@@ -1,72 +1,176 @@
 import * as z from "zod/mini";
 import { excludeSchema, labelSchema, modesSchema } from "../schema/request.ts";
-import { absolutePath, booleanValue, socketPath } from "./values.ts";
+import { absolutePath, booleanValue, decimalNumber, socketPath } from "./values.ts";
+
+const objectName = (kind: string) =>
+  z
+    .string(`must be the name of a ${kind}`)
+    .check(z.regex(/^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$/, `must be the name of a ${kind}`));
 
 export const kubernetesConfigSchema = z.strictObject({
-  kubeconfig: z._default(absolutePath, "/var/lib/kubelet/kubeconfig"),
-  /** Default: the host name in lower case, as kubelet's is. */
-  nodeName: z.optional(
-    z.string().check(z.regex(/^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$/, "must be the name of a Node object")),
-  ),
+  /** Default: the pod's service account, or else kubelet's own kubeconfig. */
+  kubeconfig: z.optional(absolutePath),
+  /** Default: $NODE_NAME, the name in the credentials, or the host name. */
+  nodeName: z.optional(objectName("Node object")),
 });
 export type KubernetesConfig = z.infer<typeof kubernetesConfigSchema>;
 
-const attributeNames = ["modes", "exclude", "policy", "track"] as const;
-export type AttributeName = (typeof attributeNames)[number];
+/** YAML 1.1, which Helm speaks, reads an unquoted `off` as false. */
+const offAsWord = z.transform((value: unknown) => (value === false || value === "false" ? "off" : value));
 
-const labelShape = /^pod$|^[^:\s]+:[^:\s]+:[^:\s]+(:\S+)?$/;
+const secondsForm = "must be a number of seconds from 0 to 3600, or off";
 
-const proxyConfigSchema = z.strictObject({
-  listen: socketPath,
-  upstream: socketPath,
-  fsGroupPolicy: z.enum(
-    ["File", "ReadWriteOnceWithFSType", "None"],
-    "must be File, ReadWriteOnceWithFSType or None; copy it from the CSIDriver object",
-  ),
+/** What may differ from volume to volume: by a rule, an attribute or a claim's annotation. */
+export const volumeSettingsSchema = z.strictObject({
   policy: z.enum(
     ["pod", "on-root-mismatch", "always", "OnRootMismatch", "Always"],
     "must be pod, on-root-mismatch or always; it has no default, because a wrong guess does harm",
   ),
+  modes: z.optional(modesSchema),
+  owner: z.optional(z.enum(["pod", "keep"], "must be pod or keep")),
+  exclude: z.optional(excludeSchema),
+  backgroundAfterSeconds: z.optional(
+    z.pipe(offAsWord, z.union([decimalNumber(0, 3600), z.literal("off")], secondsForm)),
+  ),
+  idmap: z.optional(
+    z.pipe(offAsWord, z.enum(["off", "group", "group-and-owner"], "must be off, group or group-and-owner")),
+  ),
+});
+export type VolumeSettings = z.infer<typeof volumeSettingsSchema>;
+
+export const attributeNames = [...z.keyof(volumeSettingsSchema).options, "track"] as const;
+export type AttributeName = (typeof attributeNames)[number];
+
+const namesOfKind = (kind: string) =>
+  z.optional(
+    z
+      .array(objectName(kind), "must be a list of names")
+      .check(z.minLength(1, "matches nothing; leave the key out to match all")),
+  );
+
+const ruleSchema = z.strictObject({
+  namespaces: namesOfKind("namespace"),
+  storageClasses: namesOfKind("StorageClass"),
+  ...z.partial(volumeSettingsSchema).shape,
+});
+export type Rule = z.infer<typeof ruleSchema>;
+
+export const fsGroupPolicySchema = z.enum(
+  ["File", "ReadWriteOnceWithFSType", "None"],
+  "must be File, ReadWriteOnceWithFSType or None; copy it from the CSIDriver object",
+);
+export type FsGroupPolicy = z.infer<typeof fsGroupPolicySchema>;
+
+const labelShape = /^pod$|^[^:\s]+:[^:\s]+:[^:\s]+(:\S+)?$/;
+const driverForm = "must be a CSI driver's name, as `kubectl get csidrivers` shows it";
+
+const proxyEntrySchema = z.strictObject({
+  driver: z.optional(z.string(driverForm).check(z.regex(/^[a-z0-9]([\w.-]{0,61}[a-z0-9])?$/i, driverForm))),
+  listen: z.optional(socketPath),
+  upstream: z.optional(socketPath),
+  fsGroupPolicy: z.optional(fsGroupPolicySchema),
+  ...volumeSettingsSchema.shape,
   label: z.optional(labelSchema.check(z.regex(labelShape, "must be pod, or user:role:type:level"))),
   onFailure: z._default(z.enum(["continue", "fail"]), "continue"),
   passthrough: z._default(booleanValue, false),
   allowAttributes: z._default(z.array(z.enum(attributeNames)), []),
-  modes: z.optional(modesSchema),
-  exclude: z.optional(excludeSchema),
+  allowOutsideLinks: z._default(booleanValue, false),
   track: z._default(booleanValue, false),
+  rules: z._default(z.array(ruleSchema).check(z.maxLength(256)), []),
 });
-export type ProxyConfig = z.infer<typeof proxyConfigSchema>;
 
-export const csiConfigSchema = z.array(proxyConfigSchema).check(z.maxLength(64));
+/** An entry of `csi` as it was written: with `driver`, or with `listen`, `upstream` and `fsGroupPolicy`. */
+export type ProxyEntry = z.infer<typeof proxyEntrySchema>;
+
+/** A proxy whose sockets and `fsGroupPolicy` are known. */
+export type ProxyConfig = ProxyEntry & { listen: string; upstream: string; fsGroupPolicy: FsGroupPolicy };
+
+/** In a checked config, an entry that names no driver gives all that a proxy needs. */
+export const hasSockets = (entry: ProxyEntry): entry is ProxyConfig => entry.driver === undefined;
+
+export const csiConfigSchema = z.array(proxyEntrySchema).check(z.maxLength(64));
 
 export interface CsiSettings {
-  csi?: ProxyConfig[];
+  csi?: ProxyEntry[];
   kubernetes?: KubernetesConfig;
 }
+
+/** With `driver`, a missing `kubernetes` section means its defaults. */
+export const kubernetesOf = ({ csi, kubernetes }: CsiSettings): KubernetesConfig | undefined =>
+  kubernetes ?? (csi?.every(hasSockets) === false ? {} : undefined);
 
 export interface ConfigProblem {
   path: (string | number)[];
   message: string;
 }
 
-export const readsPods = (proxy: ProxyConfig): boolean =>
-  !proxy.passthrough && (proxy.policy === "pod" || proxy.label === "pod");
+/** The keys of an entry whose value is `pod`. */
+function keysFromPod(entry: ProxyEntry): ConfigProblem["path"][] {
+  const keysIn = (settings: object) =>
+    Object.entries(settings).flatMap(([key, value]) => (value === "pod" && key !== "driver" ? key : []));
+  return [
+    ...keysIn(entry).map((key) => [key]),
+    ...entry.rules.flatMap((rule, at) => keysIn(rule).map((key) => ["rules", at, key])),
+  ];
+}
+
+/** Whether some publish through this proxy cannot do without the pod. */
+export const readsPods = (entry: ProxyEntry): boolean =>
+  !entry.passthrough &&
+  (keysFromPod(entry).length > 0 || entry.rules.some((rule) => rule.namespaces || rule.storageClasses));
+
+function socketProblems(entry: ProxyEntry, earlier: ProxyEntry[], all: ProxyEntry[]): ConfigProblem[] {
+  const problems: ConfigProblem[] = [];
+  const report = (key: keyof ProxyEntry, message: string) => problems.push({ path: [key], message });
+  if (entry.driver !== undefined) {
+    for (const key of ["listen", "upstream"] as const) {
+      if (entry[key])
+        report(key, "does not go with driver, which finds the socket itself; remove one of them");
+    }
+    if (earlier.some((other) => other.driver === entry.driver)) report("driver", "is named twice");
+    return problems;
+  }
+  if (!entry.listen && !entry.upstream) return [{ path: ["driver"], message: `is required (${driverForm})` }];
+  for (const key of ["listen", "upstream"] as const) {
+    if (!entry[key]) report(key, "is required (listen and upstream go together; driver replaces both)");
+  }
+  if (!entry.fsGroupPolicy) {
+    report(
+      "fsGroupPolicy",
+      "is required (File, ReadWriteOnceWithFSType or None, as in the CSIDriver object)",
+    );
+  }
+  if (entry.listen && all.some((other) => other.upstream === entry.listen)) {
+    report("listen", "is also an upstream; the proxy needs a socket of its own, beside the driver's");
+  }
+  if (entry.listen && earlier.some((other) => other.listen === entry.listen)) {
+    report("listen", "is already used by another proxy");
+  }
+  return problems;
+}
+
+function problemsWithoutCluster(entry: ProxyEntry): ConfigProblem[] {
+  if (entry.passthrough) return [];
+  const message = "needs a kubernetes section, to read the pod and its volume";
+  return [
+    ...keysFromPod(entry).map((path) => ({
+      path,
+      message: "pod needs a kubernetes section, to read the pod",
+    })),
+    ...entry.rules.flatMap((rule, at) =>
+      (["namespaces", "storageClasses"] as const).flatMap((key) =>
+        rule[key] ? { path: ["rules", at, key], message } : [],
+      ),
+    ),
+  ];
+}
 
 /** The mistakes that no single key shows. */
-export function csiConfigProblems({ csi = [], kubernetes }: CsiSettings): ConfigProblem[] {
-  const problems: ConfigProblem[] = [];
-  csi.forEach((proxy, index) => {
-    const report = (key: keyof ProxyConfig, message: string) =>
-      problems.push({ path: ["csi", index, key], message });
-    if (readsPods(proxy) && !kubernetes) {
-      report(proxy.policy === "pod" ? "policy" : "label", "pod needs a kubernetes section, to read the pod");
-    }
-    if (csi.some((other) => other.upstream === proxy.listen)) {
-      report("listen", "is also an upstream; the proxy needs a socket of its own, beside the driver's");
-    }
-    if (csi.slice(0, index).some((other) => other.listen === proxy.listen)) {
-      report("listen", "is already used by another proxy");
-    }
-  });
-  return problems;
+export function csiConfigProblems(config: CsiSettings): ConfigProblem[] {
+  return (config.csi ?? []).flatMap((entry, index, all) =>
+    [
+      ...socketProblems(entry, all.slice(0, index), all),
+      ...(kubernetesOf(config) ? [] : problemsWithoutCluster(entry)),
+    ].map(({ path, message }) => ({ path: ["csi", index, ...path], message })),
+  );
 }

@@ -1,7 +1,14 @@
 import { status } from "@grpc/grpc-js";
 import type { ProxyConfig } from "../config/csi.ts";
-import { nodeCapabilities, nodeMethods, readCapabilities, withCapabilities } from "./messages.ts";
-import { type Answer, askDriver, type Call } from "./upstream.ts";
+import { quote } from "../util/escape.ts";
+import {
+  nodeCapabilities,
+  nodeMethods,
+  readCapabilities,
+  withCapabilities,
+  withoutMountGroup,
+} from "./messages.ts";
+import { type Answer, askDriver, type Call, ownAnswer } from "./upstream.ts";
 
 export async function addCapabilities(config: ProxyConfig, call: Call): Promise<Answer> {
   const answer = await askDriver(config.upstream, call);
@@ -23,4 +30,21 @@ export async function driverSetsGroup(config: ProxyConfig, publish: Call): Promi
   if (outcome.code === status.UNIMPLEMENTED) return false;
   if (!response) return status[outcome.code] ?? "UNKNOWN";
   return readCapabilities(response)?.includes(nodeCapabilities.mountGroup) ?? "a malformed answer";
+}
+
+/** The call for a driver that did not ask for the group. Some would act on it anyway (azurefile, blob). */
+export const withoutGroup = (call: Call): Call => ({
+  ...call,
+  request: withoutMountGroup(call.method, call.request),
+});
+
+export const noCapabilities = ({ upstream }: ProxyConfig, cause: string): Answer =>
+  ownAnswer(status.UNAVAILABLE, `the driver at ${quote(upstream)} gave no capabilities (${cause})`);
+
+/** kubelet sends the group with a stage too, once it has heard VOLUME_MOUNT_GROUP. */
+export async function stage(config: ProxyConfig, call: Call): Promise<Answer> {
+  const plain = withoutGroup(call);
+  const wantsGroup = plain.request.length < call.request.length && (await driverSetsGroup(config, call));
+  if (typeof wantsGroup === "string") return noCapabilities(config, wantsGroup);
+  return askDriver(config.upstream, wantsGroup ? call : plain);
 }

@@ -1,5 +1,5 @@
 import type { ProxyConfig } from "../config/csi.ts";
-import type { PodReader } from "../kubernetes/pods.ts";
+import type { Cluster, PodEvents } from "../kubernetes/cluster.ts";
 import type { Services } from "../services/services.ts";
 import type { Volumes } from "../volumes/types.ts";
 import type { ProxyMetrics } from "./metrics.ts";
@@ -9,6 +9,7 @@ export interface ProxyContext {
   config: ProxyConfig;
   services: Services;
   volumes: Volumes;
-  pods: PodReader;
+  cluster: Cluster;
+  podEvents: PodEvents;
   metrics: ProxyMetrics;
 }

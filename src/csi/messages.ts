@@ -1,10 +1,11 @@
-// The few CSI fields that the proxy reads. Requests are never encoded again: the driver gets the original bytes.
+// The few CSI fields that the proxy reads. No message is encoded again, so unknown fields keep their bytes.
 // Secrets are not described, so they are never decoded.
 import protobuf from "protobufjs";
 
 const { root } = protobuf.parse(`
   syntax = "proto3";
   message Publish {
+    string volume_id = 1;
     string target_path = 4;
     VolumeCapability volume_capability = 5;
     bool readonly = 6;
@@ -24,6 +25,7 @@ const { root } = protobuf.parse(`
 
 export const nodeMethods = {
   capabilities: "/csi.v1.Node/NodeGetCapabilities",
+  stage: "/csi.v1.Node/NodeStageVolume",
   publish: "/csi.v1.Node/NodePublishVolume",
   unpublish: "/csi.v1.Node/NodeUnpublishVolume",
   stats: "/csi.v1.Node/NodeGetVolumeStats",
@@ -33,6 +35,7 @@ export const nodeCapabilities = { volumeStats: 2, mountGroup: 6 } as const;
 export const usageUnits = { bytes: 1, inodes: 2 } as const;
 
 export interface PublishRequest {
+  volumeId: string;
   targetPath: string;
   readOnly: boolean;
   accessMode: number;
@@ -50,6 +53,7 @@ export interface VolumeUsage {
 }
 
 interface PublishMessage {
+  volumeId: string;
   targetPath: string;
   readonly: boolean;
   volumeContext: { key: string; value: string }[];
@@ -77,6 +81,7 @@ export function readPublish(bytes: Buffer): PublishRequest | undefined {
   if (!message) return undefined;
   const mount = message.volumeCapability?.mount ?? undefined;
   return {
+    volumeId: message.volumeId,
     targetPath: message.targetPath,
     readOnly: message.readonly,
     accessMode: message.volumeCapability?.accessMode?.mode ?? 0,
@@ -109,20 +114,46 @@ export function readUsage(bytes: Buffer): VolumeUsage[] | undefined {
   return decode<{ usage: VolumeUsage[] }>("Stats", bytes)?.usage;
 }
 
-/** Replaces the figures of a stats response; other fields, such as its condition, stay. Undefined if malformed. */
-export function withUsage(bytes: Buffer, usage: VolumeUsage[]): Buffer | undefined {
-  const usageField = 1;
-  const parts = [encode("Stats", { usage })];
+/** Drops the field that `path` leads to, by field numbers. All other bytes stay. Undefined if malformed. */
+function withoutField(bytes: Buffer, [field, ...below]: number[]): Buffer | undefined {
+  const lengthDelimited = 2;
+  const parts: Uint8Array[] = [];
   const reader = new protobuf.Reader(bytes);
   try {
     while (reader.pos < reader.len) {
       const start = reader.pos;
       const tag = reader.uint32();
-      reader.skipType(tag & 7);
-      if (tag >>> 3 !== usageField) parts.push(bytes.subarray(start, reader.pos));
+      if (tag >>> 3 !== field || (tag & 7) !== lengthDelimited) {
+        reader.skipType(tag & 7);
+        parts.push(bytes.subarray(start, reader.pos));
+        continue;
+      }
+      const inner = Buffer.from(reader.bytes());
+      if (below.length === 0) continue;
+      const rest = withoutField(inner, below);
+      if (!rest) return undefined;
+      parts.push(
+        rest.length === inner.length
+          ? bytes.subarray(start, reader.pos)
+          : protobuf.Writer.create().uint32(tag).bytes(rest).finish(),
+      );
     }
   } catch {
     return undefined;
   }
   return Buffer.concat(parts);
+}
+
+/** A stage or publish request as kubelet sends it to a driver without VOLUME_MOUNT_GROUP. */
+export function withoutMountGroup(method: string, bytes: Buffer): Buffer {
+  const volumeCapability = method === nodeMethods.stage ? 4 : 5;
+  const [mount, volumeMountGroup] = [2, 3];
+  return withoutField(bytes, [volumeCapability, mount, volumeMountGroup]) ?? bytes;
+}
+
+/** Replaces the figures of a stats response; other fields, such as its condition, stay. Undefined if malformed. */
+export function withUsage(bytes: Buffer, usage: VolumeUsage[]): Buffer | undefined {
+  const usageField = 1;
+  const rest = withoutField(bytes, [usageField]);
+  return rest && Buffer.concat([encode("Stats", { usage }), rest]);
 }

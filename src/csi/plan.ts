@@ -3,8 +3,8 @@
 import * as z from "zod/mini";
 import type { ProxyConfig } from "../config/csi.ts";
 import { booleanValue } from "../config/values.ts";
-import { changePolicyOf, fileLabelOf } from "../kubernetes/pod-spec.ts";
-import type { PodReader } from "../kubernetes/pods.ts";
+import type { PodIdentity } from "../kubernetes/cluster.ts";
+import { changePolicyOf, fileLabelOf, runAsUserOf } from "../kubernetes/pod-spec.ts";
 import {
   excludeSchema,
   limits,
@@ -15,6 +15,7 @@ import {
 } from "../schema/request.ts";
 import { Refusal } from "../util/errors.ts";
 import { quote } from "../util/escape.ts";
+import type { ProxyContext } from "./context.ts";
 import type { PublishRequest } from "./messages.ts";
 
 /** SINGLE_NODE_WRITER, SINGLE_NODE_SINGLE_WRITER and SINGLE_NODE_MULTI_WRITER. */
@@ -55,42 +56,63 @@ function groupFor({ mount, accessMode }: PublishRequest, { fsGroupPolicy }: Prox
   return Number(mount.group);
 }
 
+/** Plain data, so that it can be stored. */
+export interface PublishPlan {
+  request: PrepareRequest;
+  pod?: PodIdentity;
+  backgroundAfterSeconds?: number;
+  idmap: "off" | "group" | "group-and-owner";
+  /** The user on which the containers that mount the volume agree. */
+  runAsUser?: number;
+  inUserNamespace: boolean;
+}
+
 /** Undefined when there is nothing to do. Throws `PodUnreadable`, or a refusal for a bad attribute or group. */
 export async function planPublish(
   publish: PublishRequest,
-  config: ProxyConfig,
-  pods: PodReader,
+  { config, cluster }: ProxyContext,
   signal: AbortSignal,
-): Promise<PrepareRequest | undefined> {
+): Promise<PublishPlan | undefined> {
   if (!publish.mount || publish.readOnly) return undefined;
   const settings = settingsFor(publish, config);
   const group = groupFor(publish, settings);
   // A context= mount gives every file its label already.
   let label = publish.mount.hasContextFlag ? undefined : settings.label;
   let policy = settings.policy === "pod" ? undefined : settings.policy;
+  const { idmap = "off", backgroundAfterSeconds } = settings;
 
-  if (label === "pod" || (group !== undefined && !policy)) {
-    const [, uid, volume = ""] = kubeletTarget.exec(publish.targetPath) ?? [];
-    const pod = await pods.read(
-      {
-        uid,
-        name: publish.attributes.get("csi.storage.k8s.io/pod.name"),
-        namespace: publish.attributes.get("csi.storage.k8s.io/pod.namespace"),
-      },
-      signal,
-    );
+  const [, uid, volume = ""] = kubeletTarget.exec(publish.targetPath) ?? [];
+  let name = publish.attributes.get("csi.storage.k8s.io/pod.name");
+  let namespace = publish.attributes.get("csi.storage.k8s.io/pod.namespace");
+  let runAsUser: number | undefined;
+  let inUserNamespace = false;
+  const needsPod = !policy || settings.owner === "pod" || (idmap !== "off" && cluster.configured);
+  if (label === "pod" || (group !== undefined && needsPod)) {
+    const pod = await cluster.pods.read({ uid, name, namespace }, signal);
+    ({ name, namespace } = pod.metadata ?? {});
+    runAsUser = runAsUserOf(pod, volume);
+    inUserNamespace = pod.spec?.hostUsers === false;
     if (group !== undefined) policy ??= changePolicyOf(pod);
     if (label === "pod") label = await fileLabelOf(pod, volume);
   }
 
   if (group === undefined && label === undefined && !settings.track) return undefined;
   return {
-    path: publish.targetPath,
-    group,
-    label,
-    policy,
-    modes: group === undefined ? undefined : settings.modes,
-    exclude: settings.exclude,
-    track: settings.track || undefined,
+    request: {
+      path: publish.targetPath,
+      group,
+      owner: settings.owner === "pod" ? runAsUser : undefined,
+      label,
+      policy,
+      modes: group === undefined ? undefined : settings.modes,
+      exclude: settings.exclude,
+      allowOutsideLinks: settings.allowOutsideLinks || undefined,
+      track: settings.track || undefined,
+    },
+    pod: uid && name && namespace ? { namespace, name, uid } : undefined,
+    backgroundAfterSeconds: backgroundAfterSeconds === "off" ? undefined : backgroundAfterSeconds,
+    idmap,
+    runAsUser,
+    inUserNamespace,
   };
 }

@@ -1,9 +1,9 @@
 import { status } from "@grpc/grpc-js";
-import { readsPods } from "../config/csi.ts";
-import { createPodReader, noPodReader } from "../kubernetes/pods.ts";
+import { hasSockets } from "../config/csi.ts";
+import { connectCluster } from "../kubernetes/cluster.ts";
 import type { Services } from "../services/services.ts";
 import type { Volumes } from "../volumes/types.ts";
-import { addCapabilities } from "./capabilities.ts";
+import { addCapabilities, stage } from "./capabilities.ts";
 import type { ProxyContext } from "./context.ts";
 import { nodeMethods } from "./messages.ts";
 import { methodName, registerCsiMetrics } from "./metrics.ts";
@@ -18,6 +18,7 @@ function interceptorsFor(context: ProxyContext): Map<string, Interceptor> {
   const publisher = new Publisher(context);
   return new Map<string, Interceptor>([
     [nodeMethods.capabilities, (call) => addCapabilities(context.config, call)],
+    [nodeMethods.stage, (call) => stage(context.config, call)],
     [nodeMethods.publish, (call) => publisher.publish(call)],
     [nodeMethods.unpublish, (call) => publisher.unpublish(call)],
     [nodeMethods.stats, (call) => answerStats(context, call)],
@@ -49,17 +50,20 @@ export function startProxy(context: ProxyContext): Promise<Listener> {
   return listenForAnyMethod(config.listen, (stream) => void serve(stream));
 }
 
-/** Starts one proxy for each entry of `csi`. The Kubernetes client is loaded only if one reads pods. */
+/** Starts one proxy for each entry of `csi`. */
 export async function startCsiProxies(services: Services, volumes: Volumes): Promise<Listener> {
-  const { csi = [], kubernetes } = services.config;
+  const { csi = [] } = services.config;
   const listeners: Listener[] = [];
   const stop = async (): Promise<void> => void (await Promise.all(listeners.map((one) => one.stop())));
   const metricsFor = registerCsiMetrics(services.registry);
-  const pods = kubernetes && csi.some(readsPods) ? await createPodReader(kubernetes) : noPodReader;
+  const cluster = connectCluster(services.config, services.log);
+  const { podEvents } = cluster;
   try {
-    for (const config of csi) {
+    for (const config of csi.filter(hasSockets)) {
       const { listen, upstream, passthrough } = config;
-      listeners.push(await startProxy({ config, services, volumes, pods, metrics: metricsFor(listen) }));
+      listeners.push(
+        await startProxy({ config, services, volumes, cluster, podEvents, metrics: metricsFor(listen) }),
+      );
       services.log.info({ listen, upstream, passthrough }, "CSI proxy listening");
     }
   } catch (error) {

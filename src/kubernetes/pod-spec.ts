@@ -39,6 +39,17 @@ function mayUseSubPath(spec: V1PodSpec, containers: V1Container[], volume: strin
     .some((mount) => candidates.includes(mount.name) && Boolean(mount.subPath || mount.subPathExpr));
 }
 
+/** The user of the containers that may mount the volume, if they agree. */
+export function runAsUserOf({ spec }: V1Pod, volume: string): number | undefined {
+  const candidates = (spec?.volumes ?? [])
+    .filter((entry) => entry.persistentVolumeClaim || entry.ephemeral || entry.name === volume)
+    .map(({ name }) => name);
+  const users = [...(spec?.initContainers ?? []), ...(spec?.containers ?? [])]
+    .filter(({ volumeMounts }) => volumeMounts?.some(({ name }) => candidates.includes(name)))
+    .map(({ securityContext }) => securityContext?.runAsUser ?? spec?.securityContext?.runAsUser);
+  return users.every((user) => user === users[0]) ? users[0] : undefined;
+}
+
 export interface FileContext {
   user: string;
   role: string;

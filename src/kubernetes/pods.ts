@@ -1,7 +1,7 @@
 // Reads this node's pods, with no more than the Node authorizer grants a kubelet.
 import { hostname } from "node:os";
 import type { V1Pod } from "@kubernetes/client-node";
-import type { KubernetesConfig } from "../config/csi.ts";
+import type { FsGroupPolicy, KubernetesConfig } from "../config/csi.ts";
 import { quote } from "../util/escape.ts";
 
 type Library = typeof import("@kubernetes/client-node");
@@ -20,22 +20,25 @@ export interface PodReference {
 export interface PodReader {
   /** Throws `PodUnreadable`, whose message holds no credential. */
   read(reference: PodReference, signal: AbortSignal): Promise<V1Pod>;
+  fsGroupPolicyOf(driver: string, signal: AbortSignal): Promise<FsGroupPolicy>;
+  probe(signal: AbortSignal): Promise<void>;
 }
 
-export const noPodReader: PodReader = {
-  read: () => Promise.reject(new PodUnreadable("the configuration has no kubernetes section")),
-};
+const refuse = () => Promise.reject(new PodUnreadable("the configuration has no kubernetes section"));
+export const noPodReader: PodReader = { read: refuse, fsGroupPolicyOf: refuse, probe: refuse };
 
 /** A static pod's volumes lie under the UID that its mirror pod holds in an annotation. */
 const hasUid = ({ metadata }: V1Pod, uid: string): boolean =>
   (metadata?.annotations?.["kubernetes.io/config.mirror"] ?? metadata?.uid) === uid;
 
-export async function createPodReader(config: KubernetesConfig): Promise<PodReader> {
-  const library = await import("@kubernetes/client-node");
+export function createPodReader(config: KubernetesConfig): PodReader {
+  const load = () => import("@kubernetes/client-node");
+  const file = config.kubeconfig ?? "/var/lib/kubelet/kubeconfig";
   const nodeName = config.nodeName ?? hostname().toLowerCase();
 
   async function find(uid: string, { name, namespace }: PodReference, signal: AbortSignal) {
-    const api = openApi(library, config.kubeconfig, signal);
+    const library = await load();
+    const api = new library.CoreV1Api(openApi(library, file, signal));
     if (name && namespace) {
       const named = await api.readNamespacedPod({ name, namespace }).catch(() => undefined);
       if (named && hasUid(named, uid)) return named;
@@ -53,7 +56,28 @@ export async function createPodReader(config: KubernetesConfig): Promise<PodRead
   }
 
   return {
+    async fsGroupPolicyOf(name, signal) {
+      const library = await load();
+      try {
+        const { spec } = await new library.StorageV1Api(openApi(library, file, signal)).readCSIDriver({
+          name,
+        });
+        return (spec.fsGroupPolicy ?? "ReadWriteOnceWithFSType") as FsGroupPolicy;
+      } catch (error) {
+        if (error instanceof library.ApiException && error.code === 404) return "ReadWriteOnceWithFSType";
+        throw new PodUnreadable(`the request to the API server failed (${codeOf(error)})`);
+      }
+    },
+    async probe(signal) {
+      const library = await load();
+      await new library.CoreV1Api(openApi(library, file, signal))
+        .listPodForAllNamespaces({ fieldSelector: `spec.nodeName=${nodeName}`, limit: 1 })
+        .catch((error) => {
+          throw new PodUnreadable(`the request to the API server failed (${codeOf(error)})`);
+        });
+    },
     async read(reference, signal) {
+      const library = await load();
       if (!reference.uid) throw new PodUnreadable("the target path holds no pod UID");
       try {
         return await find(reference.uid, reference, signal);
@@ -79,21 +103,19 @@ function openApi(library: Library, path: string, signal: AbortSignal) {
   }
   const server = kubeconfig.getCurrentCluster()?.server;
   if (!server) throw new PodUnreadable(`the kubeconfig ${quote(path)} has no current cluster`);
-  return new library.CoreV1Api(
-    library.createConfiguration({
-      baseServer: new library.ServerConfiguration(server, {}),
-      authMethods: { default: kubeconfig },
-      promiseMiddleware: [
-        {
-          pre: async (request) => {
-            request.setSignal(signal);
-            return request;
-          },
-          post: async (response) => response,
+  return library.createConfiguration({
+    baseServer: new library.ServerConfiguration(server, {}),
+    authMethods: { default: kubeconfig },
+    promiseMiddleware: [
+      {
+        pre: async (request) => {
+          request.setSignal(signal);
+          return request;
         },
-      ],
-    }),
-  );
+        post: async (response) => response,
+      },
+    ],
+  });
 }
 
 /** Never the message: a parser's quotes the kubeconfig, and a credential plugin's holds its output. */

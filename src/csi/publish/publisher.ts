@@ -49,7 +49,7 @@ export class Publisher {
   }
 
   async #begin(call: Call, publish: PublishRequest): Promise<Answer> {
-    const { config, services, volumes, pods, metrics } = this.#context;
+    const { config, services, volumes, metrics } = this.#context;
     const target = publish.targetPath;
     const standsAside = await driverSetsGroup(config, call);
     if (typeof standsAside === "string") {
@@ -60,7 +60,7 @@ export class Publisher {
     let request: PrepareRequest | undefined;
     try {
       const timeUp = AbortSignal.timeout(budgetMs(call, podLookUpMs));
-      request = standsAside ? undefined : await planPublish(publish, config, pods, timeUp);
+      request = standsAside ? undefined : (await planPublish(publish, this.#context, timeUp))?.request;
     } catch (error) {
       return this.#refuse(target, error);
     }
