@@ -25,6 +25,10 @@ Napi::Value tryLockFile(const Napi::CallbackInfo& info) {
   return Napi::Boolean::New(info.Env(), sys::tryLockFile(descriptorOf(info)));
 }
 
+void exchangeNames(const Napi::CallbackInfo& info) {
+  sys::exchangeNames(info[0].ToString().Utf8Value().c_str(), info[1].ToString().Utf8Value().c_str());
+}
+
 void trimHeap(const Napi::CallbackInfo& /*info*/) {
   sys::trimHeap();
 }
@@ -45,6 +49,7 @@ void exportService(Napi::Env env, Napi::Object exports) {
   exports.Set("peerCredentials", Napi::Function::New(env, peerCredentials));
   exports.Set("sendDatagram", Napi::Function::New(env, sendDatagram));
   exports.Set("tryLockFile", Napi::Function::New(env, tryLockFile));
+  exports.Set("exchangeNames", Napi::Function::New(env, exchangeNames));
   exports.Set("trimHeap", Napi::Function::New(env, trimHeap));
   exports.Set("kernelFeatures", Napi::Function::New(env, kernelFeatures));
 }

@@ -11,6 +11,7 @@
 
 #include <cerrno>
 #include <cstddef>
+#include <cstdio>
 
 #include "sys/error.h"
 #include "sys/fd.h"
@@ -63,6 +64,11 @@ bool tryLockFile(int fd) {
   if (flock(fd, LOCK_EX | LOCK_NB) == 0) return true;
   if (errno == EWOULDBLOCK) return false;
   throw Error{"flock", errno};
+}
+
+void exchangeNames(const char* one, const char* other) {
+  if (syscall(SYS_renameat2, AT_FDCWD, one, AT_FDCWD, other, RENAME_EXCHANGE) != 0)
+    throw Error{"renameat2", errno};
 }
 
 void trimHeap() {

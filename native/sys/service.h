@@ -1,4 +1,4 @@
-// The system calls that a daemon needs and Node lacks. None of them can block.
+// The system calls that a daemon needs and Node lacks. None of them touches a volume.
 #pragma once
 
 #include <sys/types.h>
@@ -19,6 +19,9 @@ void sendDatagram(std::string_view address, std::string_view text);
 
 // False if another open file holds the lock.
 bool tryLockFile(int fd);
+
+// Swaps two names in one step. Neither is followed if it is a symlink.
+void exchangeNames(const char* one, const char* other);
 
 // Returns malloc's free pages to the kernel.
 void trimHeap();

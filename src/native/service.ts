@@ -12,6 +12,7 @@ interface ServiceAddon {
   peerCredentials(fd: number): { pid: number; uid: number };
   sendDatagram(address: string, text: string): void;
   tryLockFile(fd: number): boolean;
+  exchangeNames(one: string, other: string): void;
   trimHeap(): void;
   kernelFeatures(): KernelFeatures;
 }
@@ -30,6 +31,9 @@ export const sendDatagram = (address: string, text: string): void => addon().sen
 
 /** Takes an exclusive flock(2) without waiting. False if another holds it. */
 export const tryLock = (fd: number): boolean => addon().tryLockFile(fd);
+
+/** renameat2(2) with RENAME_EXCHANGE. */
+export const exchangeNames = (one: string, other: string): void => addon().exchangeNames(one, other);
 
 /** Returns malloc's free pages to the kernel. */
 export const trimHeap = (): void => addon().trimHeap();
