@@ -1,0 +1,87 @@
+{{- define "volready.name" -}}
+{{ contains "volready" .Release.Name | ternary .Release.Name (print .Release.Name "-volready") | trunc 52 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "volready.selector" -}}
+app.kubernetes.io/name: volready
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "volready.labels" -}}
+{{ include "volready.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "volready.image" -}}
+image: {{ print .Values.image.repository ":" (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* The daemon's config file. */}}
+{{- define "volready.config" -}}
+{{- if not .Values.drivers }}
+  {{- fail "name the CSI drivers to attach to, as in --set drivers={ebs.csi.aws.com}; `kubectl get csidrivers` lists them" }}
+{{- end }}
+{{- range $key, $value := dict "csi" "drivers" "kubeletDir" "kubeletDir" "stateDir" "stateDir" "metrics" "metrics.port" }}
+  {{- if hasKey $.Values.config $key }}
+    {{- fail (printf "config.%s must agree with the pod, so the chart writes it: set the value %s" $key $value) }}
+  {{- end }}
+{{- end }}
+{{- range append .Values.extraHostPaths .Values.stateDir }}
+  {{- if hasPrefix (print (clean $.Values.kubeletDir) "/") (print (clean .) "/") }}
+    {{- fail (printf "%s must lie outside kubeletDir: a mount below that directory would spread to the node" .) }}
+  {{- end }}
+{{- end }}
+
+{{- $common := dict "policy" "pod" }}
+{{- if .Values.fastStarts }}
+  {{- $common = merge $common (dict "backgroundAfterSeconds" 0.5 "idmap" "group") }}
+{{- end }}
+{{- with .Values.rules }}
+  {{- $common = set $common "rules" . }}
+{{- end }}
+{{- $entries := list }}
+{{- range .Values.drivers }}
+  {{- $own := kindIs "string" . | ternary (dict "driver" .) . }}
+  {{- $entries = append $entries (mergeOverwrite (deepCopy $common) (deepCopy $.Values.csi) $own) }}
+{{- end }}
+
+{{- $config := dict "csi" $entries "kubernetes" dict "metrics" (dict "listen" (printf ":%d" (int .Values.metrics.port))) }}
+{{- $config = merge $config (dict "kubeletDir" (clean .Values.kubeletDir) "stateDir" (clean .Values.stateDir)) }}
+{{- $projectFiles := dict "projectsFile" "/host/etc/projects" "projidFile" "/host/etc/projid" }}
+{{- $config = set $config "quota" (.Values.projectQuotas | ternary $projectFiles (dict "mode" "off")) }}
+{{- mergeOverwrite $config .Values.config | toYaml }}
+{{- end }}
+
+{{/* Each config has its own ConfigMap, so that a bad one reaches only the nodes that the upgrade has reached. */}}
+{{- define "volready.configMap" -}}
+{{ include "volready.name" . }}-{{ include "volready.config" . | sha256sum | trunc 10 }}
+{{- end }}
+
+{{/* Not empty if any driver, rule or claim may map a mount. Helm reads a bare `off` as false. */}}
+{{- define "volready.mapsMounts" -}}
+{{- range (include "volready.config" . | fromYaml).csi }}
+  {{- if has "idmap" (.allowAttributes | default list) }}yes{{ end }}
+  {{- range append (.rules | default list) . }}
+    {{- if and .idmap (ne (toString .idmap) "off") }}yes{{ end }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* The mounts of both containers. Without propagation they would miss new volumes, and keep old ones busy. */}}
+{{- define "volready.mounts" -}}
+- name: config
+  mountPath: /etc/volready
+  readOnly: true
+- name: run
+  mountPath: /run/volready
+- name: kubelet
+  mountPath: {{ clean .Values.kubeletDir | quote }}
+  mountPropagation: {{ .propagation }}
+{{- range $index, $path := .Values.extraHostPaths }}
+- name: extra-{{ $index }}
+  mountPath: {{ clean $path | quote }}
+  mountPropagation: HostToContainer
+{{- end }}
+{{- end }}

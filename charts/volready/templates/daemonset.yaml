@@ -1,0 +1,150 @@
+{{- $mapsMounts := include "volready.mapsMounts" . | empty | not }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ include "volready.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "volready.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "volready.selector" . | nindent 6 }}
+  updateStrategy:
+    type: RollingUpdate
+    # No surge: a node has room for one daemon.
+    rollingUpdate:
+      maxUnavailable: {{ .Values.maxUnavailable }}
+  template:
+    metadata:
+      labels: {{- merge (include "volready.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      annotations: {{- merge (dict "kubectl.kubernetes.io/default-container" "daemon") .Values.podAnnotations | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "volready.name" . }}
+      # Only the daemon gets the token.
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      hostNetwork: {{ .Values.hostNetwork }}
+      # The cluster's DNS may itself be waiting for this node.
+      dnsPolicy: Default
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      # Time for the daemon to hand each driver back, or for the guard to do so if the daemon hangs.
+      terminationGracePeriodSeconds: 60
+      {{- with pick .Values "tolerations" "nodeSelector" "affinity" "imagePullSecrets" }}
+      {{- toYaml . | nindent 6 }}
+      {{- end }}
+      securityContext:
+        runAsUser: 0
+        runAsGroup: 0
+        seccompProfile:
+          type: RuntimeDefault
+        # Volumes carry the labels of other pods.
+        seLinuxOptions:
+          type: spc_t
+      initContainers:
+        # A sidecar: it starts before the daemon, and is stopped after it.
+        - name: guard
+          restartPolicy: Always
+          {{- include "volready.image" . | nindent 10 }}
+          command: [volready, guard, --config, /etc/volready/config.yaml]
+          resources: {{- toYaml .Values.guard.resources | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop: [ALL]
+              # A driver's socket and its directory may belong to another user.
+              add: [DAC_OVERRIDE]
+          volumeMounts:
+            {{- include "volready.mounts" (dict "Values" .Values "propagation" "HostToContainer") | nindent 12 }}
+      containers:
+        - name: daemon
+          {{- include "volready.image" . | nindent 10 }}
+          command: [volready, serve, --config, /etc/volready/config.yaml]
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+          ports:
+            - name: metrics
+              containerPort: {{ .Values.metrics.port }}
+          startupProbe:
+            httpGet: { path: /healthz, port: metrics }
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 150
+          # The guard lets kubelet past a hung daemon long before this replaces it.
+          livenessProbe:
+            httpGet: { path: /healthz, port: metrics }
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: { path: /readyz, port: metrics }
+            timeoutSeconds: 10
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            readOnlyRootFilesystem: true
+            {{- if $mapsMounts }}
+            # Kubernetes lets only a privileged container change the node's mounts.
+            privileged: true
+            {{- else }}
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop: [ALL]
+              add:
+                # Change owners, enter any directory, and change the modes and labels of others' files.
+                - CHOWN
+                - DAC_OVERRIDE
+                - FOWNER
+                # Set the setgid bit for a group of others, and prove that nobody wrote to a set-ID file.
+                - FSETID
+                - LEASE
+                # Mark an unfinished walk on the volume itself, where other nodes see it.
+                - SYS_ADMIN
+                {{- if .Values.projectQuotas }}
+                # Change a volume that is at its limit.
+                - SYS_RESOURCE
+                {{- end }}
+            {{- end }}
+          volumeMounts:
+            {{- include "volready.mounts" (dict "Values" .Values "propagation" ($mapsMounts | ternary "Bidirectional" "HostToContainer")) | nindent 12 }}
+            - name: state
+              mountPath: {{ clean .Values.stateDir | quote }}
+            - name: credentials
+              mountPath: /var/run/secrets/kubernetes.io/serviceaccount
+              readOnly: true
+            {{- if .Values.projectQuotas }}
+            # The whole directory, because the project files are replaced by renaming.
+            - name: etc
+              mountPath: /host/etc
+            {{- end }}
+      volumes:
+        - name: config
+          configMap:
+            name: {{ include "volready.configMap" . }}
+        - name: run
+          emptyDir: {}
+        - name: kubelet
+          hostPath:
+            path: {{ clean .Values.kubeletDir | quote }}
+            type: Directory
+        - name: state
+          hostPath:
+            path: {{ clean .Values.stateDir | quote }}
+            type: DirectoryOrCreate
+        - name: credentials
+          projected:
+            sources:
+              - serviceAccountToken: { path: token }
+              - configMap: { name: kube-root-ca.crt }
+        {{- if .Values.projectQuotas }}
+        - name: etc
+          hostPath: { path: /etc, type: Directory }
+        {{- end }}
+        {{- range $index, $path := .Values.extraHostPaths }}
+        - name: extra-{{ $index }}
+          hostPath:
+            path: {{ clean $path | quote }}
+            type: DirectoryOrCreate
+        {{- end }}

@@ -1,0 +1,66 @@
+# docs/install.md describes these values.
+
+# The CSI drivers to attach to, as `kubectl get csidrivers` names them. Required.
+# An entry may also be a whole csi[] entry of the config, such as {driver: NAME, modes: keep-private}.
+drivers: []
+
+# Lets a pod start before its walk ends, and changes a volume's group with no walk:
+# backgroundAfterSeconds: 0.5 and idmap: group. Mapping a mount makes the daemon's container privileged.
+fastStarts: false
+
+# csi[].rules, for every driver: settings for some namespaces or storage classes.
+rules: []
+# Other csi[] keys, for every driver.
+csi: {}
+# Other top-level keys of the config.
+config: {}
+
+# Paths on the node.
+kubeletDir: /var/lib/kubelet
+stateDir: /var/lib/volready
+# Directories outside kubeletDir that hold a driver's socket, or that config.allowedPaths names.
+extraHostPaths: []
+
+# Lets tracked volumes use project quotas. Their IDs are recorded in the node's /etc, which is then mounted.
+projectQuotas: false
+
+image:
+  repository: localhost/volready
+  # Default: the chart's appVersion. May end in @sha256:DIGEST.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# No CPU limits: throttling would slow every walk, and the pods that wait for one.
+resources:
+  requests: { cpu: 50m, memory: 160Mi }
+  limits: { memory: 512Mi }
+guard:
+  resources:
+    requests: { cpu: 5m, memory: 48Mi }
+    limits: { memory: 128Mi }
+
+metrics:
+  # Serves /metrics, /healthz and /readyz, with no authentication.
+  port: 9846
+# These two need the Prometheus Operator.
+podMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# Wherever a driver may run.
+tolerations:
+  - operator: Exists
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+priorityClassName: system-node-critical
+hostNetwork: false
+podAnnotations: {}
+podLabels: {}
+# Nodes that an upgrade takes at once. Meanwhile kubelet walks for itself there.
+maxUnavailable: 10%
