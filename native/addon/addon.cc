@@ -26,6 +26,7 @@ Napi::Object init(Napi::Env env, Napi::Object exports) {
   exports["findGroup"] = Napi::Function::New<findId<sys::findGroup>>(env);
   exportRoot(env, exports);
   exportWalk(env, exports);
+  exportStarts(env, exports);
   exportQuota(env, exports);
   exportService(env, exports);
   return exports;

@@ -6,3 +6,4 @@ void exportRoot(Napi::Env env, Napi::Object exports);
 void exportWalk(Napi::Env env, Napi::Object exports);
 void exportQuota(Napi::Env env, Napi::Object exports);
 void exportService(Napi::Env env, Napi::Object exports);
+void exportStarts(Napi::Env env, Napi::Object exports);

@@ -55,6 +55,7 @@ Napi::Object factsToJs(Napi::Env env, const ops::RootFacts& facts) {
   if (facts.label) out["label"] = latin1(env, *facts.label);
   if (facts.labelError != 0) out["labelError"] = errnoName(facts.labelError);
   if (facts.mark) out["mark"] = latin1(env, *facts.mark);
+  if (facts.lastMapping) out["lastMapping"] = latin1(env, *facts.lastMapping);
   if (facts.markError != 0) out["markError"] = errnoName(facts.markError);
   return out;
 }

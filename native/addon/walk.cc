@@ -14,6 +14,7 @@ struct Walk {
   ops::DesiredState desired;
   walk::Excludes excludes;
   walk::Pacing pacing;
+  std::atomic<uint64_t> podStartNs = 0;
 
   std::shared_ptr<Mailbox> firstWrite;
   sys::Stop stop;
@@ -34,12 +35,31 @@ struct Walk {
   }
 };
 
+uint64_t nanosecondsOf(const Napi::Value& milliseconds) {
+  return static_cast<uint64_t>(milliseconds.As<Napi::Number>().Int64Value()) * std::micro::den;
+}
+
+ops::KeptModes keptModesOf(Walk& walk, const Napi::Value& value) {
+  ops::KeptModes kept;
+  if (!value.IsObject()) return kept;
+  const auto given = value.As<Napi::Object>();
+  kept.whenPrivate = flagAt(given, "whenPrivate");
+  kept.whenPrivateTo = numberAt(given, "whenPrivateTo");
+  if (given.Get("leftoversFrom").IsNumber()) kept.leftoversFromNs = nanosecondsOf(given.Get("leftoversFrom"));
+  if (given.Get("changedAfter").IsNumber()) {
+    walk.podStartNs = nanosecondsOf(given.Get("changedAfter"));
+    kept.changedAfterNs = &walk.podStartNs;
+  }
+  return kept;
+}
+
 void configure(Walk& walk, const Napi::Object& order) {
   walk.task = textAt(order, "task");
   walk.desired = {.owner = numberAt(order, "owner"),
                   .group = numberAt(order, "group"),
                   .fileBits = numberAt(order, "fileBits").value_or(0),
                   .directoryBits = numberAt(order, "directoryBits").value_or(0),
+                  .keptModes = keptModesOf(walk, order.Get("keptModes")),
                   .label = textAt(order, "label"),
                   .project = std::nullopt,
                   .guardLinks = flagAt(order, "guardLinks"),
@@ -82,17 +102,19 @@ Napi::Object differenceToJs(Napi::Env env, const ops::Difference& difference) {
   return out;
 }
 
-Napi::Object countersToJs(Napi::Env env, const walk::Counters& counters) {
+Napi::Object countersToJs(Napi::Env env, const Walk& walk) {
+  const walk::Counters& counters = walk.counters;
   auto out = Napi::Object::New(env);
   out["scanned"] = toNumber(env, counters.scanned.total());
   out["changed"] = toNumber(env, counters.changed.total());
   out["failed"] = toNumber(env, counters.failures.count());
+  out["mismatched"] = toNumber(env, walk.problems.mismatched);
   out["threads"] = counters.threads.load();
   return out;
 }
 
 Napi::Object reportToJs(Napi::Env env, const std::shared_ptr<Walk>& walk) {
-  Napi::Object out = countersToJs(env, walk->counters);
+  Napi::Object out = countersToJs(env, *walk);
   out["vanished"] = toNumber(env, walk->counters.vanished);
   out["failures"] = toArray(env, walk->counters.failures.items(), failureToJs);
   out["mounts"] = toArray(env, walk->counters.mounts.items(), toBuffer);
@@ -125,8 +147,12 @@ Napi::Value startWalk(const Napi::CallbackInfo& info) {
   };
   out["report"] = inBackground(env, std::move(work), reportToJs);
   out["counters"] = Napi::Function::New(
-      env, [walk](const Napi::CallbackInfo& call) { return countersToJs(call.Env(), walk->counters); });
+      env, [walk](const Napi::CallbackInfo& call) { return countersToJs(call.Env(), *walk); });
   out["allowWrites"] = Napi::Function::New(env, [walk](const Napi::CallbackInfo&) { walk->gate.open(); });
+  out["becomeSweep"] = Napi::Function::New(env, [walk](const Napi::CallbackInfo& call) {
+    walk->podStartNs = nanosecondsOf(call[0]);
+    walk->pacing.yields = true;
+  });
   out["stop"] = Napi::Function::New(env, [walk](const Napi::CallbackInfo&) { walk->stop.request(); });
   return out;
 }

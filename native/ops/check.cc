@@ -45,8 +45,9 @@ class Checker : public walk::Visitor {
 
 void check(walk::Tree& tree, const DesiredState& desired, bool rootOnly, Problems& problems,
            walk::CountedList<Difference>& differences) {
+  const DesiredState ofRoot = desired.ofRoot();
+  Checker(tree, ofRoot, problems, differences).compare(tree.rootEntry(), tree.rootTarget(), tree.root);
   Checker checker(tree, desired, problems, differences);
-  checker.compare(tree.rootEntry(), tree.rootTarget(), tree.root);
   if (!rootOnly) walk::walkBelowRoot(tree, checker);
 }
 

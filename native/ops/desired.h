@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <optional>
+#include <ratio>
 #include <string>
 
 #include "sys/inode.h"
@@ -30,11 +32,45 @@ struct Ownership {
   bool operator==(const Ownership&) const = default;
 };
 
+// The entries below the root that keep their mode. A private entry is one that gives others no access.
+struct KeptModes {
+  // Private entries, unless root owns them: no pod could use those.
+  bool whenPrivate = false;
+  // Private entries of this user.
+  std::optional<uint32_t> whenPrivateTo;
+  // A walk that ended at this time left some entries behind, and only those are mended. An entry with the
+  // wrong group may also be a pod's own work, so a private one is widened only if it is root's, and older.
+  std::optional<uint64_t> leftoversFromNs;
+  // Entries that changed after the pod started, as it may have made them private. 0 until it has started.
+  const std::atomic<uint64_t>* changedAfterNs = nullptr;
+
+  [[nodiscard]] bool needTimes() const { return leftoversFromNs || changedAfterNs != nullptr; }
+
+  // Times that were not read count as old, so pin an entry before its mode is changed.
+  [[nodiscard]] bool cover(const sys::Stat& stat, bool hasWantedIds) const {
+    const bool isPrivate = (stat.mode & S_IRWXO) == 0;
+    if (isPrivate && ((whenPrivate && stat.uid != 0) || whenPrivateTo == stat.uid)) return true;
+    if (leftoversFromNs) {
+      const bool isNew = isAfter(stat.bornNs != 0 ? stat.bornNs : stat.modifiedNs, *leftoversFromNs);
+      if (hasWantedIds || (isPrivate && (stat.uid != 0 || isNew))) return true;
+    }
+    const uint64_t podStart = changedAfterNs != nullptr ? changedAfterNs->load() : 0;
+    return podStart != 0 && isAfter(stat.changedNs, podStart);
+  }
+
+ private:
+  // Some filesystems keep whole seconds only.
+  static bool isAfter(uint64_t stampNs, uint64_t momentNs) {
+    return stampNs + (stampNs % std::nano::den == 0 ? std::nano::den : 0) > momentNs;
+  }
+};
+
 struct DesiredState {
   std::optional<uint32_t> owner;
   std::optional<uint32_t> group;
   uint32_t fileBits = 0;  // Added to the mode of anything but a directory or symlink.
   uint32_t directoryBits = 0;
+  KeptModes keptModes;
   std::string label;  // Canonical; empty when not asked for.
   std::optional<DesiredProject> project;
   // Whether every name of an inode must be found in the tree before it is changed.
@@ -48,13 +84,18 @@ struct DesiredState {
 
   [[nodiscard]] Ownership ownershipOf(const sys::Stat& stat) const {
     Ownership want{owner.value_or(stat.uid), group.value_or(stat.gid), stat.permissions()};
-    if (stat.isDirectory()) {
-      want.mode |= directoryBits;
-    } else if (!stat.isSymlink()) {
-      want.mode |= fileBits;
-      if (want.uid != stat.uid) want.mode &= ~kSetIdBits;
-    }
+    if (stat.isSymlink()) return want;
+    if (!keptModes.cover(stat, want == Ownership::of(stat)))
+      want.mode |= stat.isDirectory() ? directoryBits : fileBits;
+    if (!stat.isDirectory() && want.uid != stat.uid) want.mode &= ~kSetIdBits;
     return want;
+  }
+
+  // The root always gets its bits: they are what kubelet's root test looks at.
+  [[nodiscard]] DesiredState ofRoot() const {
+    DesiredState root = *this;
+    root.keptModes = {};
+    return root;
   }
 };
 

@@ -14,6 +14,8 @@ enum class Write : uint8_t { kChown, kChmod, kLabel, kProject };
 // What preparing found, beside the walk's own counters.
 struct Problems {
   walk::CountedList<std::string> droppedSetId;
+  // Entries with a wrong group, owner or label, which a pod may be unable to use.
+  std::atomic<uint64_t> mismatched = 0;
   std::atomic<uint64_t> untaggable = 0;
   std::atomic<uint64_t> foreign = 0;
   std::atomic<bool> labelsUnsupported = false;

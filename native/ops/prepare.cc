@@ -139,7 +139,8 @@ void prepareBelowRoot(walk::Tree& tree, const DesiredState& desired, Problems& p
   preparer.settleLinks();
 }
 
-void prepareRoot(walk::Tree& tree, const DesiredState& desired, Problems& problems, WriteGate& gate) {
+void prepareRoot(walk::Tree& tree, const DesiredState& ofTree, Problems& problems, WriteGate& gate) {
+  const DesiredState desired = ofTree.ofRoot();
   const walk::Entry entry = tree.rootEntry();
   const sys::Target target = tree.rootTarget();
   if (desired.guardLinks && tree.root.hasOtherNames()) {

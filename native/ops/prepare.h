@@ -7,6 +7,6 @@ namespace ops {
 
 // Two steps, since the caller decides between them whether the root has earned its new state.
 void prepareBelowRoot(walk::Tree& tree, const DesiredState& desired, Problems& problems, WriteGate& gate);
-void prepareRoot(walk::Tree& tree, const DesiredState& desired, Problems& problems, WriteGate& gate);
+void prepareRoot(walk::Tree& tree, const DesiredState& ofTree, Problems& problems, WriteGate& gate);
 
 }  // namespace ops

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "ops/idmap.h"
 #include "ops/label.h"
 #include "sys/error.h"
 #include "sys/open.h"
@@ -10,6 +11,7 @@ namespace ops {
 namespace {
 
 constexpr const char* kMarkXattr = "trusted.volready.pending";
+constexpr const char* kMappingXattr = "trusted.volready.mapping";
 
 sys::Stat statOf(int fd, sys::Freshness freshness = sys::Freshness::kUsual) {
   sys::Stat stat;
@@ -82,6 +84,8 @@ RootFacts Root::inspect() const {
       facts.otherWriters.push_back(realPathOf(fd()));
     }
     facts.mark = readXattr(target, kMarkXattr, facts.markError);
+    if (int error = facts.markError; error == 0 || error == ENODATA)
+      facts.lastMapping = readXattr(target, kMappingXattr, error);
     if (lockedAbove_.empty()) inspectAncestors(openAncestors(fd()), facts);
     inspectAncestors(lockedAbove_, facts);
   }
@@ -124,6 +128,25 @@ void Root::clearMark() const {
 void Root::dropSetgid() const {
   sys::check("chmod", sys::chmod(sys::Target::open(fd()), statOf(fd()).permissions() & ~S_ISGID));
   sys::check("fsync", sys::syncInode(fd()));
+}
+
+void Root::setLastMapping(const std::optional<std::string>& mapping) const {
+  const int error = mapping ? sys::setXattr(sys::Target::open(fd()), kMappingXattr, *mapping)
+                            : sys::removeXattr(fd(), kMappingXattr);
+  if (error != ENODATA) sys::check("setxattr", error);
+  sys::check("fsync", sys::syncInode(fd()));
+}
+
+uint64_t Root::addModeBits(uint32_t bits) const {
+  sys::check("chmod", sys::chmod(sys::Target::open(fd()), statOf(fd()).permissions() | bits));
+  return statOf(fd(), sys::Freshness::kFromServer).changedNs;
+}
+
+void Root::mapMount(sys::IdSwap users, sys::IdSwap groups) {
+  const std::string path = realPathOf(fd());
+  sys::Fd mapped = replaceWithMappedMount(fd(), path.substr(path.rfind('/') + 1), users, groups);
+  unlock();
+  fd_ = std::move(mapped);
 }
 
 }  // namespace ops

@@ -7,6 +7,7 @@
 
 #include "sys/fd.h"
 #include "sys/filesystem.h"
+#include "sys/idmap.h"
 #include "sys/inode.h"
 
 namespace ops {
@@ -26,6 +27,7 @@ struct RootFacts {
   int labelError = 0;
   std::optional<std::string> mark;
   int markError = 0;
+  std::optional<std::string> lastMapping;
   std::vector<std::string> marksAbove;
   // Where others are writing: this directory, for a writer at or below it, or one above it.
   std::vector<std::string> otherWriters;
@@ -49,6 +51,12 @@ class Root {
   void setMark(const std::string& mark) const;
   void clearMark() const;
   void dropSetgid() const;
+  void setLastMapping(const std::optional<std::string>& mapping) const;
+
+  // Returns the root's new ctime, which tells the time by the storage's own clock.
+  [[nodiscard]] uint64_t addModeBits(uint32_t bits) const;
+  // From then on the root is seen through the new mount, and is not locked. See idmap.h.
+  void mapMount(sys::IdSwap users, sys::IdSwap groups);
 
  private:
   sys::Fd fd_;

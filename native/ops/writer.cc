@@ -37,12 +37,20 @@ bool Writer::needsPin(const sys::Stat& stat) const {
   if (desired_.project && stat.isRegular()) return true;
   const Ownership want = desired_.ownershipOf(stat);
   if (want == Ownership::of(stat)) return false;
-  return isSetIdFile(stat) || (want.mode != stat.permissions() && !sys::canChmodByName());
+  if (isSetIdFile(stat)) return true;
+  return want.mode != stat.permissions() && (!sys::canChmodByName() || desired_.keptModes.needTimes());
 }
 
 void Writer::write(const walk::Entry& entry, sys::Target target, sys::Target labelTarget,
                    const sys::Stat& stat, const Needs& needs) {
-  if (!needs.any() || !gate_.pass()) return;
+  if (!needs.any()) return;
+  // Only a sweep reads this count, and other walks are spared the shared write.
+  if (desired_.keptModes.changedAfterNs != nullptr) {
+    const Ownership want = desired_.ownershipOf(stat);
+    if (needs.label || (needs.ownership && (want.uid != stat.uid || want.gid != stat.gid)))
+      ++problems_.mismatched;
+  }
+  if (!gate_.pass()) return;
   bool wrote = needs.ownership && writeOwnership(entry, target, stat);
   if (needs.label && !outcomes_.isGivenUp(Write::kLabel)) {
     wrote |=

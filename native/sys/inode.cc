@@ -25,7 +25,9 @@ unsigned fieldsFor(Target target, Freshness freshness) {
   unsigned fields =
       STATX_TYPE | STATX_MODE | STATX_NLINK | STATX_UID | STATX_GID | STATX_INO | STATX_BLOCKS | STATX_MNT_ID;
   if (target.kind != Target::Kind::kNamed) fields |= STATX_CTIME | STATX_MTIME;
-  if (target.kind == Target::Kind::kOpen && freshness == Freshness::kCached) fields |= STATX_BTIME;
+  if (target.kind == (freshness == Freshness::kCached ? Target::Kind::kOpen : Target::Kind::kPinned)) {
+    fields |= STATX_BTIME;
+  }
   return fields;
 }
 

@@ -26,7 +26,8 @@ struct ThreadState {
 };
 thread_local ThreadState current;
 
-// Failure is harmless: the walk then runs at the priority that it inherited.
+}  // namespace
+
 void lowerPriority(IoPriority priority) {
   constexpr int kThisThread = 1;
   constexpr int kLowestBestEffort = (2 << 13) | 7;
@@ -36,7 +37,11 @@ void lowerPriority(IoPriority priority) {
   setpriority(PRIO_PROCESS, gettid(), idle ? 19 : 10);
 }
 
-}  // namespace
+std::chrono::nanoseconds threadCpuTime() {
+  timespec used{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+  return std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
+}
 
 Throttle::Throttle(uint64_t callsPerSecond, Stop& stop)
     : interval_(std::nano::den / callsPerSecond), stop_(stop), next_(std::chrono::steady_clock::now()) {}

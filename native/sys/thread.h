@@ -46,6 +46,10 @@ class Resting {
   ~Resting();
 };
 
+// Of the calling thread. Failure is harmless: it then keeps the priority that it inherited.
+void lowerPriority(IoPriority priority);
+std::chrono::nanoseconds threadCpuTime();
+
 bool isWorker();
 // Moves this worker into the directory. False where it has no working directory of its own.
 bool enterDirectory(int fd);

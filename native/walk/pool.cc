@@ -11,11 +11,26 @@ namespace {
 constexpr unsigned kMostAutomaticThreads = 128;
 // Past this, threads on local storage mostly contend for the journal, and the node has other work.
 constexpr unsigned kMostCores = 16;
+constexpr unsigned kYieldingThreads = 4;
 constexpr unsigned kSamplesPerTick = 8;
 constexpr std::chrono::microseconds kShortestTick(1000);
 constexpr std::chrono::microseconds kLongestTick(16000);
 
 }  // namespace
+
+void Yielding::afterTask() {
+  // Four threads then take a quarter of one core.
+  constexpr int kRestPerCpuTime = 15;
+  if (!pacing_.yields.load(std::memory_order_relaxed)) return;
+  const auto used = sys::threadCpuTime();
+  const auto before = std::exchange(cpuAtLastRest_, used);
+  if (before) {
+    const sys::Resting resting;
+    stop_.sleepUntil(std::chrono::steady_clock::now() + (used - *before) * kRestPerCpuTime);
+  } else if (pacing_.priority == sys::IoPriority::kNormal) {
+    sys::lowerPriority(sys::IoPriority::kLow);
+  }
+}
 
 Pool::Pool(Queue& queue, const Budget& budget, const Pacing& pacing, sys::Stop& stop, Work work)
     : queue_(queue),
@@ -87,6 +102,8 @@ void Pool::observe(bool isSettled) {
 void Pool::run(std::atomic<unsigned>& threadCount) {
   const bool automatic = pacing_.threads == 0;
   const auto wantedWidth = [&] {
+    if (pacing_.yields)
+      return std::min({kYieldingThreads, automatic ? kYieldingThreads : pacing_.threads, budget_.threads()});
     return std::min(automatic ? governor_.width() : pacing_.threads, budget_.threads());
   };
   unsigned width = wantedWidth();

@@ -18,6 +18,21 @@ struct Pacing {
   unsigned threads = 0;         // 0: automatic.
   uint64_t callsPerSecond = 0;  // 0: no limit.
   sys::IoPriority priority = sys::IoPriority::kNormal;
+  // Set, at any moment, once nobody waits for the walk and the workload should have the storage.
+  std::atomic<bool> yields = false;
+};
+
+// One worker's share of yielding. It rests in proportion to the CPU time that it used, which spares a local
+// filesystem's journal and barely slows a walk that only waits for a server.
+class Yielding {
+ public:
+  Yielding(const Pacing& pacing, sys::Stop& stop) : pacing_(pacing), stop_(stop) {}
+  void afterTask();
+
+ private:
+  const Pacing& pacing_;
+  sys::Stop& stop_;
+  std::optional<std::chrono::nanoseconds> cpuAtLastRest_;
 };
 
 class Pool {

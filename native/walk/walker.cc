@@ -45,6 +45,7 @@ class Walker {
     try {
       size_t batch = 1;
       size_t finished = 0;
+      Yielding yielding(tree_.pacing, tree_.stop);
       while (const auto task = queue_.take(lane, batch, finished)) {
         finished = task->size();
         const auto start = Clock::now();
@@ -53,6 +54,7 @@ class Walker {
         if (task->listing && task->begin < task->listing->firstDirectory) {
           batch = nextBatchSize(batch, finished, Clock::now() - start);
         }
+        yielding.afterTask();
       }
     } catch (const std::bad_alloc&) {
       tree_.abort({".", "allocate", ENOMEM});

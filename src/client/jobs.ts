@@ -85,8 +85,8 @@ async function runJob(
         signal,
         patienceSeconds,
       });
-      const { scanned, changed, failed, threads, seconds } = job;
-      onProgress?.({ scanned, changed, failed, threads, seconds });
+      const { scanned, changed, failed, threads, seconds, expected, shareDone, secondsLeft } = job;
+      onProgress?.({ scanned, changed, failed, threads, seconds, expected, shareDone, secondsLeft });
     } while (isUnfinished(job));
   } catch (error) {
     if (!signal?.aborted) throw error;
@@ -95,7 +95,20 @@ async function runJob(
     // The job goes on for those who joined it, but this caller's part in it is over.
     if (isUnfinished(job)) job = { ...job, state: "cancelled" };
   }
-  const { kind, createdAt, caller, joins, threads, refusal, ...result } = job;
+  const {
+    kind,
+    createdAt,
+    caller,
+    pod,
+    step,
+    joins,
+    threads,
+    expected,
+    shareDone,
+    secondsLeft,
+    refusal,
+    ...result
+  } = job;
   if (refusal) throw new Refusal(refusal, result.cause ?? refusal);
   return result;
 }

@@ -1,8 +1,8 @@
 // A job is work on one path that outlives the call that asked for it. It goes through steps, and has two
 // moments: `ready`, when a pod may start, and `finished`. For most jobs they are the same.
 import { randomUUID } from "node:crypto";
-import type { Caller, JobRecord } from "../schema/jobs.ts";
-import type { Progress } from "../schema/options.ts";
+import type { Caller, JobRecord, Step } from "../schema/jobs.ts";
+import type { Course, Progress } from "../schema/options.ts";
 import type { PrepareRequest } from "../schema/request.ts";
 import type { CheckResult, JobState, PrepareResult } from "../schema/results.ts";
 import { Condition } from "../util/async.ts";
@@ -11,15 +11,13 @@ import { escapeName } from "../util/escape.ts";
 
 export type JobResult = PrepareResult | CheckResult;
 
-/** `deciding` ends in a skip, a refusal or a walk. `queued` waits for a conflicting job, with its root closed. */
-export type Step = "deciding" | "queued" | "walking" | "tracking" | "finished";
-
 export interface JobSpec {
   /** A job with the same key is joined, and `run` is then not called. */
   key: string;
   kind: JobRecord["kind"];
   request: PrepareRequest;
   caller: Caller;
+  pod?: JobRecord["pod"];
   /** Kept out of listings, metrics and the log, because its work is done by jobs that are in them. */
   unlisted?: boolean;
   /** It can be joined even after its end, until it is forgotten. */
@@ -42,6 +40,8 @@ export class Job {
   joins = 0;
   counters: Progress = { scanned: 0, changed: 0, failed: 0, threads: 0, seconds: 0 };
   error: Error | undefined;
+  /** Set if it was ready before it finished. */
+  course: Course | undefined;
   /** The job that this one is waiting for. */
   following: Job | undefined;
   /** Why its last attempt at a step was turned away. */
@@ -87,7 +87,8 @@ export class Job {
   }
 
   /** Lets the pod start, while the job goes on. */
-  becomeReady(): void {
+  becomeReady({ strategy, whyNotFaster, mapping }: Course): void {
+    this.course = { strategy, whyNotFaster, mapping };
     this.#settleReady();
   }
 
@@ -115,7 +116,7 @@ export class Job {
     this.following = other;
     // Once the other has ended, its result is the one that counts.
     other.ready.then(
-      () => other.step === "finished" || this.becomeReady(),
+      (course) => other.step === "finished" || this.becomeReady(course),
       () => {},
     );
     try {
@@ -159,18 +160,29 @@ export class Job {
 
   progress(): Progress {
     const { scanned, changed, failed } = this.#result ?? this.counters;
-    const threads = this.step === "walking" ? this.counters.threads : 0;
-    return { scanned, changed, failed, threads, seconds: this.seconds };
+    const live = this.step === "walking" || this.step === "sweeping" ? this.counters : { threads: 0 };
+    return { ...live, scanned, changed, failed, seconds: this.seconds };
   }
 
   record(): JobRecord {
+    const { threads, expected, shareDone, secondsLeft } = this.progress();
+    const { pod } = this.spec;
     return {
       ...this.snapshot(),
       kind: this.spec.kind,
       createdAt: new Date(this.createdAt).toISOString(),
       caller: this.spec.caller,
       joins: this.joins,
-      threads: this.progress().threads,
+      pod: pod && {
+        namespace: escapeName(pod.namespace),
+        name: escapeName(pod.name),
+        claim: pod.claim && escapeName(pod.claim),
+      },
+      step: this.step,
+      threads,
+      expected,
+      shareDone,
+      secondsLeft,
       ...(this.error instanceof Refusal && { refusal: this.error.code }),
     };
   }
@@ -189,6 +201,7 @@ export class Job {
       warnings: [],
       mountsSkipped: [],
       seconds: this.seconds,
+      ...this.course,
       ...(this.spec.kind === "check" && { differing: 0, differences: [] }),
     };
   }

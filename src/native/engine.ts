@@ -26,9 +26,19 @@ export interface RootFacts {
   labelError?: string;
   mark?: string;
   markError?: string;
+  lastMapping?: string;
   marksAbove: string[];
   /** Bytes: the directories, this one or above, that another writer has locked. */
   otherWriters: string[];
+}
+
+/** The entries below the root that keep their mode: see native/ops/desired.h. Times are in milliseconds. */
+export interface KeptModes {
+  whenPrivate?: boolean;
+  whenPrivateTo?: number;
+  leftoversFrom?: number;
+  /** 0 for a walk that may yet become a sweep. */
+  changedAfter?: number;
 }
 
 export interface WalkOrder extends Pacing {
@@ -37,6 +47,7 @@ export interface WalkOrder extends Pacing {
   group?: number;
   fileBits?: number;
   directoryBits?: number;
+  keptModes?: KeptModes;
   label?: string;
   projectId?: number;
   replacesProjectId?: number;
@@ -61,7 +72,8 @@ export interface RawDifference {
   wrongLabel?: Buffer;
 }
 
-export type Counters = Record<"scanned" | "changed" | "failed" | "threads", number>;
+/** `mismatched` entries had a wrong group, owner or label. They are counted only with `changedAfter`. */
+export type Counters = Record<"scanned" | "changed" | "failed" | "mismatched" | "threads", number>;
 
 /** `scanned` leaves out the root. */
 export interface WalkReport extends Counters {
@@ -79,10 +91,12 @@ export interface WalkReport extends Counters {
   inodes: number;
 }
 
-interface Walk {
+export interface Walk {
   report: Promise<WalkReport>;
   counters(): Counters;
   allowWrites(): void;
+  /** From now on it yields to the workload, and keeps the mode of what changed after this time. */
+  becomeSweep(changedAfter: number): void;
   stop(): void;
 }
 

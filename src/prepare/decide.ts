@@ -90,6 +90,7 @@ export function orderFor(
     task,
     ...(decisions.ownership === "walk" && { group, owner, ...addedModeBits[desired.modes] }),
     ...(decisions.label === "walk" && { label }),
+    keptModes: { whenPrivate: desired.modes === "keep-private" },
     projectId: project?.id,
     replacesProjectId: project?.replaces,
     exclude,

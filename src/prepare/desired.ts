@@ -21,6 +21,7 @@ export interface DesiredState {
 export const addedModeBits = {
   kubelet: { fileBits: 0o660, directoryBits: 0o2770 },
   "kubelet-read-only": { fileBits: 0o440, directoryBits: 0o2550 },
+  "keep-private": { fileBits: 0o660, directoryBits: 0o2770 },
   keep: { fileBits: 0, directoryBits: 0 },
 } as const;
 

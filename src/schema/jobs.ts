@@ -2,6 +2,10 @@ import * as z from "zod/mini";
 import { type RefusalCode, refusalKinds } from "../util/errors.ts";
 import { checkResultSchema, prepareResultSchema } from "./results.ts";
 
+/** `deciding` ends in a skip, a refusal or a walk. `queued` waits for a conflicting job, with its root closed. */
+const stepSchema = z.enum(["deciding", "queued", "walking", "sweeping", "tracking", "finished"]);
+export type Step = z.infer<typeof stepSchema>;
+
 const jobFacts = {
   kind: z.enum(["prepare", "check"]),
   /** When the job was submitted, in ISO 8601. */
@@ -11,6 +15,13 @@ const jobFacts = {
     pid: z.optional(z.int()),
     uid: z.optional(z.int()),
   }),
+  /** The pod that the job was started for, where that is known. */
+  pod: z.optional(z.object({ namespace: z.string(), name: z.string(), claim: z.optional(z.string()) })),
+  step: stepSchema,
+  /** As in `Progress`, while it walks. */
+  expected: z.optional(z.int()),
+  shareDone: z.optional(z.number()),
+  secondsLeft: z.optional(z.number()),
   /** How many later requests joined it. */
   joins: z.int(),
   threads: z.int(),

@@ -1,4 +1,5 @@
 import type { Pacing } from "./request.ts";
+import type { PrepareResult } from "./results.ts";
 
 export interface Progress {
   scanned: number;
@@ -6,6 +7,11 @@ export interface Progress {
   failed: number;
   threads: number;
   seconds: number;
+  /** These three are present where the number of entries is known or can fairly be guessed. */
+  expected?: number;
+  /** From 0 to 1. */
+  shareDone?: number;
+  secondsLeft?: number;
 }
 
 /** What any operation that may walk a tree accepts beside its request. */
@@ -23,11 +29,29 @@ export interface DesiredProject {
   replaces?: number;
 }
 
+/** A pod that waits for a job, and the fast starts that it may get. */
+export interface PodStart {
+  backgroundAfterSeconds?: number;
+  idmap: "off" | "group" | "group-and-owner";
+  runAsUser?: number;
+  inUserNamespace: boolean;
+  /** The pod runs already: kubelet has published again, or an unfinished sweep is taken up. */
+  running?: "republished" | "resuming";
+}
+
+/** Which way a job is going. */
+export type Course = Pick<PrepareResult, "strategy" | "whyNotFaster" | "mapping">;
+
 export interface PrepareOptions extends WalkOptions {
   id?: string;
   stateDir?: string;
   /** Do as kubelet does after failures: go on with the modes, and give the root its group. It stays marked. */
   bestEffort?: boolean;
-  /** Also assign a project ID, the root last. This always walks, and is valid with no other wish. */
+  start?: PodStart;
+  /** Called when the pod may start although the job goes on. */
+  onReady?: (course: Course) => void;
+  /** Awaited before the root's mount is replaced, during which its path is a bare directory for a moment. */
+  beforeRemount?: () => Promise<void>;
+  /** Also assign a project ID, the root last. This always walks, and is valid with nothing else asked for. */
   project?: DesiredProject;
 }

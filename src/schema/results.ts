@@ -9,6 +9,37 @@ export type JobState = z.infer<typeof jobStateSchema>;
 export const skipReasonSchema = z.enum(["root-matches", "super-privileged", "context-mount", "unsupported"]);
 export type SkipReason = z.infer<typeof skipReasonSchema>;
 
+/** Which way a volume went. */
+export const strategySchema = z.enum(["skipped", "walked", "swept", "mapped"]);
+export type StrategyName = z.infer<typeof strategySchema>;
+
+/** What ruled out a faster way. docs/fast-starts.md explains each. */
+export const whyNotFasterSchema = z.enum([
+  "policy-always",
+  "root-differs",
+  "interrupted",
+  "leftovers",
+  "sweep-unfinished",
+  "other-group-served",
+  "tagging",
+  "no-head-start",
+  "wrong-entries",
+  "idmap-off",
+  "user-namespace",
+  "id-zero",
+  "root-unprepared",
+  "needs-owner",
+  "needs-relabel",
+  "not-a-mount",
+  "one-way-propagation",
+  "mapping-failed",
+]);
+export type WhyNotFaster = z.infer<typeof whyNotFasterSchema>;
+
+const idSwapSchema = z.object({ onDisk: count, shown: count });
+const idMappingSchema = z.object({ group: idSwapSchema, owner: z.optional(idSwapSchema) });
+export type IdMapping = z.infer<typeof idMappingSchema>;
+
 const partSchema = z.object({
   action: z.enum(["applied", "skipped", "incomplete"]),
   reason: z.optional(skipReasonSchema),
@@ -36,6 +67,12 @@ export const prepareResultSchema = z.object({
   cause: z.optional(z.string()),
   /** Where this job kept its mark of unfinished work, if it wrote one. */
   mark: z.optional(z.enum(["xattr", "state-dir"])),
+  strategy: z.optional(strategySchema),
+  whyNotFaster: z.optional(whyNotFasterSchema),
+  /** The IDs that the target's mount swaps. */
+  mapping: z.optional(idMappingSchema),
+  /** Present when the pod started before the walk ended. `mended` entries had a wrong group, owner or label. */
+  sweep: z.optional(z.object({ mended: count })),
   /** Present when the same pass assigned a project ID. */
   project: z.optional(z.object({ id: count, untaggable: count, foreign: count })),
 });

@@ -1,4 +1,4 @@
-import { engine, type RawFailure, type WalkOrder, type WalkReport } from "../native/engine.ts";
+import { engine, type RawFailure, type Walk, type WalkOrder, type WalkReport } from "../native/engine.ts";
 import type { WalkOptions } from "../schema/options.ts";
 import type { Failure } from "../schema/results.ts";
 import { escapeName } from "../util/escape.ts";
@@ -23,6 +23,7 @@ export async function runWalk(
   order: WalkOrder,
   { signal, onProgress, threads, maxCallsPerSecond, ioPriority }: WalkOptions,
   beforeWrite: () => Promise<boolean> = async () => true,
+  onStart?: (walk: Walk) => void,
 ): Promise<WalkReport> {
   const start = process.hrtime.bigint();
   const errors: unknown[] = [];
@@ -35,10 +36,11 @@ export async function runWalk(
     if (signal?.aborted) return;
     admission = beforeWrite().then((allowed) => (allowed ? walk.allowWrites() : walk.stop()), stopFor);
   });
+  onStart?.(walk);
   const tell = (): void => {
-    const counters = walk.counters();
+    const { scanned, changed, failed, threads } = walk.counters();
     try {
-      onProgress?.({ ...counters, scanned: counters.scanned + 1, seconds: secondsSince(start) });
+      onProgress?.({ scanned: scanned + 1, changed, failed, threads, seconds: secondsSince(start) });
     } catch (error) {
       stopFor(error);
     }

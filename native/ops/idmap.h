@@ -1,0 +1,21 @@
+// Serving a tree to another group and user with no walk. Each call may block, and throws sys::Error.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "sys/idmap.h"
+
+namespace ops {
+
+// Replaces the mount whose root is `rootFd`, which has `name` in its parent, by one that swaps the IDs.
+// Returns the new root, open. After an error a plain mount is in place, unless the error's `op` is "remount".
+sys::Fd replaceWithMappedMount(int rootFd, const std::string& name, sys::IdSwap users, sys::IdSwap groups);
+
+// Throws what this process lacks to do that on any filesystem. Changes nothing.
+void probeMapping();
+
+// The owners of a few hundred entries below the root, spread over its directories.
+std::vector<uint32_t> sampleOwners(int rootFd);
+
+}  // namespace ops
