@@ -10,6 +10,9 @@
 #stateDir: /var/lib/volready
 #logLevel: info
 
+# kubelet's --root-dir. The defaults of allowedPaths and kubeconfig follow it.
+#kubeletDir: /var/lib/kubelet
+
 # The API takes only paths at or below a match of these.
 #allowedPaths:
 #  - /var/lib/kubelet/pods/*/volumes/*/*

@@ -6,7 +6,7 @@ import { parseRequest } from "../schema/request.ts";
 import { errnoOf, messageOf, Refusal } from "../util/errors.ts";
 import { quote } from "../util/escape.ts";
 import { parseConfig } from "./parse.ts";
-import { type Config, configSchema, defaultConfigFile } from "./schema.ts";
+import { type Config, configKeys, defaultConfigFile } from "./schema.ts";
 import { absolutePath, socketPath } from "./values.ts";
 
 const maxConfigBytes = 256 * 1024;
@@ -19,7 +19,7 @@ export interface ConfigFlags {
 }
 
 const flagsSchema = z.partial(
-  z.object({ socket: socketPath, stateDir: absolutePath, threads: configSchema.shape.threads }),
+  z.object({ socket: socketPath, stateDir: absolutePath, threads: configKeys.shape.threads }),
 );
 
 /** The config file, with the command line's flags laid over it. */

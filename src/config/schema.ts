@@ -1,6 +1,7 @@
 import * as z from "zod/mini";
 import { defaultSocket } from "../schema/http.ts";
 import { limits, pacingSchema } from "../schema/request.ts";
+import { defaultKubeletDir, namesOf } from "../util/paths.ts";
 import { csiConfigSchema, kubernetesConfigSchema } from "./csi.ts";
 import { discoverConfigSchema, quotaConfigSchema } from "./quota.ts";
 import { absolutePath, pathPattern, quotedNumber, socketPath, wholeNumber } from "./values.ts";
@@ -17,6 +18,15 @@ export function parseListenAddress(text: string): { host: string; port: number }
 const addressForm = 'must be "HOST:PORT", such as "127.0.0.1:9846"';
 const listenAddress = z.string(addressForm).check(z.refine((text) => parseListenAddress(text), addressForm));
 
+const kubeletDirSchema = z.pipe(
+  absolutePath.check(
+    z.refine((path) => namesOf(path).length > 0, "must be kubelet's --root-dir, which is not /"),
+    z.refine((path) => !namesOf(path).includes(".."), 'must not hold ".."'),
+    z.refine((path) => !path.includes("*"), 'must be one directory, with no "*"'),
+  ),
+  z.transform((path: string) => `/${namesOf(path).join("/")}`),
+);
+
 const limitsSchema = z.strictObject({
   /** Walks that run at once. A skip is no walk. */
   walks: z._default(wholeNumber(1, 4096), 128),
@@ -27,7 +37,8 @@ const limitsSchema = z.strictObject({
   connections: z._default(wholeNumber(1, 10_000), 512),
 });
 
-export const configSchema = z.strictObject({
+/** The keys as they are written, before one key gives another its default. */
+export const configKeys = z.strictObject({
   socket: z._default(socketPath, defaultSocket),
   socketGroup: z.optional(
     z.union(
@@ -36,9 +47,8 @@ export const configSchema = z.strictObject({
     ),
   ),
   stateDir: z._default(absolutePath, "/var/lib/volready"),
-  allowedPaths: z._default(z.array(pathPattern, "must be a list of path patterns; [] allows none"), [
-    "/var/lib/kubelet/pods/*/volumes/*/*",
-  ]),
+  kubeletDir: z._default(kubeletDirSchema, defaultKubeletDir),
+  allowedPaths: z.optional(z.array(pathPattern, "must be a list of path patterns; [] allows none")),
   logLevel: z._default(z.enum(["trace", "debug", "info", "warn", "error", "silent"]), "info"),
   threads: z.optional(quotedNumber(pacingSchema.shape.threads)),
   maxCallsPerSecond: z.optional(quotedNumber(pacingSchema.shape.maxCallsPerSecond)),
@@ -50,4 +60,12 @@ export const configSchema = z.strictObject({
   kubernetes: z.optional(kubernetesConfigSchema),
   csi: z.optional(csiConfigSchema),
 });
+
+export const configSchema = z.pipe(
+  configKeys,
+  z.transform((config: z.infer<typeof configKeys>) => ({
+    ...config,
+    allowedPaths: config.allowedPaths ?? [`${config.kubeletDir}/pods/*/volumes/*/*`],
+  })),
+);
 export type Config = z.infer<typeof configSchema>;

@@ -6,6 +6,7 @@ import { JobMetrics, watchJobs } from "../jobs/metrics.ts";
 import { JobReporter } from "../jobs/reporter.ts";
 import { Walks } from "../jobs/walks.ts";
 import { Opener } from "../tree/opener.ts";
+import { protectKubeletDir } from "../tree/system-dirs.ts";
 import { type AllowedPaths, allowPaths } from "./allowed-paths.ts";
 import { Events } from "./events.ts";
 
@@ -22,6 +23,7 @@ export interface Services {
 }
 
 export function createServices(config: Config, log: Logger): Services {
+  protectKubeletDir(config.kubeletDir);
   const registry = new Registry();
   const events = new Events();
   const opener = new Opener({ patterns: config.allowedPaths });

@@ -21,6 +21,11 @@ const rules: Rule[] = [
   ...rulesFor("everything", "/boot /etc /proc /sys"),
 ];
 
+/** For a kubelet whose root is not the usual one. It holds until the process ends. */
+export function protectKubeletDir(directory: string): void {
+  rules.push([Buffer.from(directory).toString("latin1"), "children"]);
+}
+
 const kernelFilesystems = new Set(["proc", "sysfs", "cgroup", "cgroup2", "selinuxfs", "debugfs"]);
 
 /** Follows symlinks without looking at any mount point, which might be a dead mount. */

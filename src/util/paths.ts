@@ -45,6 +45,8 @@ export function splitPattern(pattern: string): { fixedPrefix: string; globs: str
 /** Paths that come from mountinfo hold one byte to a character. */
 export const bytesOf = (path: string): Buffer => Buffer.from(path, "latin1");
 
+export const defaultKubeletDir = "/var/lib/kubelet";
+
 /** The pod and the volume that a path in kubelet's layout belongs to. */
 export function kubeletNames(path: string): { podUid?: string; volumeName?: string } {
   const match = /\/pods\/([^/]+)\/volumes\/[^/]+\/([^/]+)(?:\/mount)?$/.exec(path);
