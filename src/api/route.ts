@@ -1,6 +1,9 @@
 // A route is declared once. The same schemas check its requests and describe it in the OpenAPI document.
 import type * as z from "zod/mini";
 import type { Caller } from "../schema/jobs.ts";
+import { Refusal } from "../util/errors.ts";
+import { quote } from "../util/escape.ts";
+import { alternatives } from "../util/format.ts";
 
 export interface Call<Body, Query> {
   body: Body;
@@ -40,3 +43,9 @@ export interface Route<Body = unknown, Query = unknown> {
 export function defineRoute<Body = undefined, Query = undefined>(route: Route<Body, Query>): Route {
   return route;
 }
+
+/** Sent with status 405 and an `Allow` header. */
+export const wrongMethod = (method: string, path: string, allowed: readonly string[]): Refusal =>
+  new Refusal("invalid-request", `${quote(path)} takes no ${method}`, {
+    remedy: `use ${alternatives(allowed)}`,
+  });

@@ -6,13 +6,15 @@ import type { Events } from "../services/events.ts";
 import type { Services } from "../services/services.ts";
 import { errnoOf, messageOf, Refusal, refusalKinds } from "../util/errors.ts";
 import { escapeName, quote } from "../util/escape.ts";
+import { nearest } from "../util/nearest.ts";
 import { ApiCall, parseBody } from "./call.ts";
 import { Connections, refuseMalformed } from "./connections.ts";
 import { streamEvents } from "./event-stream.ts";
 import { httpTimeouts, maxBodyBytes } from "./limits.ts";
 import { describeApi } from "./openapi.ts";
-import type { Route } from "./route.ts";
+import { type Route, wrongMethod } from "./route.ts";
 
+const methods = ["GET", "HEAD", "POST", "DELETE"] as const;
 const shortages = new Set(["EMFILE", "ENFILE", "ENOMEM", "EAGAIN"]);
 
 /** zod checks the requests. Naming compilers keeps fastify from loading its own, which cost megabytes. */
@@ -46,9 +48,16 @@ export async function createApiServer(routes: Route[], services: Services, event
     parseBody(bytes),
   );
   app.setErrorHandler((error, _request, reply) => answerError(error, reply));
-  app.setNotFoundHandler(({ method, url }) => {
+  app.setNotFoundHandler(({ method, url }, reply) => {
+    const [path = ""] = url.split("?");
+    const allowed = methods.filter((other) => app.findRoute({ method: other, url: path }));
+    if (allowed.length > 0) {
+      reply.header("allow", allowed.join(", "));
+      throw wrongMethod(method, path, allowed);
+    }
+    const near = nearest(path, [...routes.map((route) => route.url), "/v1/events", "/healthz", "/metrics"]);
     throw new Refusal("not-found", `there is no route ${method} ${quote(url)}`, {
-      remedy: "GET /openapi.json lists them",
+      remedy: near ? `did you mean ${near}?` : "GET /openapi.json lists them",
     });
   });
 
@@ -96,7 +105,7 @@ function errorAnswerer({ log, registry }: Services): (error: unknown, reply: Fas
         "request refused",
       );
       if (refusal.code === "busy") reply.header("retry-after", "1");
-      reply.code(refusalKinds[refusal.code].http).send(refusal.toJSON());
+      reply.code(reply.hasHeader("allow") ? 405 : refusalKinds[refusal.code].http).send(refusal.toJSON());
     } else {
       log.error({ err: error }, "request failed");
       reply.code(500).send({ error: { code: "internal", message: escapeName(messageOf(error)) } });

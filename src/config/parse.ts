@@ -1,14 +1,10 @@
 import { type Document, isMap, isNode, isScalar, isSeq, LineCounter, parseAllDocuments } from "yaml";
 import * as z from "zod/mini";
+import { keyOf, type Problem, validate } from "../schema/problems.ts";
 import { messageOf, Refusal } from "../util/errors.ts";
 import { escapeName, quote } from "../util/escape.ts";
 import { csiConfigProblems } from "./csi.ts";
 import { type Config, configSchema } from "./schema.ts";
-
-interface Problem {
-  path: readonly PropertyKey[];
-  message: string;
-}
 
 const maxProblemsShown = 10;
 
@@ -37,16 +33,14 @@ export function parseConfig(text: string, file: string): Config {
   if (!document) return z.parse(configSchema, {});
   if (!isMap(document.contents)) throw refuse(document.range[0], 'expected lines of the form "key: value"');
 
-  let parsed: z.util.SafeParseResult<Config>;
+  let checked: ReturnType<typeof validate<Config>>;
   try {
-    parsed = z.safeParse(configSchema, blankEmptyKeys(document.toJS()), { reportInput: true });
+    checked = validate(configSchema, blankEmptyKeys(document.toJS()), maxProblemsShown);
   } catch (error) {
     throw new Refusal("invalid-request", `${quote(file)}: ${escapeName(messageOf(error).slice(0, 400))}`);
   }
-  const problems: Problem[] = parsed.success
-    ? csiConfigProblems(parsed.data)
-    : parsed.error.issues.flatMap(explain);
-  if (parsed.success && problems.length === 0) return parsed.data;
+  const problems: Problem[] = checked.problems ?? csiConfigProblems(checked.value);
+  if (!checked.problems && problems.length === 0) return checked.value;
   const lines = problems
     .map(({ path, message }) => ({ offset: offsetOf(document, path), text: `${keyOf(path)}: ${message}` }))
     .sort((a, b) => a.offset - b.offset)
@@ -67,23 +61,6 @@ function blankEmptyKeys(value: unknown): unknown {
     ]),
   );
 }
-
-function explain(issue: z.core.$ZodIssue): Problem[] {
-  if (issue.code === "unrecognized_keys") {
-    return issue.keys.map((key) => ({
-      path: [...issue.path, key],
-      message: "unknown key; check its spelling and indent",
-    }));
-  }
-  const isMissing =
-    issue.input === undefined && (issue.code === "invalid_type" || issue.code === "invalid_value");
-  return [{ path: issue.path, message: isMissing ? `is required (${issue.message})` : issue.message }];
-}
-
-const keyOf = (path: Problem["path"]): string =>
-  path
-    .map((step, at) => (typeof step === "number" ? `[${step}]` : `${at ? "." : ""}${String(step)}`))
-    .join("");
 
 function lineAt(source: string, offset: number): string {
   const line = source

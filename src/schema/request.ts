@@ -1,10 +1,8 @@
 // The shape of a request, the same for the CLI, the library, the API, the CSI proxy and the hook.
-import { en } from "zod/locales";
 import * as z from "zod/mini";
 import { Refusal } from "../util/errors.ts";
 import { escapeName } from "../util/escape.ts";
-
-z.config(en());
+import { keyOf, validate } from "./problems.ts";
 
 export const limits = { pathBytes: 4095, labelBytes: 4095, excludes: 256, maxId: 4_294_967_294 } as const;
 
@@ -61,9 +59,8 @@ export type Pacing = z.infer<typeof pacingSchema>;
 
 /** Returns the checked value, or throws a refusal that names the first bad field. */
 export function parseRequest<T>(schema: z.ZodMiniType<T>, input: unknown): T {
-  const parsed = z.safeParse(schema, input);
-  if (parsed.success) return parsed.data;
-  const issue = parsed.error.issues[0];
-  const field = issue?.path.join(".") || "request";
-  throw new Refusal("invalid-request", escapeName(`${field}: ${issue?.message}`.slice(0, 400)));
+  const checked = validate(schema, input, 1);
+  if (!checked.problems) return checked.value;
+  const [{ path = [], message = "" } = {}] = checked.problems;
+  throw new Refusal("invalid-request", escapeName(`${keyOf(path).slice(0, 200) || "request"}: ${message}`));
 }

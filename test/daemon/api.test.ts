@@ -81,7 +81,7 @@ describeWith([root, program("curl", "getfattr")], "the API, through curl", () =>
 
   it.each([
     ["/v1/prepare", ["-d", "{"], 400, "not JSON"],
-    ["/v1/prepare", ["-X", "POST"], 400, "expected object"],
+    ["/v1/prepare", ["-X", "POST"], 400, "must be an object"],
     ["/v1/jobs?verbose=1", [], 400, "verbose"],
     ["/v1/jobs/x?wait=soon", [], 400, "wait"],
     ["/v1/jobs/x?wait=-1", [], 400, "wait"],
