@@ -62,6 +62,21 @@ export async function check(input: PrepareRequest, options: Options = {}): Promi
   return opener.withRoot(request.path, {}, (root) => checkRoot(root, desired, settings));
 }
 
+/** What `prepare` would change. Unlike `check`, it reads no further for a part that `prepare` would skip. */
+export async function dryRun(input: PrepareRequest, options: Options = {}): Promise<CheckResult> {
+  const atRoot = await check({ ...input, rootOnly: true }, options);
+  const { ownership, label } = atRoot;
+  const [setsOwnership, setsLabel] = [ownership, label].map((part) => part?.action === "applied");
+  if (atRoot.state !== "done") return atRoot;
+  if (!setsOwnership && !setsLabel) return { ...atRoot, state: "skipped" };
+  const walked = {
+    ...input,
+    ...(!setsOwnership && { group: undefined, owner: undefined, modes: undefined }),
+    ...(!setsLabel && { label: undefined, shared: undefined }),
+  };
+  return { ...(await check(walked, options)), ownership, label };
+}
+
 /** Measures bytes and inodes. An abort rejects with the signal's reason. */
 export async function usage(input: UsageRequest, options: Options = {}): Promise<UsageResult> {
   const request = parseRequest(usageRequestSchema, input);

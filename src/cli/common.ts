@@ -31,3 +31,9 @@ export function printResult(flags: CommonFlags, value: unknown, plainText: strin
     else if (errnoOf(error) !== "EPIPE") throw error;
   }
 }
+
+/** Names the values for help and completion. The request's schema checks them, and suggests the near one. */
+export function withValues(option: Option, values: readonly string[]): Option {
+  option.argChoices = [...values];
+  return option;
+}

@@ -15,6 +15,8 @@ const modules: [names: string[], load: Commands][] = [
   [["serve"], () => import("./commands/serve.ts")],
   [["hook"], () => import("./commands/hook.ts")],
   [["doctor"], () => import("./commands/doctor.ts")],
+  // These describe every command, so no name selects them alone.
+  [[], () => import("./commands/reference.ts")],
 ];
 
 const overview = `
@@ -23,8 +25,8 @@ Examples:
   volready check /mnt/data --group 2000     see what differs
   volready usage /mnt/data                  bytes and inodes
 
-Exit status: 0 done or skipped; 1 failures or differences; 2 refused, nothing changed;
-75 try again later; 128+N stopped by signal N.`;
+Exit status: 0 done or skipped; 1 failures or differences; 2 refused, nothing
+changed; 75 try again later; 128+N stopped by signal N.`;
 
 function refusalOf(error: unknown): Refusal | undefined {
   if (error instanceof Refusal) return error;

@@ -5,15 +5,17 @@ import { type CommonFlags, printResult, socketOf, withCommonFlags } from "../com
 import { describePrepare } from "../text/results.ts";
 
 const details = `
-An OCI runtime runs this as a createRuntime hook, with the container's state on standard input.
-The label is the container's mount label. A failure stops the container.
+An OCI runtime runs this as a createRuntime hook, with the container's state on
+standard input. The label is the container's mount label. A failure stops the
+container.
 
 Annotations:
-  volready/mounts   comma-separated container paths of the writable bind mounts to prepare
+  volready/mounts   container paths of the writable bind mounts to prepare
   volready/group    the numeric group to give them
 
 Example, with hooks.d/volready.json installed:
-  podman run -v /srv/volumes/db:/data --annotation volready/mounts=/data --annotation volready/group=2000 IMAGE`;
+  podman run -v /srv/volumes/db:/data --annotation volready/mounts=/data \\
+    --annotation volready/group=2000 IMAGE`;
 
 export function register(program: Command): void {
   withCommonFlags(program.command("hook"))

@@ -1,11 +1,13 @@
 // prepare, check and usage.
 import { type Command, Option } from "commander";
-import { check, type Options, prepare, usage } from "../../operations.ts";
-import type { Pacing } from "../../schema/request.ts";
+import { check, dryRun, type Options, prepare, usage } from "../../operations.ts";
+import { modesSchema, type Pacing, type PrepareRequest } from "../../schema/request.ts";
 import type { JobState } from "../../schema/results.ts";
-import { type CommonFlags, printResult, withCommonFlags } from "../common.ts";
+import { Refusal } from "../../util/errors.ts";
+import { quote } from "../../util/escape.ts";
+import { type CommonFlags, printResult, withCommonFlags, withValues } from "../common.ts";
 import { supervise } from "../supervise.ts";
-import { describeCheck, describePrepare, describeUsage } from "../text/results.ts";
+import { describeCheck, describeDryRun, describePrepare, describeUsage } from "../text/results.ts";
 
 type Flags<Request> = CommonFlags & Pacing & Omit<Request, "path">;
 
@@ -19,6 +21,24 @@ const statusOfState: Record<JobState, number> = {
   running: 75,
 };
 
+const statusOf = ({ state }: { state: JobState }): number => statusOfState[state];
+
+/** `--owner UID:GID` and `--owner :GID`, as chown reads them. No account's name holds a colon. */
+function splitOwner(flags: Flags<PrepareRequest>): Flags<PrepareRequest> {
+  const typed = String(flags.owner);
+  const [owner, group, ...more] = typed.split(":");
+  if (group === undefined) return flags;
+  if (group === "" || more.length > 0) {
+    throw new Refusal("invalid-request", `--owner ${quote(typed)} is neither UID nor UID:GID`);
+  }
+  if (flags.group !== undefined && flags.group !== group) {
+    throw new Refusal("invalid-request", `--owner ${quote(typed)} and --group name two groups`, {
+      remedy: "give one",
+    });
+  }
+  return { ...flags, owner: owner || undefined, group };
+}
+
 /** Anything else reaches the schema as text, and is refused there. */
 const wholeNumber = (text: string): number | string => (/^\d+$/.test(text) ? Number(text) : text);
 
@@ -26,19 +46,34 @@ function withRunFlags(command: Command): Command {
   return withCommonFlags(command)
     .option("--threads <n>", "use this many threads, up to 256 (default: automatic)", wholeNumber)
     .option("--max-calls-per-second <n>", "cap the rate of filesystem calls", wholeNumber)
-    .addOption(new Option("--io-priority <class>", "yield to other work").choices(["normal", "low", "idle"]));
+    .addOption(
+      withValues(new Option("--io-priority <class>", "yield to other work"), ["normal", "low", "idle"]),
+    );
 }
 
 function withDesiredState(command: Command): Command {
   return command
     .argument("<path>", "the volume's root")
     .option("--group <gid|name>", "the pod's fsGroup")
-    .option("--owner <uid|name>", "also set the owner")
+    .option("--owner <uid[:gid]>", "also set the owner; numbers or names, as chown takes them")
     .option("--label <context>", "the SELinux file context")
     .option("--shared", "drop the label's categories, as :z does")
     .option("--process-type <type>", "the pod's SELinux type; spc_t skips the label")
-    .option("--policy <policy>", "on-root-mismatch (default) or always")
-    .option("--modes <modes>", "kubelet (default with a group), kubelet-read-only or keep")
+    .addOption(
+      withValues(
+        new Option("--policy <policy>", "when to go through every entry; by default, if the root differs"),
+        ["on-root-mismatch", "always"],
+      ),
+    )
+    .addOption(
+      withValues(
+        new Option(
+          "--modes <modes>",
+          "the mode bits to add; with a group, kubelet's by default. keep-private spares private entries, such as a database's",
+        ),
+        modesSchema.options,
+      ),
+    )
     .option(
       "--exclude <rel>",
       "leave out this path and all below it (repeats)",
@@ -50,7 +85,7 @@ function withDesiredState(command: Command): Command {
 
 function action<Request, Result>(
   operation: (request: Request, options: Options) => Promise<Result>,
-  describe: (result: Result) => string,
+  describe: (result: Result, request: Request) => string,
   exitStatus: (result: Result) => number,
 ): (path: string, flags: Flags<Request>) => Promise<void> {
   return async (path, flags) => {
@@ -62,11 +97,10 @@ function action<Request, Result>(
       maxCallsPerSecond,
       ioPriority,
     };
-    const result = await supervise((watch) =>
-      operation({ path, ...fields } as Request, { ...options, ...watch }),
-    );
+    const request = { path, ...fields } as Request;
+    const result = await supervise((watch) => operation(request, { ...options, ...watch }));
     if (result === undefined) return;
-    printResult({ json }, result, describe(result));
+    printResult({ json }, result, describe(result, request));
     process.exitCode ??= exitStatus(result);
   };
 }
@@ -76,30 +110,49 @@ const examples = (...lines: string[]): string =>
 
 export function register(program: Command): void {
   withRunFlags(
-    withDesiredState(program.command("prepare")).option("--track", "also track its usage (asks the daemon)"),
+    withDesiredState(program.command("prepare"))
+      .option("--track", "also track its usage (asks the daemon)")
+      .addOption(new Option("--dry-run", "say what it would change, and write nothing").conflicts("track")),
   )
     .description("bring a tree to the wanted group, owner, modes and label in one pass")
     .addHelpText(
       "after",
       examples(
         "prepare /mnt/data --group 2000",
-        "prepare /mnt/data --group 2000 --label system_u:object_r:container_file_t:s0:c1,c2",
-        "prepare /mnt/db --group postgres --modes keep --exclude .snapshot --policy always",
+        "prepare /mnt/data --owner 1000:2000 --exclude .snapshot --dry-run",
+        "prepare /mnt/data --label system_u:object_r:container_file_t:s0:c1,c2",
+        "prepare /mnt/db --group postgres --modes keep-private --policy always",
       ),
     )
-    .action(action(prepare, describePrepare, ({ state }) => statusOfState[state]));
+    .action((path: string, { dryRun: isDry, ...flags }: Flags<PrepareRequest> & { dryRun?: boolean }) => {
+      const run = isDry
+        ? action(dryRun, describeDryRun, statusOf)
+        : action(prepare, describePrepare, statusOf);
+      return run(path, splitOwner(flags));
+    });
 
   withRunFlags(withDesiredState(program.command("check")))
     .description("list what differs from the wanted state; writes nothing")
     .addHelpText("after", examples("check /mnt/data --group 2000", "check /mnt/data --group 2000 --json"))
-    .action(
-      action(check, describeCheck, ({ state, differing }) => statusOfState[state] || (differing > 0 ? 1 : 0)),
+    .action((path: string, flags: Flags<PrepareRequest>) =>
+      action(
+        check,
+        describeCheck,
+        (result) => statusOf(result) || (result.differing > 0 ? 1 : 0),
+      )(path, splitOwner(flags)),
     );
 
   const measure = program
     .command("usage")
     .argument("<path>", "the volume's root")
-    .option("--method <method>", "auto (default), quota, statfs or walk")
+    .addOption(
+      withValues(new Option("--method <method>", "how to measure; by default the fastest valid way"), [
+        "auto",
+        "quota",
+        "statfs",
+        "walk",
+      ]),
+    )
     .option("--compare", "show quota and walk side by side");
   withRunFlags(measure)
     .description("measure a tree's bytes and inodes")

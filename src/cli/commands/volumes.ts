@@ -14,8 +14,8 @@ interface TrackFlags extends CommonFlags {
 const trackExamples = `
 Examples:
   volready track /srv/volumes/db
-  volready track /srv/volumes/db --name db --limit-bytes 10Gi --limit-inodes 1000000
-  volready track /srv/volumes/db --limit-bytes 0     removes that limit, and keeps the other`;
+  volready track /srv/volumes/db --name db --limit-bytes 10Gi
+  volready track /srv/volumes/db --limit-bytes 0   removes that limit alone`;
 
 function inodeCount(text: string | undefined): number | undefined {
   if (text === undefined || /^\d{1,15}$/.test(text)) return text === undefined ? undefined : Number(text);

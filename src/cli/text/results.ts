@@ -1,4 +1,5 @@
 // Results in plain words. Names in a result are already escaped.
+import type { PrepareRequest } from "../../schema/request.ts";
 import type {
   CheckResult,
   EntryState,
@@ -38,12 +39,19 @@ function partsOf(result: PrepareResult): { walked: string; skips: string[]; canF
   return { walked: withReason(undefined), skips, canForce: withReason("root-matches") !== "" };
 }
 
-const force = "Use --policy always to go through every entry.";
+type Asked = Pick<PrepareRequest, "group" | "modes">;
 
-export function describePrepare(result: PrepareResult): string {
+/** kubelet's modes would widen a database's 0700 directory, and the database would then refuse to start. */
+function howToForce({ group, modes = group === undefined ? "keep" : "kubelet" }: Asked): string {
+  return modes.startsWith("kubelet")
+    ? "\nTo go through every entry, add --policy always --modes keep-private."
+    : "\nTo go through every entry, add --policy always.";
+}
+
+export function describePrepare(result: PrepareResult, asked: Asked = {}): string {
   const { path, state, scanned, changed, vanished, failed, seconds, cause } = result;
   const { walked, skips, canForce } = partsOf(result);
-  const skipped = `skipped ${skips.join(" and ")}.${canForce ? ` ${force}` : ""}`;
+  const skipped = `skipped ${skips.join(" and ")}.${canForce ? howToForce(asked) : ""}`;
   if (state === "skipped") return `${path}: ${skipped}`;
 
   const gone = vanished > 0 ? `, ${grouped(vanished)} vanished` : "";
@@ -63,7 +71,7 @@ function describeDifference({ path, have, want }: CheckResult["differences"][0])
   return `${path}: ${fields.map((field) => `${field} ${have[field] ?? "none"}, want ${want[field]}`).join("; ")}`;
 }
 
-export function describeCheck(result: CheckResult): string {
+export function describeCheck(result: CheckResult, asked: Asked): string {
   const { path, state, scanned, differing, differences } = result;
   const { walked, skips, canForce } = partsOf(result);
   const entries = counted(scanned, "entry", "entries");
@@ -75,8 +83,13 @@ export function describeCheck(result: CheckResult): string {
     `${path}: ${found}${state === "done" ? "" : `, but the check is incomplete (${result.cause ?? state})`}.`,
     ...listed(differences.map(describeDifference), differing, differences.length),
     ...problems(result),
-    `prepare would ${steps.join(", and ")}.${canForce && differing > 0 ? ` ${force}` : ""}`,
+    `prepare would ${steps.join(", and ")}.${canForce && differing > 0 ? howToForce(asked) : ""}`,
   ].join("\n");
+}
+
+export function describeDryRun(result: CheckResult, asked: Asked): string {
+  const report = result.state === "skipped" ? describePrepare(result, asked) : describeCheck(result, asked);
+  return `${report}\nThis was a dry run: nothing was changed.`;
 }
 
 const figure = ({ bytes, inodes }: { bytes: number; inodes: number }): string =>
