@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
 
 #include "sys/thread.h"
 
@@ -16,6 +17,10 @@ constexpr size_t kDescriptorsOfWorker = 4;
 
 std::atomic<unsigned> walks = 0;
 
+unsigned shares() {
+  return std::max(walks.load(), 1U);
+}
+
 size_t descriptorsForWalks() {
   const size_t limit = std::max<size_t>(sys::descriptorLimit(), kDescriptorsOfRuntime);
   // A quarter stays free for sockets and roots.
@@ -29,16 +34,20 @@ Budget::Budget() : processDescriptors_(descriptorsForWalks()) {
 }
 
 Budget::~Budget() {
-  --walks;
+  leave();
+}
+
+void Budget::leave() {
+  if (!std::exchange(hasLeft_, true)) --walks;
 }
 
 size_t Budget::descriptors() const {
-  return processDescriptors_ / walks;
+  return processDescriptors_ / shares();
 }
 
 unsigned Budget::threads() const {
   const size_t affordable = descriptors() * 2 / 3 / kDescriptorsOfWorker;
-  return std::max<size_t>(1, std::min<size_t>(kProcessThreads / walks, affordable));
+  return std::max<size_t>(1, std::min<size_t>(kProcessThreads / shares(), affordable));
 }
 
 size_t Budget::openDirectories() const {

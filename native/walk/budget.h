@@ -15,6 +15,9 @@ class Budget {
   Budget& operator=(const Budget&) = delete;
   ~Budget();
 
+  // Gives the share back early. A walk that was told to stop may stay in a call on a dead server for good.
+  void leave();
+
   [[nodiscard]] unsigned threads() const;
   [[nodiscard]] size_t openDirectories() const;
 
@@ -22,6 +25,7 @@ class Budget {
   [[nodiscard]] size_t descriptors() const;
 
   size_t processDescriptors_;
+  bool hasLeft_ = false;
 };
 
 }  // namespace walk

@@ -32,7 +32,7 @@ void Yielding::afterTask() {
   }
 }
 
-Pool::Pool(Queue& queue, const Budget& budget, const Pacing& pacing, sys::Stop& stop, Work work)
+Pool::Pool(Queue& queue, Budget& budget, const Pacing& pacing, sys::Stop& stop, Work work)
     : queue_(queue),
       budget_(budget),
       pacing_(pacing),
@@ -119,6 +119,7 @@ void Pool::run(std::atomic<unsigned>& threadCount) {
     tick = width != before ? kShortestTick : std::min(tick * 9 / 8, kLongestTick);
     threadCount = staff(width);
   }
+  if (stop_.requested()) budget_.leave();
 }
 
 }  // namespace walk

@@ -39,7 +39,7 @@ class Pool {
  public:
   using Work = std::function<void(unsigned lane)>;
 
-  Pool(Queue& queue, const Budget& budget, const Pacing& pacing, sys::Stop& stop, Work work);
+  Pool(Queue& queue, Budget& budget, const Pacing& pacing, sys::Stop& stop, Work work);
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
   ~Pool();
@@ -60,7 +60,7 @@ class Pool {
   void observe(bool isSettled);
 
   Queue& queue_;
-  const Budget& budget_;
+  Budget& budget_;
   const Pacing& pacing_;
   sys::Stop& stop_;
   Work work_;

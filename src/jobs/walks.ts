@@ -131,7 +131,11 @@ export class Walks {
 
   #admit(job: Job, root: Root): void {
     const { walks } = this.#config.limits;
-    if (this.#walking.size >= walks) throw atLimit(`${walks} walks are running`, "limits.walks");
+    // A cancelled walk may hang on a dead server for good, so it counts only against its own filesystem.
+    const counted = [...this.#walking].filter(
+      ([other, held]) => !other.signal.aborted || held.facts.dev === root.facts.dev,
+    );
+    if (counted.length >= walks) throw atLimit(`${walks} walks are running`, "limits.walks");
     this.#queued.delete(job);
     this.#walking.set(job, root);
     job.enter("walking");
