@@ -17,17 +17,6 @@ RootPointer& slotOf(const Napi::Value& handle) {
   return *handle.As<Napi::External<RootPointer>>().Data();
 }
 
-Napi::Object filesystemToJs(Napi::Env env, const sys::FilesystemStat& filesystem) {
-  auto out = Napi::Object::New(env);
-  out["blockSize"] = toNumber(env, filesystem.blockSize);
-  out["blocks"] = toNumber(env, filesystem.blocks);
-  out["freeBlocks"] = toNumber(env, filesystem.freeBlocks);
-  out["availableBlocks"] = toNumber(env, filesystem.availableBlocks);
-  out["inodes"] = toNumber(env, filesystem.inodes);
-  out["freeInodes"] = toNumber(env, filesystem.freeInodes);
-  return out;
-}
-
 Napi::Value latin1(Napi::Env env, const std::string& bytes) {
   napi_value text = nullptr;
   NAPI_THROW_IF_FAILED(env, napi_create_string_latin1(env, bytes.data(), bytes.size(), &text), {});
@@ -69,11 +58,8 @@ Napi::Value openRoot(const Napi::CallbackInfo& info) {
         return std::pair(std::move(root), std::move(facts));
       },
       [](Napi::Env env, auto& opened) {
-        auto handle = Napi::External<RootPointer>::New(env, new RootPointer(std::move(opened.first)),
-                                                       [](Napi::Env, RootPointer* slot) { delete slot; });
-        handle.TypeTag(&kRootTag);
         auto out = Napi::Object::New(env);
-        out["handle"] = handle;
+        out["handle"] = handleFor(env, std::move(opened.first));
         out["facts"] = factsToJs(env, opened.second);
         return out;
       });
@@ -108,6 +94,24 @@ Napi::Value closeRoot(const Napi::CallbackInfo& info) {
 }
 
 }  // namespace
+
+Napi::Object filesystemToJs(Napi::Env env, const sys::FilesystemStat& filesystem) {
+  auto out = Napi::Object::New(env);
+  out["blockSize"] = toNumber(env, filesystem.blockSize);
+  out["blocks"] = toNumber(env, filesystem.blocks);
+  out["freeBlocks"] = toNumber(env, filesystem.freeBlocks);
+  out["availableBlocks"] = toNumber(env, filesystem.availableBlocks);
+  out["inodes"] = toNumber(env, filesystem.inodes);
+  out["freeInodes"] = toNumber(env, filesystem.freeInodes);
+  return out;
+}
+
+Napi::Value handleFor(Napi::Env env, std::shared_ptr<ops::Root> root) {
+  auto handle = Napi::External<RootPointer>::New(env, new RootPointer(std::move(root)),
+                                                 [](Napi::Env, RootPointer* slot) { delete slot; });
+  handle.TypeTag(&kRootTag);
+  return handle;
+}
 
 std::shared_ptr<ops::Root> rootOf(const Napi::Value& handle) {
   const RootPointer& root = slotOf(handle);

@@ -29,6 +29,10 @@ void exchangeNames(const Napi::CallbackInfo& info) {
   sys::exchangeNames(info[0].ToString().Utf8Value().c_str(), info[1].ToString().Utf8Value().c_str());
 }
 
+void unlockFile(const Napi::CallbackInfo& info) {
+  sys::unlockFile(descriptorOf(info));
+}
+
 void trimHeap(const Napi::CallbackInfo& /*info*/) {
   sys::trimHeap();
 }
@@ -50,6 +54,7 @@ void exportService(Napi::Env env, Napi::Object exports) {
   exports.Set("sendDatagram", Napi::Function::New(env, sendDatagram));
   exports.Set("tryLockFile", Napi::Function::New(env, tryLockFile));
   exports.Set("exchangeNames", Napi::Function::New(env, exchangeNames));
+  exports.Set("unlockFile", Napi::Function::New(env, unlockFile));
   exports.Set("trimHeap", Napi::Function::New(env, trimHeap));
   exports.Set("kernelFeatures", Napi::Function::New(env, kernelFeatures));
 }

@@ -1,6 +1,7 @@
 #include "sys/filesystem.h"
 
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <linux/magic.h>
 #include <sys/ioctl.h>
 #include <sys/statfs.h>
@@ -46,12 +47,16 @@ int statFilesystem(int fd, FilesystemStat& out) {
          .inodes = raw.f_files,
          .freeInodes = raw.f_ffree,
          .readOnly = (raw.f_flags & ST_RDONLY) != 0,
-         .lastingId = {}};
+         .lastingId = {},
+         .type = static_cast<uint32_t>(raw.f_type),
+         .id = {reinterpret_cast<const char*>(&raw.f_fsid), sizeof raw.f_fsid}};
   if (raw.f_type == XFS_SUPER_MAGIC) out.lastingId = xfsUuid(fd);
-  if (raw.f_type == EXT4_SUPER_MAGIC || raw.f_type == BTRFS_SUPER_MAGIC) {
-    out.lastingId.assign(reinterpret_cast<const char*>(&raw.f_fsid), sizeof raw.f_fsid);
-  }
+  if (raw.f_type == EXT4_SUPER_MAGIC || raw.f_type == BTRFS_SUPER_MAGIC) out.lastingId = out.id;
   return 0;
+}
+
+int readGeneration(int fd, long& out) {
+  return errorOf([&] { return ioctl(fd, FS_IOC_GETVERSION, &out); });
 }
 
 int syncInode(int fd) {

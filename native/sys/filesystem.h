@@ -16,9 +16,14 @@ struct FilesystemStat {
   bool readOnly = false;
   // Bytes that name this filesystem on any mount, or none where it has no such name.
   std::string lastingId;
+  // f_type and f_fsid.
+  uint32_t type = 0;
+  std::string id;
 };
 
 int statFilesystem(int fd, FilesystemStat& out);
+// Tells apart the inodes that have had one number.
+int readGeneration(int fd, long& out);
 int syncInode(int fd);
 int syncFilesystem(int fd);
 

@@ -3,7 +3,6 @@
 #include <linux/fs.h>
 #include <sys/ioctl.h>
 
-#include "sys/error.h"
 #include "sys/thread.h"
 
 namespace sys {
@@ -14,12 +13,6 @@ int readAttributes(int fd, fsxattr& out) {
 }
 
 }  // namespace
-
-Project getProject(int fd) {
-  Project project;
-  check("getproject", readProject(fd, project));
-  return project;
-}
 
 int readProject(int fd, Project& out) {
   fsxattr attributes{};

@@ -10,8 +10,7 @@ struct Project {
   bool operator==(const Project&) const = default;
 };
 
-// These take an open directory or regular file. The first throws; the others return 0 or errno.
-Project getProject(int fd);
+// These take an open directory or regular file. Each returns 0 or errno.
 int readProject(int fd, Project& out);
 int setProject(int fd, Project project);
 

@@ -5,16 +5,16 @@
 #include <linux/quota.h>
 #include <sys/socket.h>
 #include <sys/sysmacros.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstring>
+#include <optional>
 #include <span>
 
-#include "sys/error.h"
 #include "sys/quota.h"
+#include "sys/thread.h"
 
 namespace sys::quota {
 namespace {
@@ -50,19 +50,14 @@ std::optional<LimitWarning> parse(std::span<const char> message) {
 
 }  // namespace
 
-int openLimitWarnings() {
-  const int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_GENERIC);
-  if (fd < 0) throw Error{"socket", errno};
+int openLimitWarnings(Fd& out) {
+  out = Fd(socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_GENERIC));
+  if (!out) return errno;
   sockaddr_nl address{};
   address.nl_family = AF_NETLINK;
-  // This family's multicast group has the same fixed number as the family.
+  // genl_validate_assign_mc_groups gives this family's multicast group the same fixed number as the family.
   address.nl_groups = 1U << (GENL_ID_VFS_DQUOT - 1);
-  if (bind(fd, reinterpret_cast<sockaddr*>(&address), sizeof address) != 0) {
-    const int code = errno;
-    close(fd);
-    throw Error{"bind", code};
-  }
-  return fd;
+  return errorOf([&] { return bind(out.get(), reinterpret_cast<sockaddr*>(&address), sizeof address); });
 }
 
 std::vector<LimitWarning> drainLimitWarnings(int socket) {

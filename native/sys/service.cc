@@ -71,6 +71,10 @@ void exchangeNames(const char* one, const char* other) {
     throw Error{"renameat2", errno};
 }
 
+void unlockFile(int fd) {
+  if (flock(fd, LOCK_UN) != 0) throw Error{"flock", errno};
+}
+
 void trimHeap() {
 #ifdef __GLIBC__
   malloc_trim(0);

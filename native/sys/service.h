@@ -19,6 +19,7 @@ void sendDatagram(std::string_view address, std::string_view text);
 
 // False if another open file holds the lock.
 bool tryLockFile(int fd);
+void unlockFile(int fd);
 
 // Swaps two names in one step. Neither is followed if it is a symlink.
 void exchangeNames(const char* one, const char* other);

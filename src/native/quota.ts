@@ -1,5 +1,6 @@
+import { constants } from "node:os";
 import { loadAddon } from "./addon.ts";
-import type { RootHandle as Handle } from "./engine.ts";
+import type { RootHandle as Handle, RootFacts } from "./engine.ts";
 
 /** A limit of 0 is no limit. */
 export interface Counters {
@@ -26,10 +27,14 @@ export interface Directory {
   inherits: boolean;
   /** Present while the tree's project IDs are incomplete. */
   mark?: string;
+  /** Left by a volready that tagged the whole tree. */
+  ownerMark?: string;
 }
 
 export interface ProjectFacts extends Directory {
   quota: QuotaState;
+  statfs: RootFacts["statfs"];
+  realPath: string;
   /** Both are looked up only for a counted project. The parent's is absent at the root of a mount. */
   parentProjectId?: number;
   /** Absent without the privilege to read them. */
@@ -42,22 +47,41 @@ export interface LimitWarning {
   resource: "bytes" | "inodes";
 }
 
+/** With `detached`, the root of a network mount is opened through a private clone of that mount. */
+type DirectoryAt = [trustedPrefix: string | Buffer, names: (string | Buffer)[], detached?: boolean];
+
 interface QuotaAddon {
   quotaState(root: Handle): Promise<QuotaState>;
   /** The root must be a directory. */
   projectFacts(root: Handle): Promise<ProjectFacts>;
-  /** Opens a directory as `openRoot` does, and has closed it again when it answers. */
-  projectFactsAt(trustedPrefix: string, names: string[]): Promise<ProjectFacts>;
-  /** Gives the errno for a path that is no readable directory. */
-  describeDirectories(paths: (string | Buffer)[]): Promise<(Directory | number)[]>;
+  /** As `openRoot`, but for directories only, and without a look at the mount table. */
+  openDirectory(...at: DirectoryAt): Promise<{ handle: Handle; facts: ProjectFacts }>;
+  /** The same, but it has closed the directory again when it answers. */
+  projectFactsAt(...at: DirectoryAt): Promise<ProjectFacts>;
+  /**
+   * For each path, a text that changes with its inode, its mount and its ctime. It is empty if the last change is
+   * too recent for ctime to show the next. Only the kernel's cached attributes are read.
+   */
+  stampsOf(paths: string[]): Promise<string[]>;
+  /** For each path, the names of the directories in it; none if it cannot be read. */
+  subdirectoriesOf(paths: string[]): Promise<string[][]>;
   readCounters(root: Handle, projectIds: number[]): Promise<Counters[]>;
   setLimits(root: Handle, projectId: number, bytes: number, inodes: number): Promise<void>;
   setProjectMark(root: Handle, mark: string | undefined): Promise<void>;
+  setOwnerMark(root: Handle, mark: string | undefined): Promise<void>;
   clearRootProject(root: Handle): Promise<void>;
-  tryLockFile(fd: number): boolean;
-  unlockFile(fd: number): void;
   openLimitWarnings(): number;
   drainLimitWarnings(fd: number): LimitWarning[];
 }
 
 export const quotaAddon = (): QuotaAddon => loadAddon<QuotaAddon>();
+
+/** Gives the errno for a path that is no readable directory. */
+export const describeDirectories = (paths: (string | Buffer)[]): Promise<(Directory | number)[]> =>
+  Promise.all(
+    paths.map((path) =>
+      quotaAddon()
+        .projectFactsAt("/", [path])
+        .catch((error: { code: keyof typeof constants.errno }) => constants.errno[error.code]),
+    ),
+  );

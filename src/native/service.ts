@@ -13,6 +13,7 @@ interface ServiceAddon {
   sendDatagram(address: string, text: string): void;
   tryLockFile(fd: number): boolean;
   exchangeNames(one: string, other: string): void;
+  unlockFile(fd: number): void;
   trimHeap(): void;
   kernelFeatures(): KernelFeatures;
 }
@@ -34,6 +35,8 @@ export const tryLock = (fd: number): boolean => addon().tryLockFile(fd);
 
 /** renameat2(2) with RENAME_EXCHANGE. */
 export const exchangeNames = (one: string, other: string): void => addon().exchangeNames(one, other);
+
+export const unlock = (fd: number): void => addon().unlockFile(fd);
 
 /** Returns malloc's free pages to the kernel. */
 export const trimHeap = (): void => addon().trimHeap();

@@ -2,14 +2,14 @@
 //
 // kubelet does not look again at a file once it has its lock. If the file was renamed over meanwhile, it works on
 // the old text, unprotected. So new lines are appended, which keeps the inode and the lock that it waits for. Only
-// a removal renames; kubelet may then bring our line back, and the next survey removes it again.
+// a removal renames; kubelet may then bring our line back, and the next scan removes it again.
 
 import { constants, type Stats } from "node:fs";
 import { type FileHandle, lstat, open, readFile, rename, rm } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { QuotaConfig } from "../config/quota.ts";
-import { quotaAddon } from "../native/quota.ts";
+import { tryLock, unlock } from "../native/service.ts";
 import { Serial } from "../util/async.ts";
 import { errnoOf, messageOf, Refusal } from "../util/errors.ts";
 import { escapeName, quote } from "../util/escape.ts";
@@ -103,7 +103,7 @@ async function lock(path: string, deadline: number): Promise<LockedFile> {
     try {
       const stats = await handle.stat();
       if (!stats.isFile()) throw new Refusal("unsupported", `${quote(path)} must be a regular file`);
-      if (quotaAddon().tryLockFile(handle.fd)) {
+      if (tryLock(handle.fd)) {
         const file = { path, handle, stats, text: await handle.readFile("latin1") };
         if (await isCurrent(file)) return file;
       }
@@ -159,12 +159,11 @@ async function append({ handle, text }: LockedFile, lines: string): Promise<void
 
 /** Lets those who wait on the old inodes finish, so that our next edit cannot overwrite theirs. */
 async function outwaitStaleWriters({ projects, projid }: LockedPair): Promise<void> {
-  const { tryLockFile, unlockFile } = quotaAddon();
-  unlockFile(projid.handle.fd);
-  unlockFile(projects.handle.fd);
+  unlock(projid.handle.fd);
+  unlock(projects.handle.fd);
   for (let attempt = 0; attempt < 200; attempt++) {
     await sleep(5);
-    if (tryLockFile(projects.handle.fd)) return;
+    if (tryLock(projects.handle.fd)) return;
   }
 }
 

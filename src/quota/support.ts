@@ -94,13 +94,13 @@ export async function judgeProject(
 async function projectAboveBindMount(root: Root, facts: ProjectFacts): Promise<number | undefined> {
   const [widest] = root.spellings;
   if (!widest) return undefined;
-  const [parent] = await quotaAddon().describeDirectories([bytesOf(dirname(widest))]);
+  const parent = await quotaAddon()
+    .projectFactsAt(bytesOf(dirname(widest)), [])
+    .catch(() => undefined);
   // Where the bind mount is the only view, this is the directory that it was mounted in.
   const showsMore = root.mounts.some(
     ({ device, root: top }) =>
       device === root.mount.device && top !== root.mount.root && isAtOrBelow(root.mount.root, top),
   );
-  return showsMore && typeof parent === "object" && parent.device === facts.device
-    ? parent.projectId
-    : undefined;
+  return showsMore && parent?.device === facts.device ? parent.projectId : undefined;
 }

@@ -1,6 +1,6 @@
 // The two ways off the record: `untrack`, which cleans the tree, and `detach`, which only lets go of a path.
 
-import { quotaAddon } from "../native/quota.ts";
+import { describeDirectories } from "../native/quota.ts";
 import type { UntrackResult } from "../schema/volumes.ts";
 import { Refusal } from "../util/errors.ts";
 import { escapeName, quote } from "../util/escape.ts";
@@ -47,7 +47,7 @@ export async function untrack(context: Context, path: string, { caller }: Asker)
 async function recordedAt({ store }: Context, path: string): Promise<Tracked | undefined> {
   const named = store.at(path);
   if (named.length > 0) return named.find((volume) => volume.seen) ?? named[0];
-  const [directory] = await quotaAddon().describeDirectories([path]);
+  const [directory] = await describeDirectories([path]);
   return store
     .all()
     .find(

@@ -1,6 +1,6 @@
 // Compares the record with the disk, at start and at intervals, and takes up whatever is unfinished.
 
-import { type Directory, quotaAddon } from "../../native/quota.ts";
+import { type Directory, describeDirectories } from "../../native/quota.ts";
 import { readMounts } from "../../tree/mountinfo.ts";
 import { messageOf } from "../../util/errors.ts";
 import type { Context } from "../context.ts";
@@ -50,7 +50,7 @@ export class Survey {
 
   async #visitAll(volumes: Tracked[]): Promise<void> {
     const paths = volumes.map((volume) => volume.path);
-    const directories = await quotaAddon().describeDirectories(paths);
+    const directories = await describeDirectories(paths);
     const sightings = volumes.map((volume, at): Whereabouts | undefined => {
       const directory = directories[at];
       const path = paths[at] ?? "";

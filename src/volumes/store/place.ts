@@ -1,6 +1,6 @@
 // Finds a recorded directory again, and tells one that was deleted from one that is only unmounted.
 import { constants } from "node:os";
-import { type Directory, type ProjectFacts, quotaAddon } from "../../native/quota.ts";
+import { type Directory, describeDirectories, type ProjectFacts, quotaAddon } from "../../native/quota.ts";
 import { type Mount, readMounts } from "../../tree/mountinfo.ts";
 import { type Root, withRoot } from "../../tree/root.ts";
 import { Refusal } from "../../util/errors.ts";
@@ -30,7 +30,6 @@ export const isAt = (place: Place, found: Directory | number | undefined): found
   isOn(place, found) && found.inode === place.inode;
 
 export async function locate({ paths, place }: Entry, knownMounts?: readonly Mount[]): Promise<Whereabouts> {
-  const { describeDirectories } = quotaAddon();
   for (const path of paths) {
     const [directory] = await describeDirectories([path]);
     if (isAt(place, directory)) return { is: "present", path, directory };
