@@ -18,6 +18,8 @@ export class JobMetrics {
   readonly #scanned: Counter;
   readonly #changed: Counter;
   readonly #failures: Counter;
+  readonly #strategies: Counter;
+  readonly #mended: Counter;
   readonly #duration: Histogram;
 
   constructor(registry: Registry) {
@@ -34,6 +36,16 @@ export class JobMetrics {
     this.#scanned = counter("volready_entries_scanned_total", "Names that jobs have read.", "kind");
     this.#changed = counter("volready_entries_changed_total", "Inodes that jobs have written.");
     this.#failures = counter("volready_entry_failures_total", "Entries that failed, by errno.", "code");
+    this.#strategies = counter(
+      "volready_strategies_total",
+      "Finished prepare jobs, by the way they went and why not a faster one.",
+      "strategy",
+      "reason",
+    );
+    this.#mended = counter(
+      "volready_sweep_mended_entries_total",
+      "Entries with a wrong group, owner or label that were mended after their pod had started.",
+    );
     this.#duration = new Histogram({
       name: "volready_job_duration_seconds",
       help: "How long finished jobs took.",
@@ -69,6 +81,9 @@ export class JobMetrics {
       const { action, reason } = result[part] ?? {};
       if (kind === "prepare" && action === "skipped" && reason) this.#skips.inc({ part, reason });
     }
+    if (result.strategy)
+      this.#strategies.inc({ strategy: result.strategy, reason: result.whyNotFaster ?? "" });
+    this.#mended.inc(result.sweep?.mended ?? 0);
     for (const { code } of result.failures) this.#failures.inc({ code });
     const unlisted = result.failed - result.failures.length;
     if (unlisted > 0) this.#failures.inc({ code: "unlisted" }, unlisted);

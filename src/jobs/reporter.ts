@@ -43,6 +43,7 @@ export class JobReporter {
 
   finished(job: Job): void {
     const { kind, caller, request } = job.spec;
+    const { pod } = job.record();
     const result = job.snapshot();
     const outcome = job.error instanceof Refusal ? "refused" : result.state;
     this.#metrics.countEntries(kind, job.counters, result);
@@ -54,6 +55,7 @@ export class JobReporter {
     const line = {
       kind,
       caller,
+      pod,
       wishes: {
         ...plainFields,
         label: label && escapeName(label),
@@ -69,6 +71,13 @@ export class JobReporter {
       err: job.error instanceof Refusal ? undefined : job.error,
     };
     this.#log[result.state === "failed" ? "warn" : "info"](line, "job finished");
+    if (result.sweep?.mended) {
+      const { id, path, sweep } = result;
+      this.#log.warn(
+        { id, path, pod, ...sweep },
+        "a sweep mended entries with a wrong group, owner or label: the pod may have started too early",
+      );
+    }
   }
 
   #publish(type: string, job: Job): void {

@@ -17,8 +17,8 @@ import type { JobReporter } from "./reporter.ts";
 
 export interface Submission
   extends Opening,
-    Pick<JobSpec, "kind" | "request" | "caller">,
-    Pick<PrepareOptions, "bestEffort" | "project" | "ioPriority"> {
+    Pick<JobSpec, "kind" | "request" | "caller" | "pod">,
+    Pick<PrepareOptions, "bestEffort" | "project" | "ioPriority" | "start" | "beforeRemount"> {
   /** Queue behind another writer of the same tree, where the default is a `conflict`. */
   waitForConflicts?: boolean;
 }
@@ -53,10 +53,17 @@ export class Walks {
 
   /** Starts a job, or joins the one that wants the same for the same inode. Throws a `Refusal`. */
   async submit(submission: Submission): Promise<Job> {
-    const { kind, request, caller, bestEffort = false, project } = submission;
+    const { kind, request, caller, pod, bestEffort = false, project, start } = submission;
     const opened = await this.#open(submission);
-    const key = JSON.stringify([kind, opened.open.root.key, opened.desired, bestEffort, project]);
-    const spec: JobSpec = { key, kind, request, caller, run: (job) => this.#runInTurn(job, opened) };
+    const { root } = opened.open;
+    // A mapping serves one target only. Without a fast start, a pod can share any caller's walk.
+    const mayMap = start && start.idmap !== "off";
+    const fastStart = mayMap ? [start, request.path] : [start?.backgroundAfterSeconds, start?.running];
+    const key = JSON.stringify([kind, root.key, opened.desired, bestEffort, project, fastStart]);
+    // A sweep spares what changed after its own pod started, so a later pod needs a walk of its own.
+    const twin = this.#jobs.withKey(key);
+    if (twin?.step === "sweeping" && !start?.running) this.#jobs.forget(twin);
+    const spec: JobSpec = { key, kind, request, caller, pod, run: (job) => this.#runInTurn(job, opened) };
     let job: Job | undefined;
     try {
       job = this.#jobs.submit(spec);
@@ -78,11 +85,12 @@ export class Walks {
   }
 
   async #runInTurn(job: Job, first: Opened): Promise<JobResult> {
-    const { request, trustedPrefix, patient, waitForConflicts } = first.submission;
+    const { request, trustedPrefix, patient, waitForConflicts, start } = first.submission;
     try {
       for (let { open } = first; ; ) {
         const other = this.#conflictingJob(job, open.root);
         try {
+          if (other?.step === "sweeping" && start?.running !== "resuming") other.cancel(givingWay(job));
           if (other) throw conflict(job, other);
           return await this.#walk(job, { ...first, open });
         } catch (error) {
@@ -114,7 +122,14 @@ export class Walks {
 
   #walk(job: Job, { submission, desired, open: { root } }: Opened): Promise<JobResult> {
     const { stateDir, threads, maxCallsPerSecond } = this.#config;
-    const { kind, bestEffort, project, ioPriority = this.#config.ioPriority } = submission;
+    const {
+      kind,
+      bestEffort,
+      project,
+      start,
+      beforeRemount,
+      ioPriority = this.#config.ioPriority,
+    } = submission;
     return (kind === "check" ? checkRoot : prepareRoot)(root, desired, {
       id: job.id,
       signal: job.signal,
@@ -124,6 +139,12 @@ export class Walks {
       ioPriority,
       bestEffort,
       project,
+      start,
+      beforeRemount,
+      onReady: (course) => {
+        job.enter("sweeping");
+        job.becomeReady(course);
+      },
       onProgress: (progress) => this.#reporter.progressed(job, progress),
       beforeWalk: async () => this.#admit(job, root),
     });
@@ -169,6 +190,10 @@ function overlap(a: Root, b: Root): boolean {
   const second = b.facts.realPath.toString("latin1");
   return isAtOrBelow(first, second) || isAtOrBelow(second, first);
 }
+
+/** Nobody waits for a sweep. What it still owes is on the root's mark. */
+const givingWay = ({ id }: Job): Refusal =>
+  new Refusal("conflict", `the sweep gave way to job ${id}`, { job: id });
 
 const atLimit = (problem: string, limit: string): Refusal =>
   new Refusal("busy", `${problem}, which is ${limit}`, { limit, remedy: "try again later" });

@@ -1,4 +1,5 @@
 import type { RawDifference, RawOwnership } from "../native/engine.ts";
+import { rememberCount, withEstimates } from "../quota/estimate.ts";
 import type { PrepareOptions } from "../schema/options.ts";
 import type { CheckResult, EntryState } from "../schema/results.ts";
 import type { Root } from "../tree/root.ts";
@@ -41,9 +42,10 @@ const evenIfRootMatches = (decision?: Decision): Decision | undefined =>
 export async function checkRoot(
   root: Root,
   desired: DesiredState,
-  options: PrepareOptions = {},
+  given: PrepareOptions = {},
 ): Promise<CheckResult> {
   refuseSystemDirectory(root);
+  const options = withEstimates(root, given);
   const result = new ResultBuilder(root, options);
   const decisions = decide(root, desired, await Mark.read(root, options.stateDir));
   const compared = {
@@ -59,7 +61,10 @@ export async function checkRoot(
   if (report) result.add(report);
   const finished = result.hasFailed ? "failed" : "done";
   return {
-    ...result.build(options.signal?.aborted ? "cancelled" : finished, decisions, "applied"),
+    ...rememberCount(
+      root,
+      result.build(options.signal?.aborted ? "cancelled" : finished, decisions, "applied"),
+    ),
     differing: report?.differing ?? 0,
     differences: (report?.differences ?? [])
       .sort((a, b) => Buffer.compare(a.path, b.path))

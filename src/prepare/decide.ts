@@ -1,15 +1,16 @@
 // What to do about each part, decided from the root alone.
 
 import { labelsAgree, selinuxState } from "../host/selinux.ts";
-import type { WalkOrder } from "../native/engine.ts";
-import type { PrepareOptions } from "../schema/options.ts";
-import type { SkipReason } from "../schema/results.ts";
+import type { KeptModes, WalkOrder } from "../native/engine.ts";
+import type { PodStart, PrepareOptions } from "../schema/options.ts";
+import type { SkipReason, WhyNotFaster } from "../schema/results.ts";
 import { contextOf } from "../tree/mountinfo.ts";
 import type { Root } from "../tree/root.ts";
 import { Refusal } from "../util/errors.ts";
 import { quote } from "../util/escape.ts";
 import { addedModeBits, type DesiredState } from "./desired.ts";
-import type { Mark } from "./mark.ts";
+import { lastMappingOf } from "./mapping.ts";
+import type { Mark, Unfinished } from "./mark.ts";
 import type { MarkPart } from "./mark-format.ts";
 
 export type Decision = "walk" | SkipReason;
@@ -18,27 +19,69 @@ export type Decision = "walk" | SkipReason;
 export interface Decisions {
   ownership?: Decision;
   label?: Decision;
+  /** Why some part is walked: the gravest reason. */
+  because?: WalkReason;
+  /** Set where ownership is walked only to finish earlier work. kubelet would skip, so modes are spared. */
+  owed?: Unfinished;
 }
 
-function ownershipParts({ group, owner }: DesiredState): MarkPart[] {
+/** The gravest first. */
+const walkReasons = [
+  "interrupted",
+  "root-differs",
+  "policy-always",
+  "other-group-served",
+  "sweep-unfinished",
+  "leftovers",
+] as const satisfies WhyNotFaster[];
+type WalkReason = (typeof walkReasons)[number];
+
+const reasonOfStatus = {
+  interrupted: "interrupted",
+  sweep: "sweep-unfinished",
+  leftovers: "leftovers",
+} as const;
+
+const gravest = (...reasons: (WalkReason | false | undefined)[]): WalkReason | undefined =>
+  walkReasons.find((reason) => reasons.includes(reason));
+
+export function ownershipParts({ group, owner }: DesiredState): MarkPart[] {
   const parts: MarkPart[] = ["ownership"];
   if (group !== undefined) parts.push("group");
   if (owner !== undefined) parts.push("owner");
   return parts;
 }
 
-function decideOwnership({ facts }: Root, desired: DesiredState, mark: Mark): Decision {
-  const bits = addedModeBits[desired.modes][facts.isDirectory ? "directoryBits" : "fileBits"];
-  const matches =
-    (desired.group ?? facts.gid) === facts.gid &&
-    (desired.owner ?? facts.uid) === facts.uid &&
-    (facts.mode & bits) === bits;
-  return matches && desired.policy !== "always" && !mark.coversAny(ownershipParts(desired))
-    ? "root-matches"
-    : "walk";
+export const hasWantedIds = (
+  { facts }: Root,
+  { group = facts.gid, owner = facts.uid }: DesiredState,
+): boolean => group === facts.gid && owner === facts.uid;
+
+/** Those of kubelet's bits that the root does not have. */
+export function missingModeBits({ facts }: Root, { modes }: DesiredState): number {
+  return addedModeBits[modes][facts.isDirectory ? "directoryBits" : "fileBits"] & ~facts.mode;
 }
 
-function decideLabel(root: Root, label: string, desired: DesiredState, mark: Mark): Decision {
+/** Whether the last pod had another group, through a mapped mount. kubelet would find that group at the root. */
+export function servedOtherGroup(root: Root, { group }: DesiredState): boolean {
+  const served = lastMappingOf(root)?.group.shown;
+  return group !== undefined && served !== undefined && served !== group;
+}
+
+function whyWalk(
+  matches: boolean,
+  { policy }: DesiredState,
+  unfinished?: Unfinished,
+): WalkReason | undefined {
+  return gravest(
+    !matches && "root-differs",
+    policy === "always" && "policy-always",
+    unfinished && reasonOfStatus[unfinished.status],
+  );
+}
+
+/** Why the label cannot or need not be set here at all. */
+function labelExemption(root: Root, label: string, desired: DesiredState): SkipReason | undefined {
   if (desired.superPrivileged) return "super-privileged";
   const { mount, facts } = root;
   const forced = contextOf(mount);
@@ -52,16 +95,31 @@ function decideLabel(root: Root, label: string, desired: DesiredState, mark: Mar
   }
   // Under SELinux every file shows a label, even one that cannot be set.
   const fixed = mount.device !== "" && !mount.superOptions.includes("seclabel") && selinuxState() !== "off";
-  if (fixed || facts.labelError === "EOPNOTSUPP") return "unsupported";
-  const matches = labelsAgree(facts.label, label);
-  return matches && desired.policy !== "always" && !mark.coversAny(["label"]) ? "root-matches" : "walk";
+  return fixed || facts.labelError === "EOPNOTSUPP" ? "unsupported" : undefined;
 }
 
-export function decide(root: Root, desired: DesiredState, mark: Mark): Decisions {
+export function decide(root: Root, desired: DesiredState, mark: Mark, start?: PodStart): Decisions {
   const decisions: Decisions = {};
-  if (desired.group !== undefined || desired.owner !== undefined)
-    decisions.ownership = decideOwnership(root, desired, mark);
-  if (desired.label !== undefined) decisions.label = decideLabel(root, desired.label, desired, mark);
+  if (desired.group !== undefined || desired.owner !== undefined) {
+    const unfinished = mark.unfinished(ownershipParts(desired));
+    const matches = hasWantedIds(root, desired) && missingModeBits(root, desired) === 0;
+    const isNewGroup = !start?.running && servedOtherGroup(root, desired);
+    const because = gravest(whyWalk(matches, desired, unfinished), isNewGroup && "other-group-served");
+    const isOwed = because === "sweep-unfinished" || because === "leftovers";
+    Object.assign(decisions, {
+      ownership: because ? "walk" : "root-matches",
+      because,
+      owed: isOwed ? unfinished : undefined,
+    });
+  }
+  if (desired.label !== undefined) {
+    const exemption = labelExemption(root, desired.label, desired);
+    const because = exemption
+      ? undefined
+      : whyWalk(labelsAgree(root.facts.label, desired.label), desired, mark.unfinished(["label"]));
+    decisions.label = exemption ?? (because ? "walk" : "root-matches");
+    decisions.because = gravest(decisions.because, because);
+  }
   return decisions;
 }
 
@@ -77,6 +135,17 @@ const selfContained = new Set(["xfs", "ext2", "ext3", "ext4", "btrfs", "f2fs", "
 const showsEveryName = (root: Root): boolean =>
   root.isWholeFilesystem && selfContained.has(root.mount.fsType);
 
+function keptModesFor(root: Root, { owed }: Decisions, desired: DesiredState): KeptModes {
+  // A user who got the previous one's files through a mapping needs no wider mode, and a database refuses one.
+  const isMapped = !servedOtherGroup(root, desired);
+  return {
+    whenPrivate: desired.modes === "keep-private",
+    whenPrivateTo: isMapped ? lastMappingOf(root)?.owner?.shown : undefined,
+    leftoversFrom: owed?.status === "leftovers" ? owed.since : undefined,
+    changedAfter: owed?.status === "sweep" ? owed.since : undefined,
+  };
+}
+
 /** The native order for the parts that are to be walked. */
 export function orderFor(
   task: WalkOrder["task"],
@@ -90,7 +159,7 @@ export function orderFor(
     task,
     ...(decisions.ownership === "walk" && { group, owner, ...addedModeBits[desired.modes] }),
     ...(decisions.label === "walk" && { label }),
-    keptModes: { whenPrivate: desired.modes === "keep-private" },
+    keptModes: keptModesFor(root, decisions, desired),
     projectId: project?.id,
     replacesProjectId: project?.replaces,
     exclude,

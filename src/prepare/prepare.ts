@@ -1,4 +1,5 @@
-import type { PrepareOptions } from "../schema/options.ts";
+import { rememberCount, withEstimates } from "../quota/estimate.ts";
+import type { Course, PrepareOptions } from "../schema/options.ts";
 import type { PrepareResult } from "../schema/results.ts";
 import { lockTree, refuseOtherWriters } from "../tree/lock.ts";
 import type { Root } from "../tree/root.ts";
@@ -12,17 +13,33 @@ import { ResultBuilder } from "./result.ts";
 export async function prepareRoot(
   root: Root,
   desired: DesiredState,
-  options: PrepareOptions = {},
+  given: PrepareOptions = {},
 ): Promise<PrepareResult> {
   refuseSystemDirectory(root);
   refuseOtherWriters(root);
-  const result = new ResultBuilder(root, options);
-  let plan = planFor(await Preparation.of(root, desired, options, result));
-  if (plan.strategy.writes) {
-    refuseWithoutPrivilege(root, plan.preparation.decisions, desired);
-    await lockTree(root);
-    // Another writer may have come and gone since the root was opened.
-    plan = planFor(await Preparation.of(root, desired, options, result));
+  const options = withEstimates(root, given);
+  const course: Course = {};
+  const assignment = {
+    root,
+    desired,
+    options,
+    course,
+    result: new ResultBuilder(root, options),
+    startedAt: Date.now(),
+  };
+  let plan = planFor(await Preparation.of(assignment));
+  if (plan.strategy.writes) refuseWithoutPrivilege(root, plan.preparation.decisions, desired);
+  for (;;) {
+    if (plan.strategy.writes) {
+      await lockTree(root);
+      // Another writer may have come and gone since the root was read.
+      plan = planFor(await Preparation.of(assignment));
+    }
+    // A volume that was mapped has gone that way, whatever follows.
+    course.strategy = course.mapping ? "mapped" : plan.strategy.name;
+    if (plan.whyNotFaster) course.whyNotFaster = plan.whyNotFaster;
+    else delete course.whyNotFaster;
+    const outcome = await plan.strategy.run(plan.preparation);
+    if (outcome) return rememberCount(root, outcome);
   }
-  return plan.strategy.run(plan.preparation);
 }

@@ -33,6 +33,8 @@ export interface DesiredProject {
 export interface PodStart {
   backgroundAfterSeconds?: number;
   idmap: "off" | "group" | "group-and-owner";
+  /** This process cannot map mounts at all. */
+  idmapUnavailable?: boolean;
   runAsUser?: number;
   inUserNamespace: boolean;
   /** The pod runs already: kubelet has published again, or an unfinished sweep is taken up. */

@@ -31,7 +31,7 @@ export const whyNotFasterSchema = z.enum([
   "needs-owner",
   "needs-relabel",
   "not-a-mount",
-  "one-way-propagation",
+  "idmap-unavailable",
   "mapping-failed",
 ]);
 export type WhyNotFaster = z.infer<typeof whyNotFasterSchema>;

@@ -1,0 +1,21 @@
+// The note of the last ID mapping that a pod started with, in the xattr `trusted.volready.mapping` of the root.
+// A mapping leaves the root's group as it was, so the note stands in for what kubelet would have put there.
+// Version 1 is the groups, on disk and shown, and then any users: `v1:2000>3000` or `v1:2000>3000,999>1000`.
+import type { IdMapping } from "../schema/results.ts";
+import type { Root } from "../tree/root.ts";
+
+export function formatMapping({ group, owner }: IdMapping): string {
+  return `v1:${[group, owner].flatMap((swap) => (swap ? `${swap.onDisk}>${swap.shown}` : []))}`;
+}
+
+/** A note that is damaged, or from before the root got a third group, counts as none. */
+export function lastMappingOf({ facts }: Root): IdMapping | undefined {
+  const match = /^v1:(\d{1,10})>(\d{1,10})(?:,(\d{1,10})>(\d{1,10}))?$/.exec(facts.lastMapping ?? "");
+  const swapAt = (at: number): IdMapping["group"] => ({
+    onDisk: Number(match?.[at]),
+    shown: Number(match?.[at + 1]),
+  });
+  const group = swapAt(1);
+  if (facts.gid !== group.onDisk && facts.gid !== group.shown) return undefined;
+  return { group, ...(match?.[3] && { owner: swapAt(3) }) };
+}
