@@ -130,7 +130,9 @@ export class Preparation implements Assignment {
   }
 
   build(state: JobState, walked: PartResult["action"]): PrepareResult {
-    return { ...this.result.build(state, this.decisions, walked, this.mark.place), ...this.course };
+    const { whyNotFaster, ...course } = this.course;
+    const result = this.result.build(state, this.decisions, walked, this.mark.place);
+    return { ...result, ...course, ...(whyNotFaster && { whyNotFaster }) };
   }
 
   async #walk(

@@ -37,8 +37,7 @@ export async function prepareRoot(
     }
     // A volume that was mapped has gone that way, whatever follows.
     course.strategy = course.mapping ? "mapped" : plan.strategy.name;
-    if (plan.whyNotFaster) course.whyNotFaster = plan.whyNotFaster;
-    else delete course.whyNotFaster;
+    course.whyNotFaster = course.mapping && plan.strategy.name !== "walked" ? undefined : plan.whyNotFaster;
     const outcome = await plan.strategy.run(plan.preparation);
     if (outcome) return rememberCount(root, outcome);
   }

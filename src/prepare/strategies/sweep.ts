@@ -5,20 +5,21 @@ import type { Walk } from "../../native/engine.ts";
 import { startsAddon } from "../../native/starts.ts";
 import type { PrepareResult } from "../../schema/results.ts";
 import { Condition } from "../../util/async.ts";
-import { hasWantedIds, missingModeBits } from "../decide.ts";
+import { hasWantedIds, missingModeBits, ownershipParts } from "../decide.ts";
 import type { Preparation } from "../preparation.ts";
 import type { Strategy } from "./strategy.ts";
 
 /** The kernel stamps files with a clock that may be a tick behind, which is 10 ms at CONFIG_HZ=100. */
 const clockTickMs = 10;
 
-function headStartSeconds({ options: { start }, decisions }: Preparation): number | undefined {
-  if (start?.running && decisions.owed) return 0;
-  // A new mapping is swept whatever the settings, and so is one whose first sweep did not end.
-  const isMapped =
+function headStartSeconds({ options: { start }, decisions, desired, mark }: Preparation): number | undefined {
+  if (start?.running === "resuming" || (start?.running && decisions.owed)) return 0;
+  // A new mapping is swept whatever the settings. So is the volume's own group after another's mapping.
+  const isNewMapping =
     start?.idmap !== "off" &&
-    (decisions.because === "sweep-unfinished" || decisions.because === "other-group-served");
-  return start?.backgroundAfterSeconds ?? (isMapped ? 0 : undefined);
+    (mark.unfinished(ownershipParts(desired))?.status === "sweep" ||
+      decisions.because === "other-group-served");
+  return start?.backgroundAfterSeconds ?? (isNewMapping ? 0 : undefined);
 }
 
 export const sweep: Strategy = {
