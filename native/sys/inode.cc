@@ -6,8 +6,10 @@
 #include <sys/xattr.h>
 
 #include <array>
+#include <charconv>
 
 #include "sys/fd.h"
+#include "sys/open.h"
 #include "sys/thread.h"
 
 namespace sys {
@@ -33,6 +35,21 @@ unsigned fieldsFor(Target target, Freshness freshness) {
 
 uint64_t nanoseconds(const statx_timestamp& time) {
   return static_cast<uint64_t>(time.tv_sec) * std::nano::den + time.tv_nsec;
+}
+
+// qemu-user 7.2 passes STATX_MNT_ID on in the mask, but leaves the field zero (host_to_target_statx).
+int mountIdThroughProc(Target target, uint64_t& id) {
+  constexpr std::string_view kField = "\nmnt_id:\t";
+  Fd pinned;
+  std::string info;
+  if (target.kind == Target::Kind::kNamed) {
+    if (const int error = pin(target.fd, target.name, pinned)) return error;
+  }
+  const std::string path = "/proc/self/fdinfo/" + std::to_string(pinned ? pinned.get() : target.fd);
+  if (const int error = readFile(path.c_str(), info)) return error == ENOENT ? ENOSYS : error;
+  const size_t at = info.find(kField);
+  if (at == std::string::npos) return ENOSYS;
+  return std::from_chars(&info[at + kField.size()], &info.back(), id).ec == std::errc() ? 0 : ENOSYS;
 }
 
 // Picks the variant of an xattr call that reaches the target: by descriptor, or by a path with or
@@ -80,7 +97,9 @@ int stat(Target target, Stat& out, Freshness freshness) {
          .links = raw.stx_nlink,
          .isMountRoot = (raw.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0,
          .isImmutable = (raw.stx_attributes & (STATX_ATTR_IMMUTABLE | STATX_ATTR_APPEND)) != 0};
-  return 0;
+  // Before Linux 5.8, and where the C library stands in for statx, nothing would show a bind mount.
+  if ((raw.stx_attributes_mask & STATX_ATTR_MOUNT_ROOT) == 0) return ENOSYS;
+  return out.mountId == 0 ? mountIdThroughProc(target, out.mountId) : 0;
 }
 
 int chown(Target target, uint32_t uid, uint32_t gid) {
