@@ -1,6 +1,9 @@
 #include "sys/service.h"
 
+#include <system_error>
+
 #include "addon/exports.h"
+#include "sys/error.h"
 
 namespace {
 
@@ -26,7 +29,11 @@ Napi::Value tryLockFile(const Napi::CallbackInfo& info) {
 }
 
 void exchangeNames(const Napi::CallbackInfo& info) {
-  sys::exchangeNames(info[0].ToString().Utf8Value().c_str(), info[1].ToString().Utf8Value().c_str());
+  try {
+    sys::exchangeNames(info[0].ToString().Utf8Value().c_str(), info[1].ToString().Utf8Value().c_str());
+  } catch (const sys::Error& error) {
+    throw std::system_error(error.code, std::generic_category(), error.op);
+  }
 }
 
 void unlockFile(const Napi::CallbackInfo& info) {

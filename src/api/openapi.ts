@@ -46,6 +46,7 @@ function operationOf(route: Route): object {
     responses: {
       200: { description: "The result", ...json(route.response) },
       202: route.accepted && { description: route.accepted, ...json(route.response) },
+      503: route.unavailable && { description: route.unavailable, ...json(route.response) },
       default: { $ref: "#/components/responses/Refusal" },
     },
   };

@@ -35,6 +35,8 @@ export interface Route<Body = unknown, Query = unknown> {
   response: z.ZodMiniType;
   /** Set where the route may answer 202; it says what that means. */
   accepted?: string;
+  /** Set where the route may answer 503 with its own response, not a refusal. */
+  unavailable?: string;
   /** Returns the JSON answer, or throws a `Refusal`. */
   handle(call: Call<Body, Query>): Promise<unknown> | unknown;
 }

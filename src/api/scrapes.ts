@@ -2,6 +2,7 @@ import { once } from "node:events";
 import { createServer, type Server, type ServerResponse } from "node:http";
 import type { AddressInfo } from "node:net";
 import { parseListenAddress } from "../config/schema.ts";
+import { type Readiness, statusOf } from "../schema/daemon.ts";
 import { health } from "../schema/http.ts";
 import type { Services } from "../services/services.ts";
 import { errnoOf, messageOf, Refusal } from "../util/errors.ts";
@@ -9,10 +10,11 @@ import { httpTimeouts } from "./limits.ts";
 
 const maxConnections = 64;
 
-/** Serves /metrics and /healthz on TCP. It shares no router with the API, so it cannot serve anything else. */
+/** Serves /metrics, /healthz and /readyz on TCP. It shares no router with the API, so it cannot serve anything else. */
 export async function listenForScrapes(
   listen: string,
   { registry, log }: Pick<Services, "registry" | "log">,
+  readiness: () => Promise<Readiness>,
 ): Promise<{ server: Server; address: string }> {
   const server = createServer(httpTimeouts, async (request, response) => {
     const route =
@@ -23,8 +25,15 @@ export async function listenForScrapes(
         response.writeHead(200, { "content-type": registry.contentType }).end(text);
       } else if (route === "/healthz") {
         sendJson(response, 200, health);
+      } else if (route === "/readyz") {
+        const answer = await readiness();
+        sendJson(response, statusOf(answer), answer);
       } else {
-        sendJson(response, 404, new Refusal("not-found", "this address serves only /metrics and /healthz"));
+        sendJson(
+          response,
+          404,
+          new Refusal("not-found", "this address serves only /metrics, /healthz and /readyz"),
+        );
       }
     } catch (error) {
       log.error({ err: error }, "scrape failed");

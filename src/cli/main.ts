@@ -13,6 +13,7 @@ const modules: [names: string[], load: Commands][] = [
   [["track", "untrack", "volumes"], () => import("./commands/volumes.ts")],
   [["jobs", "cancel"], () => import("./commands/jobs.ts")],
   [["serve"], () => import("./commands/serve.ts")],
+  [["reload", "guard", "detach"], () => import("./commands/attach.ts")],
   [["hook"], () => import("./commands/hook.ts")],
   [["doctor"], () => import("./commands/doctor.ts")],
   // These describe every command, so no name selects them alone.

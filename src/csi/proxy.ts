@@ -1,74 +1,117 @@
+// Serves kubelet's calls for one driver. It outlives reloads and sockets, since its publisher holds state.
 import { status } from "@grpc/grpc-js";
-import { hasSockets } from "../config/csi.ts";
-import { connectCluster } from "../kubernetes/cluster.ts";
-import type { Services } from "../services/services.ts";
-import type { Volumes } from "../volumes/types.ts";
+import { gapMs } from "../attach/driver-socket.ts";
+import type { ProxyConfig } from "../config/csi.ts";
+import type { Cluster } from "../kubernetes/cluster.ts";
 import { addCapabilities, stage } from "./capabilities.ts";
 import type { ProxyContext } from "./context.ts";
 import { nodeMethods } from "./messages.ts";
-import { methodName, registerCsiMetrics } from "./metrics.ts";
+import { methodName } from "./metrics.ts";
 import { Publisher } from "./publish/publisher.ts";
 import { finish, type Interceptor, intercept, relay, type Stream } from "./relay.ts";
-import { type Listener, listenForAnyMethod } from "./server.ts";
 import { answerStats } from "./stats.ts";
-import { ownAnswer } from "./upstream.ts";
+import { type Answer, askDriver, type Call, ownAnswer } from "./upstream.ts";
 
-function interceptorsFor(context: ProxyContext): Map<string, Interceptor> {
-  if (context.config.passthrough) return new Map();
-  const publisher = new Publisher(context);
-  return new Map<string, Interceptor>([
-    [nodeMethods.capabilities, (call) => addCapabilities(context.config, call)],
-    [nodeMethods.stage, (call) => stage(context.config, call)],
-    [nodeMethods.publish, (call) => publisher.publish(call)],
-    [nodeMethods.unpublish, (call) => publisher.unpublish(call)],
-    [nodeMethods.stats, (call) => answerStats(context, call)],
-  ]);
+/** The path that kubelet dials. It may stop leading to the proxy. */
+export interface Endpoint {
+  readonly isAttached: boolean;
+  /** True if it will lead here for a while yet. */
+  renew(): boolean;
 }
 
-export function startProxy(context: ProxyContext): Promise<Listener> {
-  const { config, services, metrics } = context;
-  const interceptors = interceptorsFor(context);
+export class CsiProxy {
+  /** While set, no capability is added, and publishes are still served. */
+  withdrawn = false;
+  readonly #context: ProxyContext;
+  readonly #publisher: Publisher;
+  readonly #interceptors: Map<string, Interceptor>;
+  #passthrough: boolean;
+  #offeredAt = Number.NEGATIVE_INFINITY;
+  #hasPublished = false;
+  #calls = 0;
+
+  constructor(context: ProxyContext) {
+    this.#context = context;
+    this.#passthrough = context.config.passthrough;
+    this.configure(context.config, context.cluster);
+    this.#publisher = new Publisher(context);
+    this.#interceptors = new Map<string, Interceptor>([
+      [nodeMethods.stage, (call) => stage(context.config, call)],
+      [nodeMethods.publish, (call) => this.#publisher.publish(call)],
+      [nodeMethods.unpublish, (call) => this.#publisher.unpublish(call)],
+      [nodeMethods.stats, (call) => answerStats(context, call)],
+    ]);
+  }
+
+  get isIdle(): boolean {
+    return this.#calls === 0;
+  }
+
+  /** Whether kubelet may have heard VOLUME_MOUNT_GROUP, and have its publish still to come. */
+  get isReliedOn(): boolean {
+    return performance.now() - this.#offeredAt < gapMs;
+  }
+
+  /** Also for when it is not known what kubelet has heard: after a crash or a stall. */
+  noteOffer(): void {
+    this.#offeredAt = performance.now();
+  }
+
+  /** Takes effect with the next call. */
+  configure(config: ProxyConfig, cluster: Cluster): void {
+    this.#passthrough = config.passthrough;
+    // Whatever is still intercepted after a change to passthrough is served in full.
+    Object.assign(this.#context, {
+      config: { ...config, passthrough: false },
+      cluster,
+      podEvents: cluster.podEvents,
+    });
+  }
 
   // Messages, metadata and the driver's status text may all hold secrets, so none of them is logged.
-  async function serve(stream: Stream): Promise<void> {
+  async serve(stream: Stream, endpoint?: Endpoint): Promise<void> {
+    const { config, services, metrics } = this.#context;
     const started = performance.now();
     const path = stream.getPath();
-    const about = { proxy: config.listen, method: methodName(path) };
+    const about = { proxy: config.driver ?? config.listen, method: methodName(path) };
     let code: status;
+    this.#calls++;
     try {
-      const interceptor = interceptors.get(path);
+      const interceptor = this.#interceptorFor(path, endpoint);
       code = await (interceptor ? intercept(stream, interceptor) : relay(stream, config.upstream));
     } catch (error) {
       services.log.error({ ...about, err: error }, "a CSI call failed inside volready");
       code = finish(stream, ownAnswer(status.UNAVAILABLE, "an internal error; see the daemon's log"));
     }
+    this.#calls--;
     const seconds = (performance.now() - started) / 1000;
     metrics.called(path, code, seconds);
     services.log.debug({ ...about, code: status[code], seconds }, "CSI call");
   }
 
-  return listenForAnyMethod(config.listen, (stream) => void serve(stream));
-}
-
-/** Starts one proxy for each entry of `csi`. */
-export async function startCsiProxies(services: Services, volumes: Volumes): Promise<Listener> {
-  const { csi = [] } = services.config;
-  const listeners: Listener[] = [];
-  const stop = async (): Promise<void> => void (await Promise.all(listeners.map((one) => one.stop())));
-  const metricsFor = registerCsiMetrics(services.registry);
-  const cluster = connectCluster(services.config, services.log);
-  const { podEvents } = cluster;
-  try {
-    for (const config of csi.filter(hasSockets)) {
-      const { listen, upstream, passthrough } = config;
-      listeners.push(
-        await startProxy({ config, services, volumes, cluster, podEvents, metrics: metricsFor(listen) }),
-      );
-      services.log.info({ listen, upstream, passthrough }, "CSI proxy listening");
-    }
-  } catch (error) {
-    await stop();
-    throw error;
+  #interceptorFor(path: string, endpoint?: Endpoint): Interceptor | undefined {
+    const isActive = !this.#passthrough || this.isReliedOn;
+    if (isActive && path === nodeMethods.capabilities) return (call) => this.#capabilities(call, endpoint);
+    this.#hasPublished ||= isActive;
+    // A walk that began before the change to passthrough must still let go of its mount.
+    const applies = path === nodeMethods.unpublish ? this.#hasPublished : isActive;
+    return applies ? this.#interceptors.get(path) : undefined;
   }
-  return { stop };
+
+  async #capabilities(call: Call, endpoint?: Endpoint): Promise<Answer> {
+    const { config } = this.#context;
+    const tryAgain = () => ownAnswer(status.UNAVAILABLE, "the driver's socket is changing hands");
+    if (this.withdrawn || this.#passthrough || endpoint?.isAttached === false) {
+      // kubelet asks once more just before it publishes (getNodeV1AccessModeMapper). If it has heard the
+      // capability and its next dial would reach the driver, failing here makes it start over.
+      const followsOffer = performance.now() - this.#offeredAt < gapMs / 2;
+      const answer = await askDriver(config.upstream, call);
+      return followsOffer && endpoint?.isAttached === false ? tryAgain() : answer;
+    }
+    this.noteOffer();
+    const answer = await addCapabilities(config, call);
+    if (!answer.response) return answer;
+    this.noteOffer();
+    return endpoint?.renew() === false ? tryAgain() : answer;
+  }
 }

@@ -1,7 +1,7 @@
 // Carries one call between kubelet and the driver, as bytes.
 import type { Readable, Writable } from "node:stream";
 import { type Metadata, type ServerDuplexStream, type StatusObject, status } from "@grpc/grpc-js";
-import { type Answer, asIs, type Call, connect, endToEnd, ownAnswer } from "./upstream.ts";
+import { type Answer, asIs, type Call, connect, disconnect, endToEnd, ownAnswer } from "./upstream.ts";
 
 export type Stream = ServerDuplexStream<Buffer, Buffer>;
 /** grpc-js types its streams too narrowly for `pipe`. */
@@ -36,7 +36,7 @@ export function relay(stream: Stream, socket: string): Promise<status> {
   const ended = new Promise<StatusObject>((resolve) => driver.on("status", resolve));
   return Promise.all([ended, drained])
     .then(([outcome]) => finish(stream, { status: { ...outcome, metadata: endToEnd(outcome.metadata) } }))
-    .finally(() => client.close());
+    .finally(() => disconnect(client));
 }
 
 /** Hands a call with one request to `interceptor`, and sends its answer. Resolves with the status code. */

@@ -40,14 +40,26 @@ export function endToEnd(metadata: Metadata): Metadata {
   return kept;
 }
 
+/** One for each call in flight. */
+const clients = new Set<Client>();
+
+export const callsAtDrivers = (): number => clients.size;
+
+export function disconnect(client: Client): void {
+  clients.delete(client);
+  client.close();
+}
+
 export function connect(socket: string): Client {
-  return new Client(`unix:${socket}`, credentials.createInsecure(), {
+  const client = new Client(`unix:${socket}`, credentials.createInsecure(), {
     "grpc.use_local_subchannel_pool": 1,
     "grpc.enable_retries": 0,
     "grpc.enable_channelz": 0,
     "grpc.enable_http_proxy": 0,
     "grpc.max_receive_message_length": maxMessageBytes,
   });
+  clients.add(client);
+  return client;
 }
 
 export function askDriver(socket: string, call: Call): Promise<Answer> {
@@ -82,7 +94,14 @@ export function askDriver(socket: string, call: Call): Promise<Answer> {
         response: outcome?.response,
       });
     });
-  }).finally(() => client.close());
+  }).finally(() => disconnect(client));
+}
+
+/** A call of volready's own, with an empty request. */
+export function askEmpty(socket: string, method: string, patienceMs: number): Promise<Answer> {
+  const { signal } = new AbortController();
+  const deadline = Date.now() + patienceMs;
+  return askDriver(socket, { method, request: Buffer.alloc(0), metadata: new Metadata(), deadline, signal });
 }
 
 /** How long a step may take, at most `limitMs`, and still leave time to answer before the call's deadline. */

@@ -3,33 +3,47 @@ import type { Server } from "node:http";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { destination, type Logger, pino, stdTimeFunctions } from "pino";
+import { daemonRoutes } from "../api/routes/daemon.ts";
 import { jobRoutes } from "../api/routes/jobs.ts";
 import { usageRoute } from "../api/routes/usage.ts";
 import { volumeRoutes } from "../api/routes/volumes.ts";
 import { listenForScrapes } from "../api/scrapes.ts";
 import { createApiServer } from "../api/server.ts";
 import type { Config } from "../config/schema.ts";
+import type { Proxies } from "../csi/proxies/proxies.ts";
+import { type KeptSocket, keepListening } from "../host/kept-socket.ts";
+import { LockFile } from "../host/lock.ts";
 import { shrinkWhenIdle } from "../host/memory.ts";
-import { listenOnSocket, lockForLife, lockSocket } from "../host/socket.ts";
+import { ownerOnly, type SocketAccess, SocketFile } from "../host/socket.ts";
 import { ServiceManager } from "../host/systemd.ts";
 import { version } from "../package.ts";
 import { resolveDesiredState } from "../prepare/desired.ts";
 import { createServices } from "../services/services.ts";
-import { within } from "../util/async.ts";
+import { Serial, within } from "../util/async.ts";
 import { errnoOf, messageOf, Refusal } from "../util/errors.ts";
 import { quote } from "../util/escape.ts";
 import { startVolumes } from "../volumes/service.ts";
 import { watchProcess } from "./process-metrics.ts";
+import { readinessOf } from "./readiness.ts";
+import { reloader } from "./reload.ts";
 
 /** Only calls stuck on a dead mount take this long to stop. Their roots are marked already. */
 const stopMilliseconds = 5000;
 const lastAnswersMilliseconds = 250;
 
-/** Runs until `stopRequested` resolves with its reason. Throws a `Refusal` if the daemon cannot start. */
-export async function serve(config: Config, stopRequested: Promise<string>): Promise<void> {
+/**
+ * Runs until `stopRequested` resolves with its reason. Throws a `Refusal` if the daemon cannot start.
+ * `loadAgain` reads the config for a reload.
+ */
+export async function serve(
+  config: Config,
+  stopRequested: Promise<string>,
+  loadAgain: () => Promise<Config>,
+): Promise<void> {
   const log = createLog(config);
-  const socketGroup = await socketGroupOf(config);
-  await lockSocket(config.socket);
+  const socketAccess = await socketAccessOf(config);
+  const socketFile = new SocketFile(config.socket);
+  await socketFile.claim();
   lockStateDir(config.stateDir, log);
 
   const services = createServices(config, log);
@@ -39,20 +53,41 @@ export async function serve(config: Config, stopRequested: Promise<string>): Pro
   const systemd = new ServiceManager(log);
   const parts: { stop(): Promise<void> }[] = [jobs];
   const servers: Server[] = [];
+  let proxies: Proxies | undefined;
+  let apiSocket: KeptSocket | undefined;
+  let isStopping = false;
+  const changes = new Serial();
   try {
     const volumes = await startVolumes(services);
     parts.unshift(volumes);
-    if (config.csi?.length) {
-      const { startCsiProxies } = await import("../csi/proxy.ts");
-      parts.unshift(await startCsiProxies(services, volumes));
-    }
+    const applyToProxies = (next: Config): Promise<void> =>
+      changes.run(async () => {
+        if (isStopping) throw new Refusal("unavailable", "the daemon is stopping");
+        // gRPC costs megabytes, so a daemon with no proxy does not load it.
+        if (next.csi?.length)
+          proxies ??= new (await import("../csi/proxies/proxies.ts")).Proxies(services, volumes);
+        await proxies?.apply(next);
+      });
+    const readiness = readinessOf(async () => {
+      if (!apiSocket) return [{ cause: "starting", message: "the daemon is starting" }];
+      if (isStopping) return [{ cause: "stopping", message: "the daemon is stopping" }];
+      return [...apiSocket.causes(), ...((await proxies?.causes()) ?? [])];
+    });
+
+    // What can keep the daemon from starting comes before it gets into kubelet's way.
     const scrapes = config.metrics?.listen
-      ? await listenForScrapes(config.metrics.listen, services)
+      ? await listenForScrapes(config.metrics.listen, services, readiness)
       : undefined;
     if (scrapes) servers.push(scrapes.server);
-    const routes = [...jobRoutes(volumes, services), usageRoute(volumes, services), ...volumeRoutes(volumes)];
+    const routes = [
+      ...jobRoutes(volumes, services),
+      usageRoute(volumes, services),
+      ...volumeRoutes(volumes),
+      ...daemonRoutes(readiness, reloader(services, loadAgain, applyToProxies)),
+    ];
     const api = await createApiServer(routes, services, events);
-    await listenOnSocket(api, config.socket, socketGroup);
+    await applyToProxies(config);
+    apiSocket = await keepListening(socketFile, api, socketAccess, log);
     servers.push(api);
 
     shrinkWhenIdle(log);
@@ -61,14 +96,24 @@ export async function serve(config: Config, stopRequested: Promise<string>): Pro
     log.info({ signal: await stopRequested }, "stopping");
     systemd.stopping();
   } finally {
-    await shutDown(servers, parts, log);
+    isStopping = true;
+    await changes.idle();
+    await proxies?.drain();
+    await shutDown(servers, apiSocket, parts, log);
+    await proxies?.end();
   }
   log.info("stopped");
 }
 
 /** Callers that wait for a job are answered with its cancelled result before their connections close. */
-async function shutDown(servers: Server[], parts: { stop(): Promise<void> }[], log: Logger): Promise<void> {
+async function shutDown(
+  servers: Server[],
+  apiSocket: KeptSocket | undefined,
+  parts: { stop(): Promise<void> }[],
+  log: Logger,
+): Promise<void> {
   const closed = Promise.all(servers.map((server) => new Promise((resolve) => server.close(resolve))));
+  apiSocket?.close();
   const stopped = parts.map((part) =>
     part.stop().catch((error) => log.error({ err: error }, "cannot stop cleanly")),
   );
@@ -88,7 +133,7 @@ function createLog({ logLevel }: Config): Logger {
 /** Two daemons would overwrite each other's records. A full or read-only disk is no reason to stay away. */
 function lockStateDir(stateDir: string, log: Logger): void {
   try {
-    if (lockForLife(join(stateDir, "daemon.lock"), 0o700)) return;
+    if (new LockFile(join(stateDir, "daemon.lock"), 0o700).hold()) return;
   } catch (error) {
     log.warn({ stateDir, code: errnoOf(error) }, "cannot write to the state directory");
     return;
@@ -98,11 +143,11 @@ function lockStateDir(stateDir: string, log: Logger): void {
   });
 }
 
-/** The ID of `socketGroup`, looked up as a request's group is. */
-async function socketGroupOf({ socket, socketGroup }: Config): Promise<number | undefined> {
-  if (socketGroup === undefined) return undefined;
+/** `socketGroup` is looked up as a request's group is. */
+async function socketAccessOf({ socket, socketGroup }: Config): Promise<SocketAccess> {
+  if (socketGroup === undefined) return ownerOnly;
   try {
-    return (await resolveDesiredState({ path: socket, group: socketGroup })).group;
+    return { mode: 0o660, gid: (await resolveDesiredState({ path: socket, group: socketGroup })).group };
   } catch (error) {
     throw new Refusal("invalid-request", `socketGroup: ${messageOf(error)}`);
   }

@@ -1,55 +1,96 @@
 import { once } from "node:events";
-import {
-  chmodSync,
-  chownSync,
-  closeSync,
-  constants,
-  lstatSync,
-  mkdirSync,
-  openSync,
-  unlinkSync,
-} from "node:fs";
+import { chmodSync, chownSync, lstatSync, unlinkSync } from "node:fs";
 import { connect, type Server } from "node:net";
-import { dirname } from "node:path";
-import { tryLock } from "../native/service.ts";
 import { errnoOf, messageOf, Refusal } from "../util/errors.ts";
 import { quote } from "../util/escape.ts";
+import { LockFile } from "./lock.ts";
 
-/** Makes `path` this process's to listen on. A stale socket is removed; a live one, or any other file, is refused. */
-export async function lockSocket(path: string): Promise<void> {
-  try {
-    // The lock settles a race between two starting daemons, which a probe alone cannot.
-    if (!lockForLife(`${path}.lock`, 0o755)) throw taken(path);
-    const found = lstatSync(path, { throwIfNoEntry: false });
-    if (!found) return;
-    if (!found.isSocket()) {
-      throw new Refusal("invalid-request", `${quote(path)} exists and is no socket`, {
-        path,
-        remedy: "remove it, or name another socket",
-      });
-    }
-    if (await isLive(path)) throw taken(path);
-    unlinkSync(path);
-  } catch (error) {
-    throw asRefusal(path, error);
-  }
+export interface SocketAccess {
+  mode: number;
+  uid?: number;
+  gid?: number;
 }
 
-/** Listens with mode 0600, or 0660 for `group`. The socket is never more open than that, not even briefly. */
-export async function listenOnSocket(server: Server, path: string, group: number | undefined): Promise<void> {
-  try {
-    const umask = process.umask(0o177);
+export const ownerOnly: SocketAccess = { mode: 0o600 };
+
+/** The path of a Unix socket that this process serves. Others may delete it: Longhorn empties its directory. */
+export class SocketFile {
+  readonly #lock: LockFile;
+  #inode: bigint | undefined;
+
+  constructor(
+    readonly path: string,
+    lock: LockFile = new LockFile(`${path}.lock`, 0o755),
+  ) {
+    this.#lock = lock;
+  }
+
+  /** Whether a dial of the path still reaches this process. */
+  get isInPlace(): boolean {
     try {
-      server.listen({ path, backlog: 1024 });
-    } finally {
-      process.umask(umask);
+      return lstatSync(this.path, { bigint: true }).ino === this.#inode;
+    } catch {
+      return false;
     }
-    await once(server, "listening");
-    if (group !== undefined) chownSync(path, -1, group);
-    chmodSync(path, group === undefined ? 0o600 : 0o660);
-  } catch (error) {
-    server.close();
-    throw asRefusal(path, error);
+  }
+
+  /** Makes the path this process's to listen on. A stale socket is removed; a live one, or any other file, is refused. */
+  async claim(): Promise<void> {
+    const { path } = this;
+    try {
+      // The lock settles a race between two starting daemons, which a probe alone cannot.
+      if (!this.#lock.hold()) throw taken(path);
+      const found = lstatSync(path, { throwIfNoEntry: false });
+      if (!found) return;
+      if (!found.isSocket()) {
+        throw new Refusal("invalid-request", `${quote(path)} exists and is no socket`, {
+          path,
+          remedy: "remove it, or name another socket",
+        });
+      }
+      if (await isLive(path)) throw taken(path);
+      unlinkSync(path);
+    } catch (error) {
+      throw asRefusal(path, error);
+    }
+  }
+
+  /**
+   * Listens, unless it does already; open connections stay. The socket is never more open than `access`, not
+   * even briefly. Resolves with whether it had to.
+   */
+  async listen(server: Server, { mode, uid = -1, gid = -1 }: SocketAccess): Promise<boolean> {
+    if (server.listening && this.isInPlace) return false;
+    await this.claim();
+    const { path } = this;
+    // libuv unlinks the path as it closes, so the old listener must go first.
+    this.close(server);
+    try {
+      const umask = process.umask(0o177);
+      try {
+        server.listen({ path, backlog: 1024 });
+      } finally {
+        process.umask(umask);
+      }
+      await once(server, "listening");
+      if (uid !== -1 || gid !== -1) chownSync(path, uid, gid);
+      chmodSync(path, mode);
+      this.#inode = lstatSync(path, { bigint: true }).ino;
+      return true;
+    } catch (error) {
+      this.close(server);
+      throw asRefusal(path, error);
+    }
+  }
+
+  /** Takes no more connections, and removes the socket. */
+  close(server: Server): void {
+    if (server.listening) server.close();
+    this.#inode = undefined;
+  }
+
+  unlock(): void {
+    this.#lock.release();
   }
 }
 
@@ -80,13 +121,4 @@ function asRefusal(path: string, error: unknown): Refusal {
     `cannot listen on ${quote(path)} (${errnoOf(error) ?? messageOf(error)})`,
     { path, remedy: "run as root, or name another socket" },
   );
-}
-
-/** Takes `file`'s lock for the life of the process, so that even SIGKILL releases it. False if another holds it. */
-export function lockForLife(file: string, directoryMode: number): boolean {
-  mkdirSync(dirname(file), { recursive: true, mode: directoryMode });
-  const fd = openSync(file, constants.O_RDWR | constants.O_CREAT | constants.O_NOFOLLOW, 0o600);
-  if (tryLock(fd)) return true;
-  closeSync(fd);
-  return false;
 }

@@ -1,5 +1,8 @@
-import type { Logger } from "pino";
 import { sendDatagram } from "../native/service.ts";
+
+interface Logger {
+  warn(fields: object, message: string): void;
+}
 
 /** Speaks sd_notify(3). Outside systemd it does nothing. */
 export class ServiceManager {

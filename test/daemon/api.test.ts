@@ -150,11 +150,13 @@ describeWith([root, program("curl", "getfattr")], "the API, through curl", () =>
       "get /healthz",
       "get /metrics",
       "get /openapi.json",
+      "get /readyz",
       "get /v1/events",
       "get /v1/jobs",
       "get /v1/usage",
       "post /v1/check",
       "post /v1/prepare",
+      "post /v1/reload",
     ]);
     const { requestBody, parameters } = paths["/v1/prepare"].post;
     expect(requestBody.content["application/json"].schema).toMatchObject({

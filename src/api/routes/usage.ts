@@ -13,7 +13,6 @@ export function usageRoute(
   volumes: Pick<Volumes, "usage" | "usageOfTagged">,
   { config, opener, allowedPaths }: Pick<Services, "config" | "opener" | "allowedPaths">,
 ): Route {
-  const { threads, maxCallsPerSecond, ioPriority } = config;
   const walks = new Set<AbortController>();
 
   return defineRoute({
@@ -42,6 +41,7 @@ export function usageRoute(
           clientGone.addEventListener("abort", () => stopper.abort(clientGone.reason));
         };
         const { signal } = stopper;
+        const { threads, maxCallsPerSecond, ioPriority } = config;
         try {
           return await volumes.usage(root, query, {
             threads,

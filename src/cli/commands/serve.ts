@@ -26,7 +26,7 @@ async function run(flags: ConfigFlags & { check?: boolean }): Promise<void> {
   // Node would open its debugger on a loopback port, and so hand root to every local user.
   process.on("SIGUSR1", () => {});
   const { serve } = await import("../../daemon/serve.ts");
-  await serve(config, stopRequested);
+  await serve(config, stopRequested, () => loadConfig(flags));
   // Calls stuck on a dead mount, and clients that stay connected, would keep the process alive.
   process.exit(0);
 }

@@ -1,0 +1,73 @@
+import type { Logger } from "pino";
+import { hasSockets, type ProxyConfig, type ProxyEntry } from "../../config/csi.ts";
+import { type KeptSocket, keepListening } from "../../host/kept-socket.ts";
+import { ownerOnly, SocketFile } from "../../host/socket.ts";
+import type { Cluster } from "../../kubernetes/cluster.ts";
+import type { Cause } from "../../schema/daemon.ts";
+import type { CsiProxy } from "../proxy.ts";
+import { AnyMethodServer } from "../server.ts";
+import { driverCauses, type Front } from "./front.ts";
+
+/** A proxy with `listen` and `upstream`. kubelet knows no other way to the driver, so none is handed back. */
+export class FixedFront implements Front {
+  entry: ProxyConfig | undefined;
+  readonly #proxy: CsiProxy;
+  readonly #file: SocketFile;
+  readonly #log: Logger;
+  #server: AnyMethodServer | undefined;
+  #kept: KeptSocket | undefined;
+
+  constructor(listen: string, proxy: CsiProxy, log: Logger) {
+    this.#proxy = proxy;
+    this.#file = new SocketFile(listen);
+    this.#log = log;
+  }
+
+  get isReachable(): boolean {
+    return this.#kept !== undefined;
+  }
+
+  get isIdle(): boolean {
+    return this.#proxy.isIdle;
+  }
+
+  /** Throws a `Refusal` if the socket cannot be had. */
+  async open(): Promise<void> {
+    this.#server ??= new AnyMethodServer((stream) => void this.#proxy.serve(stream));
+    this.#kept ??= await keepListening(this.#file, this.#server.listener, ownerOnly, this.#log);
+  }
+
+  configure(entry: ProxyEntry | undefined, cluster: Cluster): void {
+    const isNew = !this.entry;
+    this.entry = entry && hasSockets(entry) ? entry : undefined;
+    if (!this.entry) {
+      this.#close();
+      return;
+    }
+    this.#proxy.configure(this.entry, cluster);
+    const { listen, upstream, passthrough } = this.entry;
+    if (isNew) this.#log.info({ listen, upstream, passthrough }, "CSI proxy listening");
+  }
+
+  async reconcile(): Promise<void> {
+    if (!this.#kept && this.#server && this.isIdle) await this.end();
+  }
+
+  async causes(): Promise<Cause[]> {
+    if (!this.entry) return [];
+    return [...(this.#kept?.causes() ?? []), ...(await driverCauses(this.entry.upstream))];
+  }
+
+  async end(): Promise<void> {
+    const server = this.#server;
+    this.#close();
+    this.#server = undefined;
+    await server?.end();
+  }
+
+  #close(): void {
+    this.#kept?.close();
+    this.#kept = undefined;
+    this.#file.unlock();
+  }
+}

@@ -1,0 +1,188 @@
+import type { Logger } from "pino";
+import { DriverSocket } from "../../attach/driver-socket.ts";
+import type { AttachRecords } from "../../attach/records.ts";
+import type { FsGroupPolicy, ProxyEntry } from "../../config/csi.ts";
+import { socketPath } from "../../config/values.ts";
+import type { Cluster } from "../../kubernetes/cluster.ts";
+import type { Cause } from "../../schema/daemon.ts";
+import { Serial } from "../../util/async.ts";
+import { explanationOf, Refusal } from "../../util/errors.ts";
+import { escapeName } from "../../util/escape.ts";
+import { isAtOrBelow } from "../../util/paths.ts";
+import type { CsiProxy } from "../proxy.ts";
+import { Attachment } from "./attachment.ts";
+import { driverCauses, type Front, type ProxyFactory } from "./front.ts";
+import type { PluginRegistry } from "./registry.ts";
+
+const policyPatienceMs = 10_000;
+const policyRetryMs = 2000;
+/** fsGroupPolicy can be edited since Kubernetes 1.29. */
+const policyRefreshMs = 60_000;
+
+export interface NamedFrontParts {
+  registry: PluginRegistry;
+  records: AttachRecords;
+  createProxy: ProxyFactory;
+  /** Whether an entry with `listen` serves this path. */
+  isOwnSocket(path: string): boolean;
+  log: Logger;
+}
+
+/** A proxy with `driver`. It follows that driver through restarts, and attaches whenever it can serve. */
+export class NamedFront implements Front {
+  entry: ProxyEntry | undefined;
+  readonly #parts: NamedFrontParts;
+  readonly #steps = new Serial();
+  #cluster: Cluster;
+  #proxy: CsiProxy | undefined;
+  #attachment: Attachment | undefined;
+  #policy: FsGroupPolicy | undefined;
+  #policyFailure = "no answer yet";
+  #readPolicyAt = 0;
+  /** Why it is not attached. */
+  #obstacle: string | undefined;
+
+  constructor(
+    readonly driver: string,
+    cluster: Cluster,
+    parts: NamedFrontParts,
+  ) {
+    this.#cluster = cluster;
+    this.#parts = parts;
+  }
+
+  get isRegistered(): boolean {
+    return this.#parts.registry.endpointOf(this.driver) !== undefined;
+  }
+
+  get isAttached(): boolean {
+    return this.#attachment?.isServing ?? false;
+  }
+
+  get isReachable(): boolean {
+    return this.#attachment?.isListening ?? false;
+  }
+
+  get isIdle(): boolean {
+    return this.#proxy?.isIdle ?? true;
+  }
+
+  configure(entry: ProxyEntry | undefined, cluster: Cluster): void {
+    this.entry = entry;
+    this.#cluster = cluster;
+    if (this.#readPolicyAt < Number.POSITIVE_INFINITY) this.#readPolicyAt = 0;
+    if (!entry && this.#proxy) this.#proxy.withdrawn = true;
+    if (this.#attachment) this.#configureProxy(this.#attachment.socket);
+  }
+
+  async reconcile(): Promise<void> {
+    try {
+      this.#attachment?.beat();
+    } catch (error) {
+      this.#note(explanationOf(error));
+    }
+    if (!this.#steps.busy) await this.#queueStep();
+    await this.#readPolicy();
+  }
+
+  /** A driver that is not on this node is no fault: one config serves nodes of every kind. */
+  async causes(): Promise<Cause[]> {
+    const { driver } = this;
+    const socket = this.#parts.registry.endpointOf(driver);
+    if (!this.entry || socket === undefined) return [];
+    if (this.#attachment && this.isAttached) return driverCauses(this.#attachment.socket.driver, driver);
+    const message = this.#obstacle ?? "about to attach";
+    return [{ cause: "not-attached", socket, driver, message }];
+  }
+
+  end(): Promise<void> {
+    return this.#steps.run(() => this.#endAttachment());
+  }
+
+  #queueStep(): Promise<void> {
+    return this.#steps.run(() => this.#step()).catch((error) => this.#note(explanationOf(error)));
+  }
+
+  async #step(): Promise<void> {
+    const { registry, records, log } = this.#parts;
+    // A registrar may restart on its own, and its driver then stays where it was.
+    const endpoint = registry.endpointOf(this.driver) ?? this.#attachment?.socket.endpoint;
+    const isWanted = this.entry !== undefined && !records.detachRequested;
+    if (this.#attachment && (!isWanted || this.#attachment.socket.endpoint !== endpoint)) await this.#leave();
+    if (!this.entry) return;
+    if (!isWanted) return this.#note("`volready detach` was run; `volready reload` attaches again");
+    if (endpoint === undefined) return this.#note("no such driver is registered with kubelet on this node");
+
+    this.#attachment ??= this.#attachmentAt(endpoint);
+    if (!this.#proxy || this.#attachment.socket.endpoint !== endpoint) return;
+    this.#proxy.withdrawn = false;
+    if (await this.#attachment.attach()) {
+      log.info({ driver: this.driver, endpoint: escapeName(endpoint) }, "attached");
+    }
+    this.#obstacle = undefined;
+  }
+
+  async #leave(): Promise<void> {
+    if (this.#proxy) this.#proxy.withdrawn = true;
+    const wasAttached = this.isAttached;
+    if (!(await this.#attachment?.release())) return;
+    if (wasAttached) this.#parts.log.info({ driver: this.driver }, "detached");
+    if (this.isIdle) await this.#endAttachment();
+  }
+
+  async #endAttachment(): Promise<void> {
+    const attachment = this.#attachment;
+    this.#attachment = undefined;
+    await attachment?.end();
+  }
+
+  #attachmentAt(endpoint: string): Attachment {
+    const { registry, records, isOwnSocket } = this.#parts;
+    const socket = new DriverSocket(endpoint);
+    const refuse = (problem: string, remedy: string) => new Refusal("unsupported", problem, { remedy });
+    if (isOwnSocket(endpoint)) {
+      throw refuse("the registered path is another proxy's listen", "keep one of the two entries");
+    }
+    if (isAtOrBelow(endpoint, registry.directory)) {
+      throw refuse("kubelet would take a second socket there for a plugin", "use listen and upstream");
+    }
+    if (!socketPath.safeParse(socket.proxy).success) {
+      throw refuse("the registered path is relative, or too long to add to", "use listen and upstream");
+    }
+    const proxy = this.#configureProxy(socket);
+    if (proxy) return new Attachment(records.of(endpoint), proxy, () => void this.#queueStep());
+    throw new Refusal("unavailable", `the CSIDriver's fsGroupPolicy is not known (${this.#policyFailure})`, {
+      remedy: "let volready get csidrivers, or give fsGroupPolicy in the config",
+    });
+  }
+
+  #configureProxy({ proxy: listen, driver: upstream }: DriverSocket): CsiProxy | undefined {
+    const fsGroupPolicy = this.entry?.fsGroupPolicy ?? this.#policy;
+    if (!this.entry || !fsGroupPolicy) return undefined;
+    const config = { ...this.entry, listen, upstream, fsGroupPolicy };
+    this.#proxy ??= this.#parts.createProxy(config, this.#cluster);
+    this.#proxy.configure(config, this.#cluster);
+    return this.#proxy;
+  }
+
+  /** While the API server is away, the last answer stands. */
+  async #readPolicy(): Promise<void> {
+    const isDue = performance.now() >= this.#readPolicyAt;
+    if (!isDue || !this.entry || this.entry.fsGroupPolicy || !this.isRegistered) return;
+    this.#readPolicyAt = Number.POSITIVE_INFINITY;
+    try {
+      this.#policy = await this.#cluster.fsGroupPolicyOf(this.driver, AbortSignal.timeout(policyPatienceMs));
+      if (this.#attachment) this.#configureProxy(this.#attachment.socket);
+      else await this.#queueStep();
+    } catch (error) {
+      this.#policyFailure = explanationOf(error);
+    }
+    this.#readPolicyAt = performance.now() + (this.#policy ? policyRefreshMs : policyRetryMs);
+  }
+
+  #note(obstacle: string): void {
+    if (obstacle !== this.#obstacle)
+      this.#parts.log.warn({ driver: this.driver, cause: obstacle }, "not attached");
+    this.#obstacle = obstacle;
+  }
+}

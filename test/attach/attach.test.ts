@@ -1,0 +1,194 @@
+import { chmodSync, chownSync, existsSync, readdirSync, rmSync, statSync, symlinkSync } from "node:fs";
+import { join } from "node:path";
+import { describe, it } from "vitest";
+import { metricValue } from "../support/daemon.ts";
+import { describeWith, root, useScratch } from "../support/needs.ts";
+import { until } from "../support/run.ts";
+import { driverName, MiniNode, startedBy } from "./node.ts";
+
+const attached = async ({ daemon }) =>
+  metricValue(await daemon.metrics(), "volready_csi_attached", { driver: driverName });
+const readiness = ({ daemon }) => daemon.call("GET", "/readyz");
+
+// Most of these wait for a lease to run out, so they run side by side.
+describeWith([root], "attaching to a driver by name", () => {
+  const scratch = useScratch();
+
+  describe.concurrent("with a daemon that works", () => {
+    it("serves the named driver, touches no other, and leaves no trace after an orderly stop", async ({
+      expect,
+    }) => {
+      const node = new MiniNode(scratch());
+      const other = join(scratch().dir(), "csi.sock");
+      await node.startDriver(other);
+      await node.register("other.example.com", other);
+      await node.start();
+      expect(await node.startPod()).toMatchObject(startedBy("volready"));
+      expect(await node.startPod({ socket: other })).toMatchObject(startedBy("kubelet"));
+      expect([await attached(node), (await readiness(node)).status]).toEqual([1, 200]);
+
+      // kubelet hears the capability just before the stop, and is slow to publish.
+      const asked = node.driver.callsOf("capabilities").length;
+      const slow = node.startPod({ pauseMs: 3000 });
+      await until("kubelet has asked", () => node.driver.callsOf("capabilities").length > asked);
+      const stopped = node.daemon.kill("SIGTERM");
+      const outcomes = new Set<string>();
+      while (node.isLinked) outcomes.add((await node.startPod({ pauseMs: 200 })).outcome);
+      expect(await slow).toMatchObject(startedBy("volready"));
+      expect([...outcomes].filter((outcome) => outcome !== "volready")).toEqual(["kubelet"]);
+      expect((await stopped).code).toBe(0);
+      expect(await node.startPod()).toMatchObject(startedBy("kubelet"));
+      expect(readdirSync(node.pluginDir)).toEqual(["csi.sock"]);
+      expect(readdirSync(node.kubeletDir).sort()).toEqual(["plugins", "plugins_registry", "pods"]);
+    });
+
+    it("waits for a driver, and follows it through restarts and the loss of any socket", async ({
+      expect,
+    }) => {
+      const node = new MiniNode(scratch());
+      await node.startDaemon();
+      expect([await attached(node), (await readiness(node)).status]).toEqual([0, 200]);
+      await node.startDriver();
+      chownSync(node.endpoint, 1000, 1000);
+      chmodSync(node.endpoint, 0o660);
+      await node.register();
+      await node.untilAttached();
+      expect(statSync(node.endpoint)).toMatchObject({ uid: 1000, gid: 1000, mode: 0o140660 });
+
+      const mishaps = [
+        () => rmSync(`${node.endpoint}.volready`),
+        () => rmSync(node.endpoint),
+        () => node.startDriver(),
+        async () => {
+          node.driver.stop();
+          rmSync(node.pluginDir, { recursive: true });
+          await until("it says so", async () => (await readiness(node)).status === 503);
+          expect(existsSync(node.pluginDir)).toBe(false);
+          await node.startDriver();
+        },
+      ];
+      for (const mishap of mishaps) {
+        await mishap();
+        await node.untilAttached();
+        const published = node.driver.callsOf("publish").length;
+        expect(await node.startPod()).toMatchObject(startedBy("volready"));
+        expect(node.driver.callsOf("publish")).toHaveLength(published + 1);
+      }
+    });
+
+    it("stays detached until a reload", async ({ expect }) => {
+      const node = await new MiniNode(scratch()).start();
+      expect((await node.command("detach", "--json")).json).toEqual({ detached: [node.endpoint] });
+      await until("the proxy's socket is gone", () => readdirSync(node.pluginDir).length === 1);
+      expect((await node.command("detach")).stdout).toBe("no driver was attached\n");
+      expect(await node.startPod()).toMatchObject(startedBy("kubelet"));
+      expect(await attached(node)).toBe(0);
+      expect(await readiness(node)).toMatchObject({
+        status: 503,
+        body: {
+          causes: [
+            { cause: "not-attached", socket: node.endpoint, message: expect.stringContaining("detach") },
+          ],
+        },
+      });
+      expect((await node.command("reload")).status).toBe(0);
+      await node.untilAttached();
+    });
+
+    it("leaves alone an endpoint that is another program's symlink, and says why", async ({ expect }) => {
+      const node = new MiniNode(scratch());
+      await node.startDriver(join(node.pluginDir, "real.sock"));
+      symlinkSync("real.sock", node.endpoint);
+      await node.register();
+      await node.startDaemon();
+      await expect
+        .poll(async () => (await readiness(node)).body.causes[0]?.message, { timeout: 30_000 })
+        .toBe("that path is no socket");
+      expect(await node.startPod()).toMatchObject(startedBy("kubelet"));
+    });
+
+    it("does not attach while it cannot learn the driver's fsGroupPolicy", async ({ expect }) => {
+      const node = new MiniNode(scratch());
+      await node.startDriver();
+      await node.register();
+      const kubernetes = { kubeconfig: join(node.kubeletDir, "absent") };
+      await node.startDaemon({ kubernetes, csi: [{ driver: driverName, policy: "always" }] });
+      await expect
+        .poll(async () => (await readiness(node)).body.causes[0]?.message, { timeout: 30_000 })
+        .toMatch(/fsGroupPolicy is not known \((?!no answer yet)/);
+      expect(await node.startPod()).toMatchObject(startedBy("kubelet"));
+    });
+
+    it("keeps a second daemon away from an attached driver", async ({ expect }) => {
+      const node = await new MiniNode(scratch()).start();
+      const second = new MiniNode(scratch());
+      await second.startDaemon({ kubeletDir: node.kubeletDir });
+      await expect
+        .poll(async () => (await readiness(second)).body.causes[0]?.message, { timeout: 30_000 })
+        .toMatch(/another process/);
+      await second.daemon.kill("SIGTERM");
+      expect(await node.startPod()).toMatchObject(startedBy("volready"));
+    });
+  });
+
+  describe.concurrent("with a daemon that fails", () => {
+    it("the guard lets kubelet past a dead daemon, and a new one attaches again", async ({ expect }) => {
+      const node = await new MiniNode(scratch()).start();
+      await node.startGuard();
+      await node.daemon.kill("SIGKILL");
+      expect(await node.startPod()).toEqual({ outcome: "UNAVAILABLE" });
+      await node.untilDirect();
+      expect(await node.startPod()).toMatchObject(startedBy("kubelet"));
+      await node.startDaemon();
+      await node.untilAttached();
+      expect(await node.startPod()).toMatchObject(startedBy("volready"));
+    });
+
+    it("the guard lets kubelet past a hung daemon, which then does not send the answer that it owed", async ({
+      expect,
+    }) => {
+      const node = await new MiniNode(scratch()).start();
+      await node.startGuard();
+      const { capabilities } = node.driver.handlers;
+      node.driver.handlers.capabilities = (request) => {
+        node.driver.handlers.capabilities = capabilities;
+        process.kill(node.daemon.pid, "SIGSTOP");
+        return capabilities?.(request);
+      };
+      const owed = node.hearsCapability();
+      await node.untilDirect();
+      expect(await node.startPod()).toMatchObject(startedBy("kubelet"));
+      process.kill(node.daemon.pid, "SIGCONT");
+      expect(await owed).toBe("UNAVAILABLE");
+      await node.untilAttached();
+    });
+
+    it("a guard that is told to stop first hands back what a dead daemon left", async ({ expect }) => {
+      const node = await new MiniNode(scratch()).start();
+      await node.startGuard();
+      await node.daemon.kill("SIGKILL");
+      node.guard.child.kill("SIGTERM");
+      expect((await node.guard.finished).status).toBe(0);
+      expect(await node.startPod()).toMatchObject(startedBy("kubelet"));
+      expect(readdirSync(node.pluginDir)).toEqual(["csi.sock"]);
+      expect(existsSync(join(node.kubeletDir, "volready"))).toBe(false);
+    });
+
+    it("a guard that is told to stop leaves a working daemon attached", async ({ expect }) => {
+      const node = await new MiniNode(scratch()).start();
+      await node.startGuard();
+      node.guard.child.kill("SIGTERM");
+      expect((await node.guard.finished).status).toBe(0);
+      expect(await node.startPod()).toMatchObject(startedBy("volready"));
+    });
+
+    it("detach needs neither daemon nor guard", async ({ expect }) => {
+      const node = await new MiniNode(scratch()).start();
+      await node.daemon.kill("SIGKILL");
+      expect((await node.command("detach")).stdout).toBe(`handed back ${node.endpoint}\n`);
+      expect(await node.startPod()).toMatchObject(startedBy("kubelet"));
+      await node.startDaemon();
+      await node.untilAttached();
+    });
+  });
+});

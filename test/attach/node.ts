@@ -1,0 +1,154 @@
+// A node in miniature: kubelet's directory, a driver with its registrar, and the real daemon and guard.
+import { randomUUID } from "node:crypto";
+import { chownSync, lstatSync, mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { parse, stringify } from "yaml";
+import { Driver } from "../csi/driver.ts";
+import { decode, encode, type Message, type MethodName, methods } from "../csi/protocol.ts";
+import { callRaw } from "../csi/rig.ts";
+import { type RunningCli, runCli, startCli } from "../support/cli.ts";
+import { type Daemon, startDaemon } from "../support/daemon.ts";
+import { until } from "../support/run.ts";
+import type { Scratch } from "../support/scratch.ts";
+
+export const driverName = "disk.example.com";
+export const group = 2000;
+const mountGroup = 6;
+
+export async function call(socket: string, name: MethodName, request: Message = {}, timeoutMs?: number) {
+  const method = methods[name];
+  const reply = await callRaw(socket, method.path, encode(method.request, request), { timeoutMs });
+  return { ...reply, message: reply.bytes && decode(method.response, reply.bytes) };
+}
+
+export interface Start {
+  /** Who was to set the group, or the status with which the start failed. */
+  outcome: string;
+  /** Of the volume's root and of its file. */
+  groups?: number[];
+  mode?: number;
+}
+
+export class MiniNode {
+  readonly kubeletDir: string;
+  readonly pluginDir: string;
+  readonly endpoint: string;
+  readonly entry = { driver: driverName, fsGroupPolicy: "File", policy: "always" };
+  driver!: Driver;
+  daemon!: Daemon;
+  guard!: RunningCli;
+  readonly #scratch: Scratch;
+  readonly #home: string;
+
+  constructor(scratch: Scratch) {
+    this.#scratch = scratch;
+    this.#home = scratch.dir();
+    this.kubeletDir = scratch.dir();
+    this.pluginDir = join(this.kubeletDir, "plugins/disk");
+    this.endpoint = join(this.pluginDir, "csi.sock");
+    mkdirSync(join(this.kubeletDir, "plugins_registry"));
+  }
+
+  get isLinked(): boolean {
+    return lstatSync(this.endpoint, { throwIfNoEntry: false })?.isSymbolicLink() ?? false;
+  }
+
+  /** It publishes a plain directory with one file, so that thousands of volumes need no mount. */
+  async startDriver(endpoint: string = this.endpoint): Promise<Driver> {
+    mkdirSync(this.pluginDir, { recursive: true });
+    const driver = new Driver();
+    driver.handlers.publish = ({ targetPath }) => {
+      mkdirSync(targetPath, { recursive: true });
+      writeFileSync(join(targetPath, "data"), "", { mode: 0o600 });
+    };
+    this.#scratch.defer(() => driver.stop());
+    this.driver = await driver.listen(endpoint);
+    return driver;
+  }
+
+  async register(name: string = driverName, endpoint: string = this.endpoint): Promise<Driver> {
+    const registrar = new Driver();
+    registrar.handlers.pluginInfo = () => ({ type: "CSIPlugin", name, endpoint, versions: ["1.0.0"] });
+    this.#scratch.defer(() => registrar.stop());
+    return registrar.listen(join(this.kubeletDir, "plugins_registry", `${name}-reg.sock`));
+  }
+
+  async startDaemon(config: Message = {}): Promise<Daemon> {
+    const { kubeletDir } = this;
+    const allowedPaths = [`${kubeletDir}/pods/*/volumes/*/*`];
+    const daemon = await startDaemon(
+      { kubeletDir, allowedPaths, csi: [this.entry], ...config },
+      { home: this.#home },
+    );
+    this.#scratch.defer(() => daemon.kill("SIGKILL"));
+    this.daemon = daemon;
+    return daemon;
+  }
+
+  async startGuard(): Promise<void> {
+    const configFile = join(this.#home, "guard.yaml");
+    writeFileSync(configFile, stringify({ kubeletDir: this.kubeletDir, csi: [this.entry] }));
+    const guard = startCli(["guard", "--config", configFile]);
+    this.#scratch.defer(() => guard.child.kill("SIGKILL") && guard.finished);
+    this.guard = guard;
+    await until("the guard is ready", () => guard.output.stderr.includes('"msg":"ready"'));
+  }
+
+  /** A registered driver with the daemon in front of it. */
+  async start(config: Message = {}): Promise<this> {
+    await this.startDriver();
+    await this.register();
+    await this.startDaemon(config);
+    await this.untilAttached();
+    return this;
+  }
+
+  command(name: string, ...args: string[]) {
+    return runCli([name, "--config", this.daemon.configFile, ...args], { stateDir: this.daemon.stateDir });
+  }
+
+  editConfig(change: Message): void {
+    const { configFile } = this.daemon;
+    writeFileSync(configFile, stringify({ ...parse(readFileSync(configFile, "utf8")), ...change }));
+  }
+
+  /** Whether kubelet hears VOLUME_MOUNT_GROUP, or else the call's status. */
+  async hearsCapability(timeoutMs?: number, socket: string = this.endpoint): Promise<boolean | string> {
+    const { code, message } = await call(socket, "capabilities", {}, timeoutMs);
+    return message?.capabilities.some(({ rpc }: Message) => rpc.type === mountGroup) ?? code;
+  }
+
+  untilAttached(): Promise<unknown> {
+    return until("kubelet reaches the proxy", async () => (await this.hearsCapability(1000)) === true);
+  }
+
+  untilDirect(): Promise<unknown> {
+    return until("kubelet reaches the driver", () => !this.isLinked, 60_000);
+  }
+
+  /** One attempt of csiMountMgr.SetUpAt: a dial for each call, and its own walk if it heard no capability. */
+  async startPod({ pauseMs = 0, socket = this.endpoint } = {}): Promise<Start> {
+    const delegates = await this.hearsCapability(undefined, socket);
+    if (typeof delegates === "string") return { outcome: delegates };
+    await sleep(pauseMs);
+    const pod = join(this.kubeletDir, "pods", randomUUID());
+    const targetPath = join(pod, "volumes/kubernetes.io~csi/pv/mount");
+    const mount = { volumeMountGroup: delegates ? `${group}` : "" };
+    const volumeCapability = { mount, accessMode: { mode: 1 } };
+    const { code } = await call(socket, "publish", { volumeId: "pv", targetPath, volumeCapability });
+    if (code !== "OK") return { outcome: code };
+
+    const paths = [targetPath, join(targetPath, "data")];
+    if (!delegates) for (const path of paths) chownSync(path, -1, group);
+    const [root, file] = paths.map((path) => statSync(path));
+    rmSync(pod, { recursive: true });
+    return {
+      outcome: delegates ? "volready" : "kubelet",
+      groups: [root.gid, file.gid],
+      mode: file.mode & 0o777,
+    };
+  }
+}
+
+export const startedBy = (outcome: "volready" | "kubelet") => ({ outcome, groups: [group, group] });
