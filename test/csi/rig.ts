@@ -1,8 +1,9 @@
 // The real daemon between a stand-in for kubelet and the test driver, all on scratch sockets.
 import { randomUUID } from "node:crypto";
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { Client, credentials, Metadata, status } from "@grpc/grpc-js";
-import { metricValue, startDaemon } from "../support/daemon.ts";
+import { type DaemonOptions, metricValue, startDaemon } from "../support/daemon.ts";
 import type { Scratch } from "../support/scratch.ts";
 import { Driver } from "./driver.ts";
 import { asIs, decode, encode, type Message, type MethodName, methods } from "./protocol.ts";
@@ -60,7 +61,12 @@ export interface PublishOptions {
 
 export type Rig = Awaited<ReturnType<typeof startRig>>;
 
-export async function startRig(scratch: Scratch, proxy: Message = {}, config: Message = {}) {
+export async function startRig(
+  scratch: Scratch,
+  proxy: Message = {},
+  config: Message = {},
+  options: DaemonOptions = {},
+) {
   const home = scratch.dir();
   const listen = join(home, "plugin/volready.sock");
   const upstream = join(home, "csi.sock");
@@ -71,8 +77,15 @@ export async function startRig(scratch: Scratch, proxy: Message = {}, config: Me
     csi: [{ listen, upstream, fsGroupPolicy: "File", policy: "on-root-mismatch", ...proxy }],
     ...config,
   };
-  const daemon = await startDaemon(fullConfig);
+  const daemonHome = scratch.dir();
+  let daemon = await startDaemon(fullConfig, { home: daemonHome, ...options });
   scratch.defer(() => daemon.stop());
+
+  /** Kills the daemon if it still runs, and starts another on its state. */
+  async function restart(nextOptions: DaemonOptions = {}): Promise<void> {
+    await daemon.kill("SIGKILL");
+    daemon = await startDaemon(fullConfig, { home: daemon.home, ...nextOptions });
+  }
 
   async function call(name: MethodName, request: Message = {}, options?: CallOptions) {
     const method = methods[name];
@@ -101,6 +114,12 @@ export async function startRig(scratch: Scratch, proxy: Message = {}, config: Me
       publish: (callOptions?: CallOptions) => call("publish", request, callOptions),
       unpublish: (callOptions?: CallOptions) =>
         call("unpublish", { volumeId: directory, path: target }, callOptions),
+      /** One item for each mount that is stacked on the target. */
+      mountOptions: (): string[] =>
+        readFileSync("/proc/self/mountinfo", "utf8")
+          .split("\n")
+          .map((line) => line.split(" "))
+          .flatMap(([, , , , point, flags = ""]) => (point === target ? flags : [])),
       stats: () => call("stats", { volumeId: directory, path: target }),
     };
   }
@@ -109,6 +128,9 @@ export async function startRig(scratch: Scratch, proxy: Message = {}, config: Me
     metricValue(await daemon.metrics(), name, labels);
   const publishes = (outcome: string) => metric("volready_csi_publishes_total", { outcome });
   const jobs = async (): Promise<Message[]> => (await daemon.call("GET", "/v1/jobs")).body.jobs;
+  /** Whether a job for this target is queued or running. */
+  const isBusyWith = async (target: string): Promise<boolean> =>
+    (await jobs()).some(({ path, state }) => path === target && ["queued", "running"].includes(state));
 
   return {
     home,
@@ -116,11 +138,15 @@ export async function startRig(scratch: Scratch, proxy: Message = {}, config: Me
     upstream,
     config: fullConfig,
     driver,
-    daemon,
+    get daemon() {
+      return daemon;
+    },
+    restart,
     call,
     volume,
     metric,
     publishes,
     jobs,
+    isBusyWith,
   };
 }

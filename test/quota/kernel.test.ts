@@ -118,7 +118,7 @@ describeWith([whyNoGuest, tools], "project quotas in a guest", () => {
       expect((await node.report(type))[projectId]).toBeUndefined();
     });
 
-    it("case 20: counts a deleted file that is still open, and keeps its ID from reuse", async () => {
+    it("counts a deleted file that is still open, and keeps its ID from reuse", async () => {
       const path = `${top}/deleted`;
       await node.sh(`mkdir ${path}`);
       const { projectId } = await node.track(path);
@@ -289,7 +289,7 @@ describeWith([whyNoGuest, tools], "project quotas in a guest", () => {
     await node.untrack(path);
   });
 
-  it("case 21: leaves no ID and no line of many volumes, across kills, one of them during a walk", async () => {
+  it("leaves no ID and no line of many volumes, across kills, one of them during a walk", async () => {
     const paths = Array.from(
       { length: sized(24, 1000) },
       (_, at) => `/mnt/${filesystems[at % 2]}/many/${at}`,

@@ -149,7 +149,7 @@ describeWith([mounts], "tracking without project quotas", () => {
     expect((await daemon.untrack(path)).status).toBe(200);
   });
 
-  it("case 19: with 200 volumes, a scrape starts no walk and walks keep to their share", async () => {
+  it("with 200 volumes, a scrape starts no walk and walks keep to their share", async () => {
     const first = await start({ quota: { walkIntervalSeconds: 3600, walkSharePercent: 100 } });
     const filesystem = mountTmpfs(scratch());
     for (let count = 0; count < 200; count++) {

@@ -23,6 +23,8 @@ export interface DaemonOptions {
   env?: Record<string, string>;
   /** A command that execs the daemon, such as ["prlimit", "--nofile=128"]. */
   wrapper?: string[];
+  /** Another copy of dist/cli.cjs. */
+  program?: string;
 }
 
 export type Daemon = Awaited<ReturnType<typeof startDaemon>>;
@@ -40,7 +42,7 @@ export async function startDaemon(config: Json = {}, options: DaemonOptions = {}
   const [command, ...args] = [
     ...(options.wrapper ?? []),
     process.execPath,
-    cliFile,
+    options.program ?? cliFile,
     "serve",
     "--config",
     configFile,

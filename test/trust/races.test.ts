@@ -104,7 +104,7 @@ for (const [index, [route, prefix]] of Object.entries(routes).entries()) {
       const open = (name) => range(8).map((n) => openSync(`${home}/tree/${name}${n}`, "r"));
       const [setid, planted] = [open("setid"), open("planted")];
       const blessed = [];
-      await race(
+      const unfinished = await race(
         home,
         range(8).map((n) => `exchange tree/setid${n} tree/planted${n}`),
         {
@@ -115,8 +115,10 @@ for (const [index, [route, prefix]] of Object.entries(routes).entries()) {
           },
         },
       );
+      blessed.push(...planted.filter((fd) => fstatSync(fd).mode & 0o6000));
       [...setid, ...planted].forEach(closeSync);
       expect(blessed).toEqual([]);
+      expect(unfinished).toEqual([]);
     });
 
     it.each([
@@ -137,7 +139,8 @@ for (const [index, [route, prefix]] of Object.entries(routes).entries()) {
         }
         // The stranger's first pass over the files is the one that counts, so it waits for the walk's mark.
         const steps = ["await tree", ...range(200).map((n) => `append tree/${(n * 77) % 200}`)];
-        const walk = () => prepare({ path: `${home}/tree`, group: 2000, policy: "always" });
+        const request = { path: `${home}/tree`, group: 2000, policy: "always" };
+        const walk = async () => expect(await prepare(request)).toMatchObject({ state: "done", failed: 0 });
         await whileTenantRuns(home, steps, walk, asUser(4321, 2000));
         const theirs = files.map((file) => statSync(file)).filter((file) => file.size > 0);
         written += theirs.length;
