@@ -25,6 +25,7 @@ Napi::Object init(Napi::Env env, Napi::Object exports) {
   exports["findUser"] = Napi::Function::New<findId<sys::findUser>>(env);
   exports["findGroup"] = Napi::Function::New<findId<sys::findGroup>>(env);
   exportRoot(env, exports);
+  exportMounts(env, exports);
   exportWalk(env, exports);
   exportStarts(env, exports);
   exportQuota(env, exports);

@@ -23,6 +23,15 @@ Napi::Value latin1(Napi::Env env, const std::string& bytes) {
   return {env, text};
 }
 
+Napi::Value ancestorToJs(Napi::Env env, const ops::AncestorFacts& ancestor) {
+  auto out = Napi::Object::New(env);
+  out["levels"] = toNumber(env, ancestor.levels);
+  out["ino"] = Napi::BigInt::New(env, ancestor.stat.id.ino);
+  out["bornNs"] = Napi::BigInt::New(env, ancestor.stat.bornNs);
+  out["filesystemId"] = latin1(env, ancestor.filesystemId);
+  return out;
+}
+
 Napi::Object factsToJs(Napi::Env env, const ops::RootFacts& facts) {
   auto out = Napi::Object::New(env);
   out["dev"] = Napi::BigInt::New(env, facts.stat.id.dev);
@@ -38,7 +47,12 @@ Napi::Object factsToJs(Napi::Env env, const ops::RootFacts& facts) {
   out["statfs"] = filesystemToJs(env, facts.filesystem);
   out["filesystemId"] = latin1(env, facts.filesystem.lastingId);
   out["realPath"] = toBuffer(env, facts.realPath);
-  out["mountinfo"] = latin1(env, facts.mountinfo);
+  const auto& [mount, views, hasMountsBelow] = facts.surroundings;
+  if (mount) out["mountinfo"] = latin1(env, mount->line);
+  out["spellings"] = toArray(env, views, [](Napi::Env env, auto& view) { return latin1(env, view.path); });
+  out["hasWiderMount"] = mount && !views.empty() && views.front().mount.root != mount->root;
+  out["hasMountsBelow"] = hasMountsBelow;
+  out["ancestors"] = toArray(env, facts.ancestors, ancestorToJs);
   out["marksAbove"] = toArray(env, facts.marksAbove, latin1);
   out["otherWriters"] = toArray(env, facts.otherWriters, latin1);
   if (facts.label) out["label"] = latin1(env, *facts.label);
@@ -46,6 +60,9 @@ Napi::Object factsToJs(Napi::Env env, const ops::RootFacts& facts) {
   if (facts.mark) out["mark"] = latin1(env, *facts.mark);
   if (facts.lastMapping) out["lastMapping"] = latin1(env, *facts.lastMapping);
   if (facts.markError != 0) out["markError"] = errnoName(facts.markError);
+  if (facts.sharedMark) out["sharedMark"] = latin1(env, *facts.sharedMark);
+  if (facts.sharedMarkError != 0) out["sharedMarkError"] = errnoName(facts.sharedMarkError);
+  if (facts.sharedWriter) out["sharedWriter"] = latin1(env, *facts.sharedWriter);
   return out;
 }
 
@@ -66,11 +83,24 @@ Napi::Value openRoot(const Napi::CallbackInfo& info) {
 }
 
 Napi::Value lockRoot(const Napi::CallbackInfo& info) {
-  auto lock = [root = rootOf(info[0]), widestPath = bytesOf(info[1])] {
-    root->lock(widestPath);
-    return root->inspect();
-  };
-  return inBackground(info.Env(), std::move(lock), factsToJs);
+  return inBackground(
+      info.Env(), [root = rootOf(info[0])] { return root->lock(); }, factsToJs);
+}
+
+std::optional<std::string> optionalBytesOf(const Napi::Value& value) {
+  return value.IsUndefined() ? std::nullopt : std::optional(bytesOf(value));
+}
+
+Napi::Value setSharedMark(const Napi::CallbackInfo& info) {
+  return inBackground(
+      info.Env(), [root = rootOf(info[0]), mark = optionalBytesOf(info[1])] { root->setSharedMark(mark); });
+}
+
+Napi::Value swapSharedWriter(const Napi::CallbackInfo& info) {
+  return inBackground(
+      info.Env(),
+      [root = rootOf(info[0]), writer = optionalBytesOf(info[1])] { return root->swapSharedWriter(writer); },
+      [](Napi::Env env, auto& previous) { return previous ? latin1(env, *previous) : env.Undefined(); });
 }
 
 Napi::Value setMark(const Napi::CallbackInfo& info) {
@@ -125,6 +155,8 @@ void exportRoot(Napi::Env env, Napi::Object exports) {
   exports["unlockRoot"] = Napi::Function::New<call<&ops::Root::unlock>>(env);
   exports["setMark"] = Napi::Function::New<setMark>(env);
   exports["clearMark"] = Napi::Function::New<call<&ops::Root::clearMark>>(env);
+  exports["setSharedMark"] = Napi::Function::New<setSharedMark>(env);
+  exports["swapSharedWriter"] = Napi::Function::New<swapSharedWriter>(env);
   exports["dropSetgid"] = Napi::Function::New<call<&ops::Root::dropSetgid>>(env);
   exports["syncFilesystem"] = Napi::Function::New<syncFilesystem>(env);
   exports["closeRoot"] = Napi::Function::New<closeRoot>(env);

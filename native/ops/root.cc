@@ -1,16 +1,20 @@
 #include "ops/root.h"
 
 #include <fcntl.h>
+#include <sys/xattr.h>
 
 #include "ops/idmap.h"
 #include "ops/label.h"
 #include "sys/error.h"
 #include "sys/open.h"
+#include "sys/thread.h"
 
 namespace ops {
 namespace {
 
 constexpr const char* kMarkXattr = "trusted.volready.pending";
+constexpr const char* kSharedMarkXattr = "user.volready.pending";
+constexpr const char* kSharedWriterXattr = "user.volready.writer";
 constexpr const char* kMappingXattr = "trusted.volready.mapping";
 
 sys::Stat statOf(int fd, sys::Freshness freshness = sys::Freshness::kUsual) {
@@ -31,30 +35,31 @@ std::optional<std::string> readXattr(sys::Target target, const char* name, int& 
   return error == 0 ? std::optional(value) : std::nullopt;
 }
 
-// The directories above this one on its mount, as far as the caller may read them.
-std::vector<sys::Fd> openAncestors(int fd) {
-  constexpr size_t kMostAncestors = 32;
-  std::vector<sys::Fd> ancestors;
-  for (sys::Fd parent; ancestors.size() < kMostAncestors; fd = ancestors.back().get()) {
-    if (statOf(fd, sys::Freshness::kCached).isMountRoot) break;
-    const int error = sys::openDirectory(fd, "..", parent);
-    if (error == EMFILE || error == ENFILE) throw sys::Error("open", error);
-    if (error != 0) break;
-    ancestors.push_back(std::exchange(parent, {}));
-  }
-  return ancestors;
+void writeXattr(int fd, const char* name, const std::optional<std::string>& value) {
+  const int error = value ? sys::setXattr(sys::Target::open(fd), name, *value) : sys::removeXattr(fd, name);
+  if (error != ENODATA) sys::check(value ? "mark" : "unmark", error);
 }
 
-void inspectAncestors(const std::vector<sys::Fd>& ancestors, RootFacts& facts) {
-  for (const sys::Fd& above : ancestors) {
-    int error = 0;
-    if (auto mark = readXattr(sys::Target::open(above.get()), kMarkXattr, error)) {
-      facts.marksAbove.push_back(std::move(*mark));
-    }
-    if (sys::isLockedByOthers(above.get(), sys::TreeLock::kWritingHere)) {
-      facts.otherWriters.push_back(realPathOf(above.get()));
-    }
+void inspectAncestor(const Ancestor& above, RootFacts& facts) {
+  const int fd = above.fd.get();
+  const sys::Stat stat = statOf(fd, sys::Freshness::kCached);
+  sys::FilesystemStat filesystem = facts.filesystem;
+  // Each btrfs subvolume has a device number and an ID of its own.
+  if (stat.id.dev != facts.stat.id.dev) sys::check("statfs", sys::statFilesystem(fd, filesystem));
+  facts.ancestors.push_back({above.levels, stat, filesystem.lastingId});
+
+  const auto read = [&](int& error) {
+    return readXattr(sys::Target::open(fd), filesystem.isNfs ? kSharedMarkXattr : kMarkXattr, error);
+  };
+  int error = 0;
+  auto mark = read(error);
+  // NFS caches an xattr that exists until it learns that the inode has changed.
+  if (mark && filesystem.isNfs) {
+    statOf(fd, sys::Freshness::kFromServer);
+    mark = read(error);
   }
+  if (mark) facts.marksAbove.push_back(std::move(*mark));
+  if (sys::isLockedByOthers(fd, sys::TreeLock::kWritingHere)) facts.otherWriters.push_back(realPathOf(fd));
 }
 
 }  // namespace
@@ -76,38 +81,52 @@ Root::Root(const std::string& trustedPrefix, const std::vector<std::string>& nam
 
 RootFacts Root::inspect() const {
   RootFacts facts;
+  describe(locate(facts, sys::MountTable::Update::kIfChanged).list, facts);
+  return facts;
+}
+
+RootFacts Root::lock() {
+  RootFacts facts;
+  lockedAbove_ = locate(facts, sys::MountTable::Update::kReread).list;
+  // A lock on a file would collide with the workload's own, and one inode needs no order.
+  if (isDirectory_) sys::check("lock", sys::lockTree(fd(), sys::TreeLock::kWritingHere));
+  for (const Ancestor& above : lockedAbove_) {
+    sys::check("lock", sys::lockTree(above.fd.get(), sys::TreeLock::kWritingBelow));
+  }
+  describe(lockedAbove_, facts);
+  return facts;
+}
+
+Ancestors Root::locate(RootFacts& facts, sys::MountTable::Update how) const {
+  facts.stat = statOf(fd(), sys::Freshness::kCached);
+  facts.realPath = realPathOf(fd());
+  facts.surroundings = sys::MountTable::shared().around(facts.stat.mountId, facts.realPath, how);
+  if (!isDirectory_) return {};
+  Ancestors ancestors = openAncestors(fd(), facts.surroundings);
+  const bool isSettled = !ancestors.wasMisled || how == sys::MountTable::Update::kReread;
+  return isSettled ? std::move(ancestors) : locate(facts, sys::MountTable::Update::kReread);
+}
+
+// Locks, then marks, then the root itself: the reverse of the order in which a writer finishes with them.
+void Root::describe(const std::vector<Ancestor>& ancestors, RootFacts& facts) const {
   const auto target = isDirectory_ ? sys::Target::open(fd()) : sys::Target::pinned(fd());
+  sys::check("statfs", sys::statFilesystem(fd(), facts.filesystem));
+  // Another node may have changed the root since this one cached its attributes.
+  if (facts.filesystem.isNfs) statOf(fd(), sys::Freshness::kFromServer);
 
   if (isDirectory_) {
     if (sys::isLockedByOthers(fd(), sys::TreeLock::kWritingHere) ||
         sys::isLockedByOthers(fd(), sys::TreeLock::kWritingBelow)) {
-      facts.otherWriters.push_back(realPathOf(fd()));
+      facts.otherWriters.push_back(facts.realPath);
     }
     facts.mark = readXattr(target, kMarkXattr, facts.markError);
-    if (int error = facts.markError; error == 0 || error == ENODATA)
-      facts.lastMapping = readXattr(target, kMappingXattr, error);
-    if (lockedAbove_.empty()) inspectAncestors(openAncestors(fd()), facts);
-    inspectAncestors(lockedAbove_, facts);
+    if (facts.filesystem.isNfs) facts.sharedMark = readXattr(target, kSharedMarkXattr, facts.sharedMarkError);
+    if (int error = 0; facts.sharedMark) facts.sharedWriter = readXattr(target, kSharedWriterXattr, error);
+    for (const Ancestor& above : ancestors) inspectAncestor(above, facts);
   }
   facts.stat = statOf(fd());
   facts.stat.bornNs = statOf(fd(), sys::Freshness::kCached).bornNs;
   facts.label = readXattr(target, kLabelXattr, facts.labelError);
-  facts.realPath = realPathOf(fd());
-  sys::check("statfs", sys::statFilesystem(fd(), facts.filesystem));
-  sys::check("mountinfo", sys::readFile("/proc/self/mountinfo", facts.mountinfo));
-  return facts;
-}
-
-void Root::lock(const std::string& widestPath) {
-  // A lock on a file would collide with the workload's own, and one inode needs no order.
-  if (!isDirectory_) return;
-  sys::check("lock", sys::lockTree(fd(), sys::TreeLock::kWritingHere));
-  sys::Fd widest;
-  const bool reached = sys::pinTrustedDirectory(widestPath.c_str(), widest) == 0 &&
-                       statOf(widest.get(), sys::Freshness::kCached).id == statOf(fd()).id;
-  lockedAbove_ = openAncestors(reached ? widest.get() : fd());
-  for (const sys::Fd& above : lockedAbove_)
-    sys::check("lock", sys::lockTree(above.get(), sys::TreeLock::kWritingBelow));
 }
 
 void Root::unlock() {
@@ -123,6 +142,22 @@ void Root::setMark(const std::string& mark) const {
 void Root::clearMark() const {
   const int error = sys::removeXattr(fd(), kMarkXattr);
   if (error != ENODATA) sys::check("unmark", error);
+}
+
+void Root::setSharedMark(const std::optional<std::string>& mark) const {
+  writeXattr(fd(), kSharedMarkXattr, mark);
+}
+
+std::optional<std::string> Root::swapSharedWriter(const std::optional<std::string>& writer) const {
+  const auto create = [&] {
+    return fsetxattr(fd(), kSharedWriterXattr, writer->data(), writer->size(), XATTR_CREATE);
+  };
+  if (writer && sys::errorOf(create) == 0) return std::nullopt;
+  statOf(fd(), sys::Freshness::kFromServer);
+  int error = 0;
+  auto previous = readXattr(sys::Target::open(fd()), kSharedWriterXattr, error);
+  writeXattr(fd(), kSharedWriterXattr, writer);
+  return previous;
 }
 
 void Root::dropSetgid() const {

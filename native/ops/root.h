@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "ops/ancestors.h"
 #include "sys/fd.h"
 #include "sys/filesystem.h"
 #include "sys/idmap.h"
@@ -18,16 +19,27 @@ struct SymlinkInPath {
   std::string target;
 };
 
+struct AncestorFacts {
+  size_t levels;
+  sys::Stat stat;
+  std::string filesystemId;
+};
+
 struct RootFacts {
   sys::Stat stat;
   sys::FilesystemStat filesystem;
   std::string realPath;
-  std::string mountinfo;
+  sys::Surroundings surroundings;
   std::optional<std::string> label;
   int labelError = 0;
   std::optional<std::string> mark;
   int markError = 0;
   std::optional<std::string> lastMapping;
+  // Only on NFS: the mark that other nodes can see, and who set it.
+  std::optional<std::string> sharedMark;
+  int sharedMarkError = 0;
+  std::optional<std::string> sharedWriter;
+  std::vector<AncestorFacts> ancestors;
   std::vector<std::string> marksAbove;
   // Where others are writing: this directory, for a writer at or below it, or one above it.
   std::vector<std::string> otherWriters;
@@ -42,15 +54,19 @@ class Root {
   [[nodiscard]] int fd() const { return fd_.get(); }
   [[nodiscard]] RootFacts inspect() const;
 
-  // Locks the tree, and tells the directories above it. Other writers are found by inspecting afterwards.
-  // `widestPath` reaches the root through the mount that shows most of what lies above it.
-  void lock(const std::string& widestPath);
+  // Locks the tree, and tells the directories above it. It then inspects, which finds other writers.
+  RootFacts lock();
   void unlock();
 
   // Durable on return.
   void setMark(const std::string& mark) const;
   void clearMark() const;
   void dropSetgid() const;
+
+  // NFS has no trusted xattrs, and from version 4.2 has those of users. No text removes one.
+  void setSharedMark(const std::optional<std::string>& mark) const;
+  // Returns the writer that it replaces. Of two that come at once, one learns of the other.
+  [[nodiscard]] std::optional<std::string> swapSharedWriter(const std::optional<std::string>& writer) const;
   void setLastMapping(const std::optional<std::string>& mapping) const;
 
   // Returns the root's new ctime, which tells the time by the storage's own clock.
@@ -59,9 +75,12 @@ class Root {
   void mapMount(sys::IdSwap users, sys::IdSwap groups);
 
  private:
+  Ancestors locate(RootFacts& facts, sys::MountTable::Update how) const;
+  void describe(const std::vector<Ancestor>& ancestors, RootFacts& facts) const;
+
   sys::Fd fd_;
   bool isDirectory_ = false;
-  std::vector<sys::Fd> lockedAbove_;
+  std::vector<Ancestor> lockedAbove_;
 };
 
 }  // namespace ops

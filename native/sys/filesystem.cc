@@ -47,6 +47,7 @@ int statFilesystem(int fd, FilesystemStat& out) {
          .inodes = raw.f_files,
          .freeInodes = raw.f_ffree,
          .readOnly = (raw.f_flags & ST_RDONLY) != 0,
+         .isNfs = raw.f_type == NFS_SUPER_MAGIC,
          .lastingId = {},
          .type = static_cast<uint32_t>(raw.f_type),
          .id = {reinterpret_cast<const char*>(&raw.f_fsid), sizeof raw.f_fsid}};

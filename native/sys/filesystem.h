@@ -14,6 +14,7 @@ struct FilesystemStat {
   uint64_t inodes = 0;
   uint64_t freeInodes = 0;
   bool readOnly = false;
+  bool isNfs = false;
   // Bytes that name this filesystem on any mount, or none where it has no such name.
   std::string lastingId;
   // f_type and f_fsid.

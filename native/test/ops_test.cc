@@ -70,7 +70,7 @@ TEST(locksShowToParentsAndChildren) {
     return ops::Root(home, names).inspect().otherWriters.size();
   };
   ops::Root writer(home, {"tree", "d0"});
-  writer.lock(home / "tree/d0");
+  writer.lock();
   expect(writersOf({"tree"}) == 1 && writersOf({"tree", "d0"}) == 1 && writersOf({"tree", "d1"}) == 0);
   writer.unlock();
   expect(writersOf({"tree"}) == 0);

@@ -20,13 +20,24 @@ export interface RootFacts {
   /** Bytes; empty where the filesystem has no lasting name. */
   filesystemId: string;
   realPath: Buffer;
-  /** Bytes. */
-  mountinfo: string;
+  /** Bytes: the line of the root's own mount, if that is listed. */
+  mountinfo?: string;
+  /** Bytes: each path at which a mount shows this inode, the mount that shows most first. */
+  spellings: string[];
+  /** Whether some mount shows more above the root than its own does. */
+  hasWiderMount: boolean;
+  hasMountsBelow: boolean;
   label?: string;
   labelError?: string;
   mark?: string;
   markError?: string;
   lastMapping?: string;
+  /** Only on NFS: the mark that other nodes can see, and who set it. */
+  sharedMark?: string;
+  sharedMarkError?: string;
+  sharedWriter?: string;
+  /** The directories above, as far as any mount shows them. The parent is at level 1. */
+  ancestors: (Identity & { levels: number })[];
   marksAbove: string[];
   /** Bytes: the directories, this one or above, that another writer has locked. */
   otherWriters: string[];
@@ -40,6 +51,8 @@ export interface KeptModes {
   /** 0 for a walk that may yet become a sweep. */
   changedAfter?: number;
 }
+
+export type Identity = Pick<RootFacts, "ino" | "bornNs" | "filesystemId">;
 
 export interface WalkOrder extends Pacing {
   task: "prepare-below" | "prepare-root" | "check" | "check-root" | "usage";
@@ -105,10 +118,14 @@ interface Engine {
   findUser(name: string): Promise<number | undefined>;
   findGroup(name: string): Promise<number | undefined>;
   openRoot(trustedPrefix: string, names: string[]): Promise<{ handle: RootHandle; facts: RootFacts }>;
-  lockRoot(root: RootHandle, widestPath: Buffer): Promise<RootFacts>;
+  lockRoot(root: RootHandle): Promise<RootFacts>;
   unlockRoot(root: RootHandle): Promise<void>;
   setMark(root: RootHandle, mark: string): Promise<void>;
   clearMark(root: RootHandle): Promise<void>;
+  /** No text removes it. */
+  setSharedMark(root: RootHandle, mark?: string): Promise<void>;
+  /** Gives the writer that it replaced. */
+  swapSharedWriter(root: RootHandle, writer?: string): Promise<string | undefined>;
   dropSetgid(root: RootHandle): Promise<void>;
   syncFilesystem(root: RootHandle): Promise<void>;
   closeRoot(root: RootHandle): Promise<void>;

@@ -3,7 +3,7 @@ import { constants } from "node:os";
 import { dirname } from "node:path";
 import { type Counters, type ProjectFacts, type QuotaState, quotaAddon } from "../native/quota.ts";
 import type { Root } from "../tree/root.ts";
-import { bytesOf, isAtOrBelow } from "../util/paths.ts";
+import { bytesOf } from "../util/paths.ts";
 
 export interface QuotaSupport {
   counting: boolean;
@@ -98,9 +98,5 @@ async function projectAboveBindMount(root: Root, facts: ProjectFacts): Promise<n
     .projectFactsAt(bytesOf(dirname(widest)), [])
     .catch(() => undefined);
   // Where the bind mount is the only view, this is the directory that it was mounted in.
-  const showsMore = root.mounts.some(
-    ({ device, root: top }) =>
-      device === root.mount.device && top !== root.mount.root && isAtOrBelow(root.mount.root, top),
-  );
-  return showsMore && parent?.device === facts.device ? parent.projectId : undefined;
+  return root.facts.hasWiderMount && parent?.device === facts.device ? parent.projectId : undefined;
 }

@@ -5,13 +5,13 @@ import { engine } from "../native/engine.ts";
 import { messageOf, Refusal } from "../util/errors.ts";
 import { quote } from "../util/escape.ts";
 import type { Root } from "./root.ts";
-import { isSystemDirectory } from "./system-dirs.ts";
+import { isSystemDirectory, locateSystemDirectories, refuseSystemDirectory } from "./system-dirs.ts";
 
 const attempts = 4;
 
 /** No job has a system directory as its root, so a lock there is some local user's mischief. */
 function otherWriterOf(root: Root): string | undefined {
-  return root.facts.otherWriters.find((path) => !isSystemDirectory(path, root.mounts));
+  return root.facts.otherWriters.find((path) => !isSystemDirectory(path));
 }
 
 export function refuseOtherWriters(root: Root): void {
@@ -23,14 +23,13 @@ export function refuseOtherWriters(root: Root): void {
   });
 }
 
-/** Holds the tree until the root is closed, and refreshes the root's facts. */
+/** Holds the tree until the root is closed, and refreshes the root's facts from a new reading of all mounts. */
 export async function lockTree(root: Root): Promise<void> {
-  const [widest] = root.spellings;
-  const widestPath = widest === undefined ? root.facts.realPath : Buffer.from(widest, "latin1");
   for (let attempt = 1; ; attempt++) {
     try {
-      root.facts = await engine().lockRoot(root.handle, widestPath);
-      if (otherWriterOf(root) === undefined) return;
+      await locateSystemDirectories();
+      root.facts = await engine().lockRoot(root.handle);
+      if (otherWriterOf(root) === undefined) break;
       await engine().unlockRoot(root.handle);
     } catch (error) {
       throw new Refusal("unavailable", `cannot lock ${quote(root.path)}: ${messageOf(error)}`, {
@@ -42,4 +41,6 @@ export async function lockTree(root: Root): Promise<void> {
     // Two that locked at the same moment have both let go.
     await new Promise((resume) => setTimeout(resume, Math.random() * 10 * attempt));
   }
+  // A skip may rest on mounts and symlinks as they last were. A write may not.
+  refuseSystemDirectory(root);
 }

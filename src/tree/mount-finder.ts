@@ -1,48 +1,35 @@
-import { realpath } from "node:fs/promises";
+import { mountTable } from "../native/mounts.ts";
+import { repeat } from "../util/async.ts";
 import { absolutePath, isAtOrBelow, rebase, splitPattern } from "../util/paths.ts";
-import { readMounts } from "./mountinfo.ts";
 
-const tableMilliseconds = 1000;
+const updateSeconds = 1;
 
 /** Tells which mount a path lies on without touching the path, since the mount may be hung. */
 export class MountFinder {
-  /** Where the symlinks in the fixed prefixes of allowedPaths lead. */
-  readonly #realPrefixes = new Map<string, string>();
-  #mountPoints = new Set<string>();
-  #readAt = Number.NEGATIVE_INFINITY;
+  /** The fixed prefixes of allowedPaths, the longest first, and where their symlinks lead. */
+  readonly #prefixes: string[];
+  #realPrefixes: string[] = [];
 
+  /** With patterns it serves a daemon, and keeps up with new mounts even if no root on them ever opens. */
   constructor(patterns: readonly string[]) {
-    void this.#resolvePrefixes(patterns.map((pattern) => splitPattern(pattern).fixedPrefix));
+    this.#prefixes = patterns
+      .map((pattern) => splitPattern(pattern).fixedPrefix)
+      .sort((a, b) => b.length - a.length);
+    if (patterns.length === 0) return;
+    // With no descriptor or thread to spare, what was last known is the best there is.
+    const keepLast = (): void => {};
+    this.#update().catch(keepLast);
+    repeat(updateSeconds, () => this.#update(), keepLast);
   }
 
   mountPointOf(spelt: string): string {
     const path = absolutePath(spelt);
-    this.#refresh();
-    let real = path;
-    for (const [prefix, target] of this.#realPrefixes) {
-      if (isAtOrBelow(path, prefix)) real = rebase(path, prefix, target);
-    }
-    while (real && !this.#mountPoints.has(real)) real = real.slice(0, Math.max(0, real.lastIndexOf("/")));
-    return real || "/";
+    const at = this.#prefixes.findIndex((prefix) => isAtOrBelow(path, prefix));
+    const [prefix, real] = [this.#prefixes[at], this.#realPrefixes[at]];
+    return mountTable().mountPointOf(prefix && real ? rebase(path, prefix, real) : path);
   }
 
-  /** One at a time, so that hung prefixes cost one thread of libuv's four. */
-  async #resolvePrefixes(prefixes: string[]): Promise<void> {
-    for (const prefix of prefixes) {
-      const target = await realpath(prefix).catch(() => prefix);
-      if (target !== prefix) this.#realPrefixes.set(prefix, target);
-    }
-  }
-
-  #refresh(): void {
-    if (performance.now() - this.#readAt < tableMilliseconds) return;
-    this.#readAt = performance.now();
-    try {
-      this.#mountPoints = new Set(
-        readMounts().map(({ mountPoint }) => Buffer.from(mountPoint, "latin1").toString()),
-      );
-    } catch {
-      // With no descriptor to spare, the last table is the best there is.
-    }
+  async #update(): Promise<void> {
+    this.#realPrefixes = (await mountTable().resolveLinks(this.#prefixes)).map(String);
   }
 }

@@ -9,6 +9,8 @@ export interface Mount {
   /** The directory of the filesystem that this mount shows. */
   root: string;
   mountPoint: string;
+  /** Whether it receives mounts from another, and sends none back. */
+  isSlave: boolean;
   fsType: string;
   source: string;
   superOptions: string[];
@@ -34,6 +36,7 @@ function parseLine(line: string): Mount[] {
       device,
       root: unescapeField(root),
       mountPoint: unescapeField(mountPoint),
+      isSlave: fields.slice(6, separator).some((tag) => tag.startsWith("master:")),
       fsType: unescapeField(fsType),
       source: unescapeField(source),
       superOptions: splitOptions(options),
@@ -41,16 +44,18 @@ function parseLine(line: string): Mount[] {
   ];
 }
 
-let last: { text: string; mounts: readonly Mount[] } | undefined;
-
-/** Skips lines that it cannot read. The same text gives the same array, as mounts change seldom. */
+/** Skips lines that it cannot read. */
 export function parseMountinfo(text: string): readonly Mount[] {
-  if (last?.text !== text) last = { text, mounts: text.split("\n").flatMap(parseLine) };
-  return last.mounts;
+  return text.split("\n").flatMap(parseLine);
 }
 
+let last: { text: string; mounts: readonly Mount[] } | undefined;
+
+/** Its cost grows with the node's mounts, unlike an open root's. The same mounts give the same array. */
 export function readMounts(): readonly Mount[] {
-  return parseMountinfo(readFileSync("/proc/self/mountinfo", "latin1"));
+  const text = readFileSync("/proc/self/mountinfo", "latin1");
+  if (last?.text !== text) last = { text, mounts: parseMountinfo(text) };
+  return last.mounts;
 }
 
 /** The label that a `context=` option forces on every file of the mount. */

@@ -3,6 +3,7 @@ import { errnoOf, messageOf, Refusal } from "../util/errors.ts";
 import { quote } from "../util/escape.ts";
 import { absolutePath, isAtOrBelow, namesOf, rebase } from "../util/paths.ts";
 import { type Mount, parseMountinfo } from "./mountinfo.ts";
+import { locateSystemDirectories } from "./system-dirs.ts";
 
 /** The open root of a tree. It keeps its mount busy until it is closed. */
 export class Root {
@@ -15,15 +16,18 @@ export class Root {
     public facts: RootFacts,
   ) {}
 
-  get mounts(): readonly Mount[] {
-    return parseMountinfo(this.facts.mountinfo);
-  }
-
   /** In a chroot the mount may not be listed; it then counts as an unknown filesystem with no other view. */
   get mount(): Mount {
     const id = this.facts.mountId;
     const unlisted = { id, parentId: -1, device: "", root: "/", mountPoint: "/", fsType: "unknown" };
-    return this.mounts.find((mount) => mount.id === id) ?? { ...unlisted, source: "", superOptions: [] };
+    return (
+      parseMountinfo(this.facts.mountinfo ?? "")[0] ?? {
+        ...unlisted,
+        isSlave: false,
+        source: "",
+        superOptions: [],
+      }
+    );
   }
 
   get key(): string {
@@ -35,9 +39,7 @@ export class Root {
   }
 
   get hasMountsBelow(): boolean {
-    const here = this.facts.realPath.toString("latin1");
-    const { mountId } = this.facts;
-    return this.mounts.some((mount) => mount.parentId === mountId && isAtOrBelow(mount.mountPoint, here));
+    return this.facts.hasMountsBelow;
   }
 
   /** From the top of its own filesystem, as bytes: the same through every bind mount. */
@@ -48,12 +50,7 @@ export class Root {
 
   /** Each other path (as bytes) at which a mount shows this inode, the mount that shows most first. */
   get spellings(): string[] {
-    const inside = this.pathInFilesystem;
-    const { device } = this.mount;
-    return this.mounts
-      .filter((mount) => mount.device === device && isAtOrBelow(inside, mount.root))
-      .sort((a, b) => a.root.length - b.root.length)
-      .map((mount) => rebase(inside, mount.root, mount.mountPoint));
+    return this.facts.spellings;
   }
 
   /** Names this directory across remounts and reboots, which device numbers do not survive. */
@@ -139,6 +136,8 @@ export async function openRoot(spelt: string, { trustedPrefix }: OpenOptions = {
   const path = absolutePath(spelt);
   const { prefix, names } = splitByTrust(path, trustedPrefix);
   try {
+    // A writer locates them again when it locks the tree.
+    await locateSystemDirectories(10_000);
     const { handle, facts } = await engine().openRoot(prefix, names);
     return new Root(namesOf(path).includes("..") ? facts.realPath.toString() : path, handle, facts);
   } catch (error) {
