@@ -10,7 +10,11 @@ import { quote } from "../util/escape.ts";
 const maxDocumentBytes = 16 << 20;
 
 const annotationsSchema = z.nullish(z.record(z.string(), z.string()));
-const stateSchema = z.object({ bundle: pathSchema, annotations: annotationsSchema });
+const stateSchema = z.object({
+  id: z.optional(z.string()),
+  bundle: pathSchema,
+  annotations: annotationsSchema,
+});
 const mountSchema = z.object({
   destination: z.string(),
   type: z.optional(z.string()),
@@ -27,6 +31,7 @@ const configSchema = z.object({
 export type Mount = z.infer<typeof mountSchema>;
 
 export interface Container {
+  id: string;
   bundle: string;
   annotations: Record<string, string>;
   mounts: Mount[];
@@ -35,16 +40,34 @@ export interface Container {
 }
 
 export async function readContainer(input: Readable): Promise<Container> {
-  const { bundle, annotations } = await readDocument(input, "the state on standard input", stateSchema);
+  const {
+    id = "",
+    bundle,
+    annotations,
+  } = await readDocument(input, "the state on standard input", stateSchema);
   const path = join(bundle, "config.json");
   const config = await readDocument(createReadStream(path), quote(path), configSchema);
   return {
+    id,
     bundle,
     annotations: { ...config.annotations, ...annotations },
     mounts: config.mounts ?? [],
     mountLabel: config.linux?.mountLabel || undefined,
     processLabel: config.process?.selinuxLabel || undefined,
   };
+}
+
+/**
+ * Told by what CRI-O and containerd add to each container, which a pod's author cannot take away. Podman sets
+ * some of CRI-O's annotations too, but not these.
+ */
+export function isPod({ annotations }: Container): boolean {
+  return (
+    annotations["io.container.manager"] === "cri-o" ||
+    Object.keys(annotations).some((name) =>
+      /^io\.kubernetes\.(pod\.|cri\.|cri-o\.(Labels|Metadata)$)/.test(name),
+    )
+  );
 }
 
 async function readDocument<T>(input: Readable, name: string, schema: z.ZodMiniType<T>): Promise<T> {

@@ -13,3 +13,9 @@ export type Health = z.infer<typeof healthSchema>;
 export const health: Health = { status: "ok", version };
 
 export const defaultSocket = "/run/volready/volready.sock";
+
+export const hookProblemSchema = z.strictObject({
+  container: z.string().check(z.maxLength(256)),
+  problem: z.string().check(z.maxLength(2048)),
+});
+export type HookProblem = z.infer<typeof hookProblemSchema>;

@@ -9,7 +9,7 @@ import { type Daemon, startDaemon } from "../support/daemon.ts";
 import { mountDisk } from "../support/mounts.ts";
 import { describeWith, disk, program, useScratch } from "../support/needs.ts";
 import { labelOf, notPreparedFor, snapshot, touchedBetween } from "../support/oracle.ts";
-import { projectRoot, run, shell } from "../support/run.ts";
+import { projectRoot, run, shell, until } from "../support/run.ts";
 
 describeWith([disk("ext4"), program("runc", "busybox", "getfattr", "chattr")], "the hook", () => {
   const scratch = useScratch();
@@ -63,11 +63,11 @@ describeWith([disk("ext4"), program("runc", "busybox", "getfattr", "chattr")], "
   }
 
   /** Calls the hook as a runtime would, for what runc cannot do on a host without SELinux. */
-  function callHook(config, annotations, socket = daemon.socket) {
+  function callHook(config, annotations, socket = daemon.socket, ...flags) {
     const bundle = scratch().dir();
     writeFileSync(join(bundle, "config.json"), JSON.stringify(config));
     const state = { ociVersion: "1.0.2", id: "test", status: "creating", pid: 1, bundle, annotations };
-    return runCli(["hook", "--socket", socket], { input: JSON.stringify(state) });
+    return runCli(["hook", "--socket", socket, ...flags], { input: JSON.stringify(state) });
   }
 
   it("lets a container under runc write to a volume that it otherwise could not", async () => {
@@ -131,7 +131,42 @@ describeWith([disk("ext4"), program("runc", "busybox", "getfattr", "chattr")], "
     });
   });
 
+  it("takes an owner, modes and a policy", async () => {
+    const root = tree();
+    const config = { mounts: [bind(root)] };
+    const state = () => run("stat", "-c", "%u:%g %a", join(root, "db")).trim();
+    await callHook(config, { ...asked, "volready/owner": "1000", "volready/modes": "keep" });
+    expect(state()).toBe("1000:2000 700");
+    shell(root, "chmod 2770 .");
+    await callHook(config, asked);
+    expect(state()).toBe("1000:2000 700");
+    await callHook(config, { ...asked, "volready/policy": "always" });
+    expect(state()).toBe("1000:2000 2770");
+  });
+
+  const logged = (text) =>
+    until("the daemon logs it", () => daemon.logs().some(({ problem }) => problem?.includes(text)));
+
   it.each([
+    { "io.container.manager": "cri-o" },
+    { "io.container.manager": "libpod", "io.kubernetes.pod.uid": "1" },
+    { "io.kubernetes.cri.container-type": "container" },
+  ])("acts for a pod with %o only if the operator says so", async (added) => {
+    const root = tree();
+    const call = (mounts, ...flags) => callHook({ mounts }, { ...asked, ...added }, daemon.socket, ...flags);
+    expect([(await call([bind(root)])).status, statSync(root).gid]).toEqual([0, 0]);
+    await logged("--kubernetes");
+    expect([(await call([bind(root)], "--kubernetes")).status, statSync(root).gid]).toEqual([0, 2000]);
+    // The sandbox has the annotations too, and no mounts.
+    expect((await call([], "--kubernetes")).status).toBe(0);
+  });
+
+  it.each([
+    [{ "volready/gruop": "1" }, "did you mean volready/group?"],
+    [{ "volready/mounts": undefined, "Volready.mount": "/data" }, "did you mean volready/mounts?"],
+    [{ "volready/mounts": undefined }, "volready/mounts: is required"],
+    [{ "volready/policy": "allways" }, "did you mean always?"],
+    [{ "volready/owner": "postgres" }, "volready/owner must be a number"],
     [{ "volready/group": "wheel" }, "volready/group must be a number"],
     [{ "volready/group": "4294967295" }, "volready/group must be a number"],
     [{ "volready/mounts": "/data,/typo" }, '"/typo", but the container has no mount there'],
@@ -140,6 +175,7 @@ describeWith([disk("ext4"), program("runc", "busybox", "getfattr", "chattr")], "
     const { status, stderr } = await callHook({ mounts: [bind(root)] }, { ...asked, ...annotations });
     expect([status, statSync(root).gid]).toEqual([2, 0]);
     expect(stderr).toContain(message);
+    await logged(message);
   });
 
   it.each([
