@@ -7,8 +7,11 @@ import { health } from "../schema/http.ts";
 import type { Services } from "../services/services.ts";
 import { errnoOf, messageOf, Refusal } from "../util/errors.ts";
 import { httpTimeouts } from "./limits.ts";
+import { wrongMethod } from "./route.ts";
 
 const maxConnections = 64;
+const routes = ["/metrics", "/healthz", "/readyz"];
+const methods = ["GET", "HEAD"];
 
 /** Serves /metrics, /healthz and /readyz on TCP. It shares no router with the API, so it cannot serve anything else. */
 export async function listenForScrapes(
@@ -17,10 +20,12 @@ export async function listenForScrapes(
   readiness: () => Promise<Readiness>,
 ): Promise<{ server: Server; address: string }> {
   const server = createServer(httpTimeouts, async (request, response) => {
-    const route =
-      request.method === "GET" || request.method === "HEAD" ? request.url?.split("?")[0] : undefined;
+    const [route = ""] = request.url?.split("?") ?? [];
     try {
-      if (route === "/metrics") {
+      if (routes.includes(route) && !methods.includes(request.method ?? "")) {
+        response.setHeader("allow", methods.join(", "));
+        sendJson(response, 405, wrongMethod(request.method ?? "", route, methods));
+      } else if (route === "/metrics") {
         const text = await registry.metrics();
         response.writeHead(200, { "content-type": registry.contentType }).end(text);
       } else if (route === "/healthz") {

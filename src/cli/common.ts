@@ -21,15 +21,17 @@ export function socketOf(flags: CommonFlags): string {
   return flags.socket || defaultSocket;
 }
 
-/** Writes straight to the descriptor, since setting up process.stdout takes longer than a skip. */
-export function printResult(flags: CommonFlags, value: unknown, plainText: string): void {
+/** Writes straight to the descriptor, since setting up process.stdout takes longer than a skip. False if the reader has gone. */
+export function printResult(flags: CommonFlags, value: unknown, plainText: string): boolean {
   let rest = Buffer.from(`${flags.json ? JSON.stringify(value) : plainText}\n`);
   try {
     while (rest.length > 0) rest = rest.subarray(writeSync(1, rest));
   } catch (error) {
     if (errnoOf(error) === "EAGAIN") process.stdout.write(rest);
-    else if (errnoOf(error) !== "EPIPE") throw error;
+    else if (errnoOf(error) === "EPIPE") return false;
+    else throw error;
   }
+  return true;
 }
 
 /** Names the values for help and completion. The request's schema checks them, and suggests the near one. */

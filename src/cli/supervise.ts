@@ -2,10 +2,27 @@
 import { constants } from "node:os";
 import type { Progress, WalkOptions } from "../schema/options.ts";
 import { duration, grouped } from "../util/format.ts";
+import { describeShare } from "./text/results.ts";
 
 const quietSeconds = 0.5;
 const clearLine = "\r\x1b[K";
 const stopSignals = ["SIGINT", "SIGTERM"] as const;
+
+/** One line on standard error that is drawn over, if that is a terminal. */
+export class StatusLine {
+  #drawn = false;
+
+  show(text: string): void {
+    if (!process.stderr.isTTY) return;
+    // A line that wraps could not be cleared.
+    process.stderr.write(clearLine + text.slice(0, (process.stderr.columns || 80) - 1));
+    this.#drawn = true;
+  }
+
+  clear(): void {
+    if (this.#drawn) process.stderr.write(clearLine);
+  }
+}
 
 /**
  * Runs the operation with a signal and a progress line. After SIGINT or SIGTERM the exit status is 128 + N,
@@ -23,13 +40,17 @@ export async function supervise<T>(operation: (options: WalkOptions) => Promise<
   };
   for (const name of stopSignals) process.on(name, stop);
 
-  let drawn = false;
-  const onProgress = ({ scanned, changed, seconds }: Progress): void => {
-    if (seconds < quietSeconds || !process.stderr.isTTY) return;
-    const written = changed > 0 ? `, ${grouped(changed)} changed` : "";
-    const line = `${grouped(scanned)} entries${written}, ${grouped(scanned / seconds)}/s, ${duration(seconds)}`;
-    process.stderr.write(clearLine + line);
-    drawn = true;
+  const status = new StatusLine();
+  const onProgress = (progress: Progress): void => {
+    const { scanned, changed, seconds } = progress;
+    if (seconds < quietSeconds) return;
+    const parts = [
+      `${grouped(scanned)} entries`,
+      changed > 0 && `${grouped(changed)} changed`,
+      `${grouped(scanned / seconds)}/s`,
+      describeShare(progress) ?? duration(seconds),
+    ];
+    status.show(parts.filter(Boolean).join(", "));
   };
 
   try {
@@ -39,6 +60,6 @@ export async function supervise<T>(operation: (options: WalkOptions) => Promise<
     throw error;
   } finally {
     release();
-    if (drawn) process.stderr.write(clearLine);
+    status.clear();
   }
 }

@@ -143,6 +143,12 @@ function socketProblems(entry: ProxyEntry, earlier: ProxyEntry[], all: ProxyEntr
   if (entry.listen && all.some((other) => other.upstream === entry.listen)) {
     report("listen", "is also an upstream; the proxy needs a socket of its own, beside the driver's");
   }
+  if (entry.listen?.endsWith("/csi.sock") && entry.upstream?.endsWith("/volready.sock")) {
+    report(
+      "listen",
+      "listen and upstream are swapped: listen is volready's own socket, upstream the driver's",
+    );
+  }
   if (entry.listen && earlier.some((other) => other.listen === entry.listen)) {
     report("listen", "is already used by another proxy");
   }

@@ -2,6 +2,7 @@ import { release } from "node:os";
 import type { ConfigFlags } from "../config/load.ts";
 import { version } from "../package.ts";
 import { defaultSocket } from "../schema/http.ts";
+import { wrap } from "../util/wrap.ts";
 import { examineConfig, examineDaemon, examineStateDir } from "./daemon.ts";
 import type { Finding } from "./finding.ts";
 import { examineNode } from "./node.ts";
@@ -29,11 +30,14 @@ export async function examine(path: string | undefined, flags: ConfigFlags): Pro
   return { ok, version, node: process.versions.node, kernel: release(), arch: process.arch, checks };
 }
 
-export function renderReport({ version, node, arch, checks }: Report): string {
+export function renderReport({ version, node, arch, checks }: Report, columns?: number): string {
   const width = Math.max(...checks.map(({ name }) => name.length));
+  const indent = " ".repeat(width + 8);
+  // Into a pipe each finding stays on one line, for grep.
+  const fit = (text: string): string => (columns ? wrap(text, columns, indent) : text);
   const lines = checks.flatMap(({ name, status, detail, remedy }) => [
-    `${status.padEnd(4)}  ${name.padEnd(width)}  ${detail}`,
-    ...(remedy ? [`${" ".repeat(width + 8)}remedy: ${remedy}`] : []),
+    `${status.padEnd(4)}  ${name.padEnd(width)}  ${fit(detail)}`,
+    ...(remedy ? [indent + fit(`remedy: ${remedy}`)] : []),
   ]);
   return [`volready ${version} on Node ${node}, ${arch}`, ...lines].join("\n");
 }

@@ -5,6 +5,7 @@ import { allowPaths } from "../services/allowed-paths.ts";
 import { contextOf } from "../tree/mountinfo.ts";
 import { openRoot, type Root } from "../tree/root.ts";
 import { refuseSystemDirectory } from "../tree/system-dirs.ts";
+import { readStatfsUsage } from "../usage/usage.ts";
 import { within } from "../util/async.ts";
 import { escapeName, quote } from "../util/escape.ts";
 import { detailAndRemedy, type Finding, fail, fine, note, patienceSeconds, warn } from "./finding.ts";
@@ -100,10 +101,11 @@ function mark({ facts }: Root): Finding {
   return note(
     "mark",
     `the root cannot hold one (${facts.markError}), so it goes to the state directory and stays on this node`,
-    "after an interrupted job, prepare the volume on any other node with --policy always",
+    "after an interrupted job, prepare the volume on any other node with --policy always --modes keep-private",
   );
 }
 
+/** prjquota is advised only where it spares a walk: on a part of XFS or ext4. */
 async function quota(root: Root): Promise<Finding> {
   const {
     counting,
@@ -112,8 +114,21 @@ async function quota(root: Root): Promise<Finding> {
     remedy = "run as root, or allow the call",
   } = await quotaSupport(root);
   if (counting && enforcing) return fine("quota", "project quotas are counted and enforced");
-  return note("quota", counting ? problem : `${problem}, so usage needs a walk`, remedy);
+  if (counting) return note("quota", problem, `only if you want limits: ${remedy}`);
+  if ("usage" in readStatfsUsage(root)) {
+    return fine("quota", "not needed: a whole filesystem's usage comes from its own counters");
+  }
+  const { fsType, mountPoint } = root.mount;
+  const isOff = problem.includes("quotas are off");
+  const onRoot = isOff && mountPoint === "/" ? stepsForRootFilesystem[fsType] : undefined;
+  return note("quota", `${problem}, so usage needs a walk`, onRoot ?? remedy);
 }
+
+/** It cannot be unmounted. */
+const stepsForRootFilesystem: Record<string, string> = {
+  xfs: "add rootflags=prjquota to the kernel's command line, and reboot",
+  ext4: "from a rescue system, run tune2fs -O project,quota on its device; then add prjquota to its line in /etc/fstab",
+};
 
 function allowed(path: string, { allowedPaths }: Config): Finding {
   try {

@@ -90,6 +90,8 @@ export type EntryState = z.infer<typeof entryStateSchema>;
 
 export const checkResultSchema = z.extend(prepareResultSchema, {
   differing: count,
+  /** An inode counts under each field in which it differs. */
+  differingBy: z.optional(z.object({ owner: count, group: count, mode: count, label: count })),
   differences: z.array(z.object({ path: z.string(), have: entryStateSchema, want: entryStateSchema })),
 });
 export type CheckResult = z.infer<typeof checkResultSchema>;

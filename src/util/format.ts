@@ -19,3 +19,10 @@ export function size(bytes: number): string {
 /** "a, b or c". */
 export const alternatives = (words: readonly string[]): string =>
   [words.slice(0, -1).join(", "), ...words.slice(-1)].filter(Boolean).join(" or ");
+
+/** An estimate, with no more digits than it deserves. */
+export function roughly(seconds: number): string {
+  if (seconds < 1) return "<1 s";
+  if (seconds < 100) return `${Math.round(seconds)} s`;
+  return seconds < 6000 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+}

@@ -10,7 +10,7 @@ export function register(program: Command): void {
     .action(async (path: string | undefined, flags: CommonFlags & { config?: string }) => {
       const { examine, renderReport } = await import("../../doctor/report.ts");
       const report = await examine(path, flags);
-      printResult(flags, report, renderReport(report));
+      printResult(flags, report, renderReport(report, process.stdout.columns));
       process.exitCode = report.ok ? 0 : 1;
       // A call stuck on a dead mount would keep the process alive.
       process.stdout.write("", () => process.exit());

@@ -30,7 +30,9 @@ function sectionOf(command: Command): string[] {
     `.SS "${roff(help.commandUsage(command))}"`,
     roff(sentence(command.description())),
     ...help.visibleArguments(command).flatMap((each) => item(each.name(), help.argumentDescription(each))),
-    ...command.options.flatMap((option) => item(option.flags, help.optionDescription(option))),
+    ...command.options
+      .filter(({ hidden }) => !hidden)
+      .flatMap((option) => item(option.flags, help.optionDescription(option))),
     ...notesOf(command),
   ];
 }

@@ -1,4 +1,6 @@
 // Results in plain words. Names in a result are already escaped.
+import type { Progress } from "../../schema/options.ts";
+import { reasonWords } from "../../schema/reasons.ts";
 import type { PrepareRequest } from "../../schema/request.ts";
 import type {
   CheckResult,
@@ -7,7 +9,7 @@ import type {
   SkipReason,
   UsageResult,
 } from "../../schema/results.ts";
-import { counted, duration, grouped, size } from "../../util/format.ts";
+import { counted, duration, grouped, roughly, size } from "../../util/format.ts";
 
 const mostShown = 10;
 
@@ -23,7 +25,11 @@ function listed(lines: string[], total: number, most = mostShown): string[] {
   return total > shown.length ? [...shown, `  and ${grouped(total - shown.length)} more`] : shown;
 }
 
-function problems({ failures = [], failed = 0, mountsSkipped = [] }: PrepareResult | UsageResult): string[] {
+export function problems({
+  failures = [],
+  failed = 0,
+  mountsSkipped = [],
+}: PrepareResult | UsageResult): string[] {
   const failureLines = failures.map(({ path, op, code }) => `${path}: ${op} ${code}`);
   const mountLines = mountsSkipped.map((path) => `${path}: a mount, left alone`);
   return [...listed(failureLines, failed), ...listed(mountLines, mountLines.length)];
@@ -48,6 +54,24 @@ function howToForce({ group, modes = group === undefined ? "keep" : "kubelet" }:
     : "\nTo go through every entry, add --policy always.";
 }
 
+export function describeShare({ shareDone, secondsLeft }: Partial<Progress>): string | undefined {
+  if (shareDone === undefined) return undefined;
+  const left = secondsLeft === undefined ? "" : `, about ${roughly(Math.max(secondsLeft, 1))} left`;
+  return `${Math.floor(shareDone * 100)}% done${left}`;
+}
+
+/** Which way the volume went, and what ruled out a faster one. */
+export function describeStrategy({ strategy, whyNotFaster }: PrepareResult): string | undefined {
+  // A newer daemon may know more reasons.
+  return strategy && whyNotFaster ? `${strategy}, as ${reasonWords[whyNotFaster] ?? whyNotFaster}` : strategy;
+}
+
+export const warningLines = ({ warnings }: PrepareResult): string[] =>
+  listed(
+    warnings.map((warning) => `warning: ${warning}`),
+    warnings.length,
+  );
+
 export function describePrepare(result: PrepareResult, asked: Asked = {}): string {
   const { path, state, scanned, changed, vanished, failed, seconds, cause } = result;
   const { walked, skips, canForce } = partsOf(result);
@@ -62,8 +86,8 @@ export function describePrepare(result: PrepareResult, asked: Asked = {}): strin
     lines.push(`${path}: ${counted(failed, "failure")}; ${work}.`, `Cause: ${cause}.`);
   else lines.push(`${path}: ${state}${cause ? ` (${cause})` : ""}; ${work}. Run it again to finish.`);
   if (skips.length > 0) lines.push(`It ${skipped}`);
-  const warnings = result.warnings.map((warning) => `warning: ${warning}`);
-  return [...lines, ...problems(result), ...listed(warnings, warnings.length)].join("\n");
+  else if (result.whyNotFaster) lines.push(`It was ${describeStrategy(result)}.`);
+  return [...lines, ...problems(result), ...warningLines(result)].join("\n");
 }
 
 function describeDifference({ path, have, want }: CheckResult["differences"][0]): string {
@@ -76,6 +100,9 @@ export function describeCheck(result: CheckResult, asked: Asked): string {
   const { walked, skips, canForce } = partsOf(result);
   const entries = counted(scanned, "entry", "entries");
   const found = differing > 0 ? `${grouped(differing)} of ${entries} differ` : `none of ${entries} differs`;
+  const kinds = Object.entries(result.differingBy ?? {}).flatMap(([kind, count]) =>
+    count > 0 ? `${grouped(count)} in ${kind}` : [],
+  );
   const steps = [walked && `apply ${walked}`, skips.length > 0 && `skip ${skips.join(" and ")}`].filter(
     Boolean,
   );
@@ -83,6 +110,8 @@ export function describeCheck(result: CheckResult, asked: Asked): string {
     `${path}: ${found}${state === "done" ? "" : `, but the check is incomplete (${result.cause ?? state})`}.`,
     ...listed(differences.map(describeDifference), differing, differences.length),
     ...problems(result),
+    ...warningLines(result),
+    ...(kinds.length > 0 ? [`By kind: ${kinds.join(", ")}.`] : []),
     `prepare would ${steps.join(", and ")}.${canForce && differing > 0 ? howToForce(asked) : ""}`,
   ].join("\n");
 }

@@ -2,6 +2,7 @@
 
 import type { UntrackResult, Volume } from "../../schema/volumes.ts";
 import { size } from "../../util/format.ts";
+import { table } from "./layout.ts";
 
 const outOf = (
   used: number | undefined,
@@ -43,13 +44,8 @@ export function volumeTable(volumes: Volume[]): string {
     volume.ageSeconds === undefined ? "-" : `${Math.round(volume.ageSeconds)}s`,
     volume.path,
   ]);
-  const widths = heading.map((title, at) =>
-    rows.reduce((most, row) => Math.max(most, row[at]?.length ?? 0), title.length),
-  );
-  const lines = [heading, ...rows].map((row) =>
-    row.map((cell, at) => (at < row.length - 1 ? cell.padEnd(widths[at] ?? 0) : cell)).join("  "),
-  );
-  return [...lines, ...volumes.flatMap(({ path, problem }) => (problem ? `${path}: ${problem}` : []))].join(
-    "\n",
-  );
+  return [
+    ...table([heading, ...rows]),
+    ...volumes.flatMap(({ path, problem }) => (problem ? `${path}: ${problem}` : [])),
+  ].join("\n");
 }

@@ -4,9 +4,16 @@ import { type KeptSocket, keepListening } from "../../host/kept-socket.ts";
 import { ownerOnly, SocketFile } from "../../host/socket.ts";
 import type { Cluster } from "../../kubernetes/cluster.ts";
 import type { Cause } from "../../schema/daemon.ts";
+import { isRefusal, Refusal } from "../../util/errors.ts";
 import type { CsiProxy } from "../proxy.ts";
 import { AnyMethodServer } from "../server.ts";
 import { driverCauses, type Front } from "./front.ts";
+
+function suspectSwap(error: unknown): never {
+  if (!isRefusal(error, "conflict")) throw error;
+  const remedy = "if that is the driver, listen and upstream are swapped: listen is volready's own socket";
+  throw new Refusal(error.code, error.problem, { ...error.fields, remedy });
+}
 
 /** A proxy with `listen` and `upstream`. kubelet knows no other way to the driver, so none is handed back. */
 export class FixedFront implements Front {
@@ -34,7 +41,9 @@ export class FixedFront implements Front {
   /** Throws a `Refusal` if the socket cannot be had. */
   async open(): Promise<void> {
     this.#server ??= new AnyMethodServer((stream) => void this.#proxy.serve(stream));
-    this.#kept ??= await keepListening(this.#file, this.#server.listener, ownerOnly, this.#log);
+    this.#kept ??= await keepListening(this.#file, this.#server.listener, ownerOnly, this.#log).catch(
+      suspectSwap,
+    );
   }
 
   configure(entry: ProxyEntry | undefined, cluster: Cluster): void {
