@@ -1,6 +1,6 @@
 // For a directory on a shared disk a driver reports the whole disk. A tracked volume reports its own size.
 import { Metadata, status } from "@grpc/grpc-js";
-import { withRoot } from "../tree/root.ts";
+import type { Opener } from "../tree/opener.ts";
 import type { ProxyContext } from "./context.ts";
 import { readUsage, readVolumePath, usageUnits, type VolumeUsage, withUsage } from "./messages.ts";
 import { type Answer, askDriver, type Call } from "./upstream.ts";
@@ -11,7 +11,7 @@ const emptyAnswer = (): Answer => ({
 });
 
 /** Never starts a walk: until a volume has been measured, the driver's answer stands. */
-export async function answerStats({ config, volumes }: ProxyContext, call: Call): Promise<Answer> {
+export async function answerStats({ config, services, volumes }: ProxyContext, call: Call): Promise<Answer> {
   const fromDriver = await askDriver(config.upstream, call);
   // Any other error is news about the volume's health, which kubelet should hear.
   const answer = fromDriver.status.code === status.UNIMPLEMENTED ? emptyAnswer() : fromDriver;
@@ -22,7 +22,9 @@ export async function answerStats({ config, volumes }: ProxyContext, call: Call)
   const volume = await volumes.find(path).catch(() => undefined);
   if (volume?.bytes === undefined || volume.inodes === undefined) return fromDriver;
   const hasBothUnits = Object.values(usageUnits).every((unit) => reported.some((one) => one.unit === unit));
-  const disk = hasBothUnits ? reported : [...reported, ...(await diskCapacity(path).catch(() => []))];
+  const disk = hasBothUnits
+    ? reported
+    : [...reported, ...(await diskCapacity(services.opener, path).catch(() => []))];
 
   const figure = (unit: number, used: number, limit?: number): VolumeUsage => {
     const { total = 0, available = 0 } = disk.find((one) => one.unit === unit) ?? {};
@@ -39,11 +41,9 @@ export async function answerStats({ config, volumes }: ProxyContext, call: Call)
 }
 
 /** Not Node's statfs: on a dead mount it would hold one of the few threads that all file access shares. */
-async function diskCapacity(path: string): Promise<Omit<VolumeUsage, "used">[]> {
-  const { blockSize, blocks, availableBlocks, inodes, freeInodes } = await withRoot(
-    path,
-    async (root) => root.facts.statfs,
-  );
+async function diskCapacity(opener: Opener, path: string): Promise<Omit<VolumeUsage, "used">[]> {
+  const { statfs } = await opener.inspect(path, { detached: true });
+  const { blockSize, blocks, availableBlocks, inodes, freeInodes } = statfs;
   return [
     { unit: usageUnits.bytes, total: blocks * blockSize, available: availableBlocks * blockSize },
     { unit: usageUnits.inodes, total: inodes, available: freeInodes },

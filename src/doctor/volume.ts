@@ -3,7 +3,8 @@ import type { Config } from "../config/schema.ts";
 import { quotaSupport } from "../quota/support.ts";
 import { allowPaths } from "../services/allowed-paths.ts";
 import { contextOf } from "../tree/mountinfo.ts";
-import { openRoot, type Root } from "../tree/root.ts";
+import { Opener } from "../tree/opener.ts";
+import type { Root } from "../tree/root.ts";
 import { refuseSystemDirectory } from "../tree/system-dirs.ts";
 import { readStatfsUsage } from "../usage/usage.ts";
 import { within } from "../util/async.ts";
@@ -28,20 +29,16 @@ export async function examineVolume(path: string, config: Config | undefined): P
   }
 }
 
-async function readVolume(path: string, config: Config | undefined): Promise<Finding[]> {
-  const root = await openRoot(path, {});
-  try {
-    return [
-      preparable(root),
-      filesystem(root),
-      labels(root),
-      mark(root),
-      await quota(root),
-      ...(config ? [allowed(await pathForDaemon(path), config)] : []),
-    ];
-  } finally {
-    await root.close();
-  }
+function readVolume(path: string, config: Config | undefined): Promise<Finding[]> {
+  // The caller bounds the whole reading.
+  return new Opener({ patienceMs: Number.POSITIVE_INFINITY }).withRoot(path, {}, async (root) => [
+    preparable(root),
+    filesystem(root),
+    labels(root),
+    mark(root),
+    await quota(root),
+    ...(config ? [allowed(await pathForDaemon(path), config)] : []),
+  ]);
 }
 
 function preparable(root: Root): Finding {

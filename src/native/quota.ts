@@ -1,4 +1,3 @@
-import { constants } from "node:os";
 import { loadAddon } from "./addon.ts";
 import type { RootHandle as Handle, RootFacts } from "./engine.ts";
 
@@ -75,13 +74,3 @@ interface QuotaAddon {
 }
 
 export const quotaAddon = (): QuotaAddon => loadAddon<QuotaAddon>();
-
-/** Gives the errno for a path that is no readable directory. */
-export const describeDirectories = (paths: (string | Buffer)[]): Promise<(Directory | number)[]> =>
-  Promise.all(
-    paths.map((path) =>
-      quotaAddon()
-        .projectFactsAt("/", [path])
-        .catch((error: { code: keyof typeof constants.errno }) => constants.errno[error.code]),
-    ),
-  );

@@ -38,7 +38,15 @@ export class ProjectFiles {
     this.#wanted = wanted;
   }
 
-  /** Runs `choose` under both locks with the IDs that are listed, then lists what it put on record. */
+  /** The IDs that either file names, read without the locks. */
+  async listed(): Promise<ReadonlySet<number>> {
+    return listedIds(await this.#peek());
+  }
+
+  /**
+   * Runs `choose` under both locks with the IDs that are listed, then lists what it put on record. kubelet waits
+   * for these locks, so `choose` must not touch a volume.
+   */
   allocate(choose: (listed: ReadonlySet<number>) => Promise<void>): Promise<void> {
     return this.#edit((texts) => choose(listedIds(texts)));
   }
@@ -53,13 +61,14 @@ export class ProjectFiles {
 
   /** Makes the files agree with the record. Where they do already, it neither locks nor creates them. */
   async sync(): Promise<void> {
-    const peek = (path: string): Promise<string> => readFile(path, "latin1").catch(() => "");
-    const [projects, projid] = await Promise.all([
-      peek(this.#config.projectsFile),
-      peek(this.#config.projidFile),
-    ]);
+    const { projects, projid } = await this.#peek();
     const next = withListing({ projects, projid }, this.#wanted(), this.#retired);
     if (next.projects !== projects || next.projid !== projid) await this.#edit();
+  }
+
+  async #peek(): Promise<ProjectTexts> {
+    const read = (path: string): Promise<string> => readFile(path, "latin1").catch(() => "");
+    return { projects: await read(this.#config.projectsFile), projid: await read(this.#config.projidFile) };
   }
 
   #edit(before?: (texts: ProjectTexts) => Promise<void>): Promise<void> {

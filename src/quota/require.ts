@@ -1,15 +1,15 @@
-import { realpath } from "node:fs/promises";
 import { dirname } from "node:path";
-import { withRoot } from "../tree/root.ts";
-import { Refusal } from "../util/errors.ts";
+import { quotaAddon } from "../native/quota.ts";
+import type { Opener } from "../tree/opener.ts";
+import { errnoOf, Refusal } from "../util/errors.ts";
 import { quote } from "../util/escape.ts";
 import { splitPattern } from "../util/paths.ts";
 import { type QuotaSupport, quotaSupport } from "./support.ts";
 
 /** For `quota.mode: require`: each pattern must start on a filesystem that counts projects. */
-export async function requireQuotas(patterns: readonly string[]): Promise<void> {
+export async function requireQuotas(opener: Opener, patterns: readonly string[]): Promise<void> {
   for (const prefix of new Set(patterns.map((pattern) => splitPattern(pattern).fixedPrefix))) {
-    const { counting, reason } = await supportAtOrAbove(prefix);
+    const { counting, reason } = await supportAtOrAbove(opener, prefix);
     if (counting) continue;
     throw new Refusal(
       "unsupported",
@@ -19,7 +19,12 @@ export async function requireQuotas(patterns: readonly string[]): Promise<void> 
 }
 
 /** kubelet may not have made its directories yet. */
-async function supportAtOrAbove(path: string): Promise<QuotaSupport> {
-  const real = await realpath(path).catch(() => undefined);
-  return real ? withRoot(real, quotaSupport) : supportAtOrAbove(dirname(path));
+async function supportAtOrAbove(opener: Opener, path: string): Promise<QuotaSupport> {
+  try {
+    const { realPath } = await opener.call(path, () => quotaAddon().projectFactsAt(path, []));
+    return await opener.withRoot(realPath, {}, quotaSupport);
+  } catch (error) {
+    if (!errnoOf(error) || path === "/") throw error;
+    return supportAtOrAbove(opener, dirname(path));
+  }
 }

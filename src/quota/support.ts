@@ -2,6 +2,7 @@
 import { constants } from "node:os";
 import { dirname } from "node:path";
 import { type Counters, type ProjectFacts, type QuotaState, quotaAddon } from "../native/quota.ts";
+import { kernelFeatures } from "../native/service.ts";
 import type { Root } from "../tree/root.ts";
 import { bytesOf } from "../util/paths.ts";
 
@@ -37,6 +38,8 @@ export function supportFrom({ counting, enforcing, errno }: QuotaState, fsType: 
   const steps = howToCount[fsType];
   if (!steps) return lacking(`${fsType} has no project quotas that volready can use`, "only XFS and ext4 do");
   if (errno === constants.errno.EPERM) return lacking("quotactl_fd is not permitted to this process");
+  if (!counting && !kernelFeatures().quotactlFd)
+    return lacking("this kernel has no quotactl_fd", "project quotas need Linux 5.14");
   if (!counting) return lacking(`project quotas are off on this ${fsType} filesystem`, steps);
   if (enforcing) return { counting, enforcing };
   return lacking(

@@ -32,12 +32,15 @@ export type Resource = z.infer<typeof resourceSchema>;
 export const volumeStateSchema = z.enum(["active", "tagging", "unmounted", "releasing"]);
 export type VolumeState = z.infer<typeof volumeStateSchema>;
 
+/** `statfs` is for a volume that is a whole filesystem. */
+export const volumeMethodSchema = z.enum(["quota", "statfs", "walk"]);
+
 export const volumeSchema = z.object({
   path: z.string(),
   name: z.optional(z.string()),
   source: sourceSchema,
   state: volumeStateSchema,
-  method: z.enum(["quota", "walk"]),
+  method: volumeMethodSchema,
   /** Why the volume is walked. */
   reason: z.optional(z.string()),
   projectId: z.optional(count),

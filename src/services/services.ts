@@ -26,7 +26,7 @@ export function createServices(config: Config, log: Logger): Services {
   protectKubeletDir(config.kubeletDir);
   const registry = new Registry();
   const events = new Events();
-  const opener = new Opener({ patterns: config.allowedPaths });
+  const opener = new Opener({ patterns: [...config.allowedPaths, ...config.discover] });
   const reporter = new JobReporter(log, new JobMetrics(registry), events);
   const jobs = new JobManager(opener, reporter, config.limits.history);
   const walks = new Walks(config, opener, jobs, reporter);

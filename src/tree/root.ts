@@ -132,6 +132,7 @@ export function splitByTrust(path: string, trustedPrefix?: string): { prefix: st
   return { prefix, names };
 }
 
+/** Unguarded, and so only for the `Opener`. */
 export async function openRoot(spelt: string, { trustedPrefix }: OpenOptions = {}): Promise<Root> {
   const path = absolutePath(spelt);
   const { prefix, names } = splitByTrust(path, trustedPrefix);
@@ -142,14 +143,5 @@ export async function openRoot(spelt: string, { trustedPrefix }: OpenOptions = {
     return new Root(namesOf(path).includes("..") ? facts.realPath.toString() : path, handle, facts);
   } catch (error) {
     throw refusalFor(error, path, names);
-  }
-}
-
-export async function withRoot<T>(path: string, use: (root: Root) => Promise<T>): Promise<T> {
-  const root = await openRoot(path);
-  try {
-    return await use(root);
-  } finally {
-    await root.close();
   }
 }

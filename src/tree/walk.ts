@@ -19,7 +19,7 @@ export function toFailure({ path, op, code }: RawFailure): Failure {
  * If that or the progress callback throws, the walk is stopped and the error is thrown after it.
  */
 export async function runWalk(
-  root: Root,
+  root: Pick<Root, "handle">,
   order: WalkOrder,
   { signal, onProgress, threads, maxCallsPerSecond, ioPriority }: WalkOptions,
   beforeWrite: () => Promise<boolean> = async () => true,

@@ -38,7 +38,10 @@ export async function usageOfRoot(
   if (method === "quota") return insistOn(await readQuotaUsage(root, options), method, root);
   if (method === "statfs") return insistOn(readStatfsUsage(root), method, root);
   if (method === "auto") {
-    for (const reading of [await readQuotaUsage(root, options), readStatfsUsage(root)]) {
+    const [quota, statfs] = [await readQuotaUsage(root, options), readStatfsUsage(root)];
+    // A quota counts shared extents once for each file. But that is the figure that a limit is held against.
+    const isLimited = "usage" in quota && (quota.usage.limitBytes || quota.usage.limitInodes);
+    for (const reading of isLimited ? [quota] : [statfs, quota]) {
       if ("usage" in reading) return reading.usage;
     }
   }
@@ -56,9 +59,12 @@ export function readStatfsUsage(root: Root): Reading {
   if (!countsItsOwnUse.has(fsType)) {
     return { unavailable: `${escapeName(fsType)} is not a local block filesystem that counts its inodes` };
   }
-  const { blockSize, blocks, freeBlocks, inodes, freeInodes } = root.facts.statfs;
-  const bytes = (blocks - freeBlocks) * blockSize;
-  return { usage: { path: escapeName(root.path), bytes, inodes: inodes - freeInodes, method: "statfs" } };
+  return { usage: { path: escapeName(root.path), ...usedOf(root.facts.statfs), method: "statfs" } };
+}
+
+export function usedOf(statfs: Root["facts"]["statfs"]): Pick<UsageResult, "bytes" | "inodes"> {
+  const { blockSize, blocks, freeBlocks, inodes, freeInodes } = statfs;
+  return { bytes: (blocks - freeBlocks) * blockSize, inodes: inodes - freeInodes };
 }
 
 /** Rejects with the signal's reason if it is stopped, since half a figure is no figure. */

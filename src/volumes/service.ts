@@ -1,114 +1,124 @@
+// Puts the parts of tracking together, and runs their timers. steps/reconciler.ts describes the states.
 import { ProjectFiles } from "../quota/project-files.ts";
 import { requireQuotas } from "../quota/require.ts";
 import type { Volume } from "../schema/volumes.ts";
 import type { Services } from "../services/services.ts";
-import { repeat, Serial, waitAtMost } from "../util/async.ts";
+import { repeat, waitAtMost } from "../util/async.ts";
 import { absolutePath } from "../util/paths.ts";
-import type { Context } from "./context.ts";
 import { Discovery } from "./monitor/discover.ts";
 import { LimitWatch } from "./monitor/limits.ts";
-import { CounterReader } from "./monitor/measure.ts";
-import { createVolumeCounters, registerVolumeGauges } from "./monitor/metrics.ts";
-import { Survey } from "./monitor/survey.ts";
-import { FallbackWalker } from "./monitor/walker.ts";
-import { abandonPasses, daemonCaller } from "./steps/passes.ts";
+import { Meter } from "./monitor/meter.ts";
+import { createVolumeMetrics, registerVolumeGauges } from "./monitor/metrics.ts";
+import { Scan } from "./monitor/scan.ts";
+import { UsageWalker } from "./monitor/walker.ts";
+import { Admission } from "./steps/admission.ts";
+import { daemonCaller, Reconciler } from "./steps/reconciler.ts";
+import { interrupted, Tagger } from "./steps/tagger.ts";
+import { Locator } from "./store/locator.ts";
 import { VolumeStore } from "./store/store.ts";
-import { prepareAndTrack, track } from "./track.ts";
+import { Tracker } from "./tracker.ts";
 import type { Volumes } from "./types.ts";
-import { detach, untrack } from "./untrack.ts";
 import { usage, usageOfTagged } from "./usage.ts";
 
-/** A hung mount may delay the daemon's start or stop by this much, and no more. */
-const patienceMilliseconds = 5000;
+/** A hung mount may delay the daemon's start by this much, and no more. */
+const startMilliseconds = 5000;
+/** Less than the daemon waits for all its parts, so that the record is still compacted. */
+const stopMilliseconds = 3000;
 const warningPollSeconds = 0.5;
 
-export async function startVolumes(services: Services): Promise<Volumes> {
-  const { quota: config, discover, allowedPaths } = services.config;
-  if (config.mode === "require") await requireQuotas([...allowedPaths, ...discover]);
-  const stop = new AbortController();
-  const context = await createContext(services, stop.signal);
-  const { store, limits, walker, log } = context;
-  const counters = new CounterReader(context);
-  const survey = new Survey(context);
-  const discovery = new Discovery(context, discover, (path, trustedPrefix) =>
-    track(context, { path }, { caller: daemonCaller, trustedPrefix }),
+export async function startVolumes(
+  services: Pick<Services, "config" | "log" | "registry" | "events" | "opener" | "jobs" | "walks">,
+): Promise<Volumes> {
+  const { log, registry, events, opener, jobs, walks } = services;
+  const { quota: config, discover, allowedPaths, stateDir } = services.config;
+  if (config.mode === "require") await requireQuotas(opener, [...allowedPaths, ...discover]);
+  const quotasOn = config.mode !== "off";
+  const stopper = new AbortController();
+  const stopping = stopper.signal;
+
+  const store = await VolumeStore.open(stateDir);
+  const metrics = createVolumeMetrics(registry);
+  const files = new ProjectFiles(config, () => store.listing());
+  const locator = new Locator(opener);
+  const limits = new LimitWatch(log, events, metrics);
+  const meter = new Meter({ quotasOn, locator, limits });
+  const walker = new UsageWalker({ config, log, metrics, store, locator });
+  const tagger = new Tagger(walks, locator);
+  const reconciler = new Reconciler({
+    quotasOn,
+    log,
+    metrics,
+    opener,
+    store,
+    files,
+    locator,
+    tagger,
+    meter,
+    walker,
+  });
+  const admission = new Admission({ config, opener, store, files, locator, tagger, reconciler });
+  const tracker = new Tracker({ quotasOn, log, opener, jobs, walks, store, admission, reconciler, tagger });
+  const scan = new Scan({ quotasOn, log, metrics, opener, store, files, reconciler, stopping });
+  const track = (path: string, trustedPrefix: string): Promise<Volume> =>
+    tracker.track({ path }, { caller: daemonCaller, trustedPrefix });
+  const discoveries = discover.map(
+    (pattern) => new Discovery(pattern, { log, metrics, opener, store, track, stopping }),
   );
 
   const list = async (): Promise<Volume[]> => {
-    await counters.refreshAll();
+    await meter.refreshAll(store.all());
     return store.all().map((volume) => volume.describe());
   };
-  registerVolumeGauges(services.registry, list);
+  registerVolumeGauges(registry, list);
 
-  const onError = (error: unknown): void => log.error({ err: error }, "upkeep of volumes failed");
-  const upkeep = async (): Promise<void> => {
-    await waitAtMost(patienceMilliseconds, survey.run().catch(onError));
-    await counters.refreshAll();
+  const watchLimits = (): Promise<void> =>
+    meter.refreshAll(store.all().filter(({ figure }) => figure?.limitBytes || figure?.limitInodes));
+  const heedWarnings = async (): Promise<void> => {
+    for (const { device, projectId, resource } of limits.drain()) {
+      const volume = store
+        .all()
+        .find(({ seen }) => seen?.facts.device === device && seen.facts.projectId === projectId);
+      if (!volume) continue;
+      await meter.refresh(volume);
+      limits.review(volume, resource);
+    }
   };
-  await upkeep();
+  const onError = (error: unknown): void => log.error({ err: error }, "upkeep of volumes failed");
+  const scanOnce = (): Promise<void> => waitAtMost(startMilliseconds, scan.run().catch(onError));
+  await scanOnce();
   const timers = [
-    repeat(config.scanIntervalSeconds, upkeep, onError),
-    repeat(config.scanIntervalSeconds, () => discovery.scan(), onError),
-    repeat(warningPollSeconds, () => heedWarnings(context, counters), onError),
+    repeat(config.scanIntervalSeconds, scanOnce, onError),
+    repeat(config.scanIntervalSeconds, watchLimits, onError),
+    repeat(warningPollSeconds, heedWarnings, onError),
+    ...discoveries.map((discovery) => repeat(config.scanIntervalSeconds, () => discovery.run(), onError)),
   ];
-  discovery.scan().catch(onError);
-  walker.run(stop.signal).catch(onError);
+  for (const discovery of discoveries) discovery.run().catch(onError);
+  walker.run(stopping).catch(onError);
 
+  const forUsage = { quotasOn, opener, store };
   return {
     list,
-    usage: (root, request, options) => usage(context, root, request, options),
-    usageOfTagged: (request, opening) => usageOfTagged(context, request, opening),
-    track: (request, asker) => track(context, request, asker),
-    prepareAndTrack: (submission) => prepareAndTrack(context, submission),
-    untrack: (path, asker) => untrack(context, absolutePath(path), asker),
-    detach: (path) => detach(context, absolutePath(path)),
+    usage: (root, request, options) => usage(forUsage, root, request, options),
+    usageOfTagged: (request, opening) => usageOfTagged(forUsage, request, opening),
+    track: (request, requester) => tracker.track(request, requester),
+    prepareAndTrack: (submission) => tracker.prepareAndTrack(submission),
+    untrack: (path, requester) => tracker.untrack(absolutePath(path), requester),
+    detach: (path) => tracker.detach(absolutePath(path)),
     async find(path) {
       const volume = store.at(absolutePath(path)).find((each) => each.seen);
-      if (volume) await counters.refresh(volume);
+      if (volume) await meter.refresh(volume);
       return volume?.describe();
     },
     async stop() {
-      stop.abort();
+      stopper.abort();
       for (const cancel of timers) cancel();
       limits.close();
-      const ending = store
-        .all()
-        .map((volume) => abandonPasses(context, volume).then(() => volume.work.idle()));
-      await waitAtMost(patienceMilliseconds, Promise.all(ending));
-      await store.idle();
+      const ending = store.all().map((volume) => {
+        volume.stopWriting?.(interrupted());
+        return Promise.all([volume.idle(), walker.cancel(volume)]);
+      });
+      await waitAtMost(stopMilliseconds, Promise.all(ending));
+      await store.close();
     },
   };
-}
-
-async function createContext(services: Services, stopping: AbortSignal): Promise<Context> {
-  const { log, opener, jobs, walks, events, registry } = services;
-  const config = services.config.quota;
-  const store = await VolumeStore.open(services.config.stateDir);
-  const tallies = createVolumeCounters(registry);
-  return {
-    config,
-    log,
-    opener,
-    jobs,
-    walks,
-    tallies,
-    store,
-    stopping,
-    files: new ProjectFiles(config, () => store.listing()),
-    limits: new LimitWatch(log, events, tallies),
-    walker: new FallbackWalker(config, store, log, tallies),
-    admissions: new Serial(),
-    vanished: new Set(),
-  };
-}
-
-async function heedWarnings({ limits, store }: Context, counters: CounterReader): Promise<void> {
-  for (const { device, projectId, resource } of limits.drain()) {
-    const volume = store
-      .all()
-      .find(({ seen }) => seen?.directory.device === device && seen.directory.projectId === projectId);
-    if (!volume) continue;
-    await counters.refresh(volume);
-    limits.review(volume, resource);
-  }
 }

@@ -8,7 +8,7 @@ import type { TrackRequest, UntrackResult, Volume } from "../schema/volumes.ts";
 import type { Opening } from "../tree/opener.ts";
 import type { Root } from "../tree/root.ts";
 
-export interface Asker {
+export interface Requester {
   caller: Caller;
   /** The leading part of the path that may hold symlinks. Default: all but the last name. */
   trustedPrefix?: string;
@@ -21,19 +21,19 @@ export interface Volumes {
   /** The quick way to the same figure, for a tagged volume. If anything is amiss it gives none: ask `usage`. */
   usageOfTagged(request: UsageRequest, opening: Opening): Promise<UsageResult | undefined>;
   /** Resolves once the tree is tagged. For a volume that is tracked already, it walks nothing. */
-  track(request: TrackRequest, asker: Asker): Promise<Volume>;
+  track(request: TrackRequest, requester: Requester): Promise<Volume>;
   /**
    * `Jobs.submit` for a prepare with `track: true`: the same pass assigns the project ID. A retry joins.
    * The job's `finished` settles once the volume is on record as tagged.
    */
   prepareAndTrack(submission: Submission): Promise<Job>;
-  untrack(path: string, asker: Asker): Promise<UntrackResult>;
+  untrack(path: string, requester: Requester): Promise<UntrackResult>;
   /**
    * For a mount that is about to go: stops this module's work at `path`, and waits for its descriptors to
    * close. A volume that the CSI proxy tracked is forgotten with its last path, and keeps its tags. No walk.
    */
   detach(path: string): Promise<void>;
-  /** The volume tracked at `path`, with a fresh quota figure or the last walk's. No walk. */
+  /** The volume tracked at `path`, with a fresh figure from counters or the last walk's. No walk. */
   find(path: string): Promise<Volume | undefined>;
   list(): Promise<Volume[]>;
   stop(): Promise<void>;

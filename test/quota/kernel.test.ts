@@ -231,7 +231,7 @@ describeWith([whyNoGuest, tools], "project quotas in a guest", () => {
     expect(await usageSeeing(path)).toMatchObject({ method: "quota", inodes: 1 });
     expect((await usageSeeing("/mnt/xfs")).error.message).toContain("another inode");
 
-    // A survey between the two steps would take the volume for gone.
+    // A scan between the two steps would take the volume for gone.
     const unseen = (steps) =>
       node.sh(`cd /mnt/xfs; kill -STOP $(cat /tmp/pid); ${steps}; kill -CONT $(cat /tmp/pid)`);
     await unseen("mv outer moved; ln -s moved outer");

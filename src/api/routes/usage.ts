@@ -3,6 +3,7 @@ import { booleanValue } from "../../config/values.ts";
 import { usageRequestSchema } from "../../schema/request.ts";
 import { usageResultSchema } from "../../schema/results.ts";
 import type { Services } from "../../services/services.ts";
+import type { Root } from "../../tree/root.ts";
 import { Refusal } from "../../util/errors.ts";
 import type { Volumes } from "../../volumes/types.ts";
 import { defineRoute, type Route } from "../route.ts";
@@ -13,7 +14,7 @@ export function usageRoute(
   volumes: Pick<Volumes, "usage" | "usageOfTagged">,
   { config, opener, allowedPaths }: Pick<Services, "config" | "opener" | "allowedPaths">,
 ): Route {
-  const walks = new Set<AbortController>();
+  const walks = new Map<AbortController, Root>();
 
   return defineRoute({
     method: "GET",
@@ -29,12 +30,16 @@ export function usageRoute(
       if (quick) return quick;
       return opener.withRoot(query.path, opening, async (root, stopper) => {
         const beforeWalk = async (): Promise<void> => {
-          if (walks.size >= maxUsageWalks) {
+          // A stopped walk may hang on a dead server for good, so it counts only against its own filesystem.
+          const counted = [...walks].filter(
+            ([{ signal }, { facts }]) => !signal.aborted || facts.dev === root.facts.dev,
+          );
+          if (counted.length >= maxUsageWalks) {
             throw new Refusal("busy", `${maxUsageWalks} usage walks are running`, {
               remedy: "try again later",
             });
           }
-          walks.add(stopper);
+          walks.set(stopper, root);
           // Unlike a job, a usage walk is of no use once its caller has gone.
           const clientGone = call.signal;
           clientGone.throwIfAborted();

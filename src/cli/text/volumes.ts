@@ -16,10 +16,11 @@ export function describeTracked(volume: Volume): string {
   const { path, projectId, problem } = volume;
   const project = `project ${projectId}${volume.foreignProject ? ", which someone else assigned" : ""}`;
   const figures = `${outOf(volume.bytes, volume.limitBytes, size)}, ${outOf(volume.inodes, volume.limitInodes, String)} inodes`;
-  const summary =
-    volume.method === "quota"
-      ? `${path}: tracked by quota (${project}): ${figures}`
-      : `${path}: tracked by walking it at intervals, because ${volume.reason ?? "its tagging is not finished"}`;
+  const summary = {
+    quota: `${path}: tracked by quota (${project}): ${figures}`,
+    statfs: `${path}: tracked by its filesystem's own counters: ${figures}`,
+    walk: `${path}: tracked by walking it at intervals, because ${volume.reason ?? "its tagging is not finished"}`,
+  }[volume.method];
   return [
     summary,
     ...(problem ? [`failed, and will be tried again: ${problem}`] : []),
@@ -38,7 +39,7 @@ export function volumeTable(volumes: Volume[]): string {
   const rows = volumes.map((volume) => [
     volume.name ?? "-",
     volume.limitsReached ? "full" : volume.state,
-    volume.method === "quota" ? `quota ${volume.projectId}` : "walk",
+    volume.method === "quota" ? `quota ${volume.projectId}` : volume.method,
     outOf(volume.bytes, volume.limitBytes, size),
     outOf(volume.inodes, volume.limitInodes, String),
     volume.ageSeconds === undefined ? "-" : `${Math.round(volume.ageSeconds)}s`,

@@ -1,86 +1,92 @@
-// Tracks the directories that match `discover`. It polls: pods come and go under several levels of wildcards,
-// where watches would be many and could miss one. The survey releases those that have gone.
-import { readdir } from "node:fs/promises";
-import { join } from "node:path";
+// Tracks the directories that match one pattern of `discover`. It polls: pods come and go under several levels of
+// wildcards, where watches would be many and could miss one. The scan releases those that have gone.
+import { basename, dirname, join } from "node:path";
+import type { Logger } from "pino";
+import { quotaAddon } from "../../native/quota.ts";
+import type { Opener } from "../../tree/opener.ts";
+import { waitAtMost } from "../../util/async.ts";
 import { messageOf } from "../../util/errors.ts";
 import { escapeName } from "../../util/escape.ts";
 import { matchesName, splitPattern } from "../../util/paths.ts";
-import type { Context } from "../context.ts";
+import type { VolumeStore } from "../store/store.ts";
+import type { VolumeMetrics } from "./metrics.ts";
 
 const mostAtOnce = 4;
+/** A volume that takes longer is large, or hangs. It goes on beside the next. */
+const turnMilliseconds = 10_000;
 const retryMilliseconds = 60_000;
 
-/** The directories that match. Below the fixed prefix, a symlink matches nothing. */
-async function expand(directory: string, globs: string[]): Promise<string[]> {
-  const [glob, ...rest] = globs;
-  const entries = await readdir(directory, { withFileTypes: true }).catch(() => undefined);
-  if (!entries) return [];
-  if (glob === undefined) return [directory];
-  const found: string[] = [];
-  for (const entry of entries) {
-    if (!entry.isDirectory() || !matchesName(glob, entry.name)) continue;
-    const path = join(directory, entry.name);
-    // A match is not listed itself: it may be huge, or on a mount that hangs.
-    found.push(...(rest.length > 0 ? await expand(path, rest) : [path]));
-  }
-  return found;
+interface Parts {
+  log: Logger;
+  metrics: Pick<VolumeMetrics, "errors">;
+  opener: Pick<Opener, "callForEach">;
+  store: Pick<VolumeStore, "at">;
+  track(path: string, trustedPrefix: string): Promise<unknown>;
+  stopping: AbortSignal;
 }
 
 export class Discovery {
-  readonly #waiting = new Map<string, string>();
-  readonly #running = new Set<string>();
+  readonly #parts: Parts;
+  readonly #pattern: { fixedPrefix: string; globs: string[] };
+  readonly #tracking = new Set<string>();
   readonly #refused = new Map<string, { cause: string; retryAt: number }>();
-  readonly #context: Context;
-  readonly #patterns: readonly string[];
-  readonly #track: (path: string, trustedPrefix: string) => Promise<unknown>;
+  #waiting: string[] = [];
+  #workers = 0;
 
-  constructor(
-    context: Context,
-    patterns: readonly string[],
-    track: (path: string, trustedPrefix: string) => Promise<unknown>,
-  ) {
-    this.#context = context;
-    this.#patterns = patterns;
-    this.#track = track;
+  constructor(pattern: string, parts: Parts) {
+    this.#pattern = splitPattern(pattern);
+    this.#parts = parts;
   }
 
-  async scan(): Promise<void> {
-    const matches = new Map<string, string>();
-    for (const { fixedPrefix, globs } of this.#patterns.map(splitPattern)) {
-      for (const path of await expand(fixedPrefix, globs)) matches.set(path, fixedPrefix);
-    }
+  async run(): Promise<void> {
+    const matches = new Set(await this.#expand());
     for (const path of this.#refused.keys()) if (!matches.has(path)) this.#refused.delete(path);
-
-    const inSight = this.#context.store.all().filter((volume) => volume.seen);
-    const tracked = new Set(inSight.flatMap((volume) => volume.entry.paths));
-    this.#waiting.clear();
-    for (const [path, prefix] of matches) {
-      const due = (this.#refused.get(path)?.retryAt ?? 0) <= performance.now();
-      if (due && !tracked.has(path) && !this.#running.has(path)) this.#waiting.set(path, prefix);
-    }
-    this.#startSome();
+    this.#waiting = [...matches].filter((path) => {
+      const isDue = (this.#refused.get(path)?.retryAt ?? 0) <= performance.now();
+      return isDue && !this.#tracking.has(path) && !this.#parts.store.at(path).some(({ seen }) => seen);
+    });
+    for (let spare = mostAtOnce - this.#workers; spare > 0; spare--) void this.#work();
   }
 
-  #startSome(): void {
-    for (const [path, prefix] of this.#waiting) {
-      if (this.#running.size >= mostAtOnce || this.#context.stopping.aborted) return;
-      this.#waiting.delete(path);
-      this.#running.add(path);
-      void this.#track(path, prefix)
-        .catch((error: unknown) => this.#noteRefusal(path, messageOf(error)))
-        .finally(() => {
-          this.#running.delete(path);
-          this.#startSome();
-        });
+  /** Below the fixed prefix, a symlink matches nothing. A match is not listed itself: it may be huge. */
+  async #expand(): Promise<string[]> {
+    const { fixedPrefix, globs } = this.#pattern;
+    let paths = [globs.length > 0 ? fixedPrefix : dirname(fixedPrefix)];
+    for (const glob of globs.length > 0 ? globs : [basename(fixedPrefix)]) {
+      const listings = await this.#parts.opener.callForEach(paths, quotaAddon().subdirectoriesOf);
+      paths = [...listings].flatMap(([parent, names]) =>
+        names.filter((name) => matchesName(glob, name)).map((name) => join(parent, name)),
+      );
     }
+    return paths;
   }
 
-  #noteRefusal(path: string, cause: string): void {
-    const { log, tallies } = this.#context;
-    tallies.errors.inc({ op: "track" });
-    if (this.#refused.get(path)?.cause !== cause) {
-      log.warn({ path: escapeName(path), cause }, "discovered volume could not be tracked");
+  async #work(): Promise<void> {
+    this.#workers++;
+    for (
+      let path = this.#waiting.shift();
+      path && !this.#parts.stopping.aborted;
+      path = this.#waiting.shift()
+    ) {
+      await waitAtMost(turnMilliseconds, this.#track(path));
     }
-    this.#refused.set(path, { cause, retryAt: performance.now() + retryMilliseconds });
+    this.#workers--;
+  }
+
+  async #track(path: string): Promise<void> {
+    const { log, metrics, track } = this.#parts;
+    this.#tracking.add(path);
+    try {
+      await track(path, this.#pattern.fixedPrefix);
+    } catch (error) {
+      const cause = messageOf(error);
+      metrics.errors.inc({ op: "track" });
+      if (this.#refused.get(path)?.cause !== cause) {
+        log.warn({ path: escapeName(path), cause }, "discovered volume could not be tracked");
+      }
+      this.#refused.set(path, { cause, retryAt: performance.now() + retryMilliseconds });
+    } finally {
+      this.#tracking.delete(path);
+    }
   }
 }

@@ -4,8 +4,8 @@ import { type LimitWarning, quotaAddon } from "../../native/quota.ts";
 import type { Resource } from "../../schema/volumes.ts";
 import type { Services } from "../../services/services.ts";
 import { errnoOf } from "../../util/errors.ts";
-import type { Tracked } from "../store/tracked.ts";
-import type { VolumeCounters } from "./metrics.ts";
+import type { TrackedVolume } from "../store/volume.ts";
+import type { VolumeMetrics } from "./metrics.ts";
 
 /** A hit is over once usage is under this share of the limit, so a volume that hovers there gives one event. */
 const relief = 0.9;
@@ -19,20 +19,20 @@ export class LimitWatch {
   #socket?: number | null;
   readonly #log: Logger;
   readonly #events: Pick<Services["events"], "publish">;
-  readonly #tallies: Pick<VolumeCounters, "limitEvents">;
+  readonly #metrics: Pick<VolumeMetrics, "limitEvents">;
 
   constructor(
     log: Logger,
     events: Pick<Services["events"], "publish">,
-    tallies: Pick<VolumeCounters, "limitEvents">,
+    metrics: Pick<VolumeMetrics, "limitEvents">,
   ) {
     this.#log = log;
     this.#events = events;
-    this.#tallies = tallies;
+    this.#metrics = metrics;
   }
 
   /** Call it with each new figure, and name the resource if the kernel has just refused a writer. */
-  review(volume: Tracked, refused?: Resource): void {
+  review(volume: TrackedVolume, refused?: Resource): void {
     const { figure, hits } = volume;
     if (!figure) return;
     for (const resource of ["bytes", "inodes"] as const) {
@@ -44,7 +44,7 @@ export class LimitWatch {
       const hit = hits.get(resource);
       if (used >= limit || refused === resource) {
         hits.set(resource, { limit, used, lastAt: figure.at });
-        if (!hit) this.#announce(volume, resource, used, limit);
+        if (!hit) this.#report(volume, resource, used, limit);
       } else if (hit && used < limit * relief) {
         if (used < hit.used * relief || figure.at - hit.lastAt > quietMilliseconds) hits.delete(resource);
       }
@@ -75,10 +75,10 @@ export class LimitWatch {
     }
   }
 
-  #announce(volume: Tracked, resource: Resource, used: number, limit: number): void {
+  #report(volume: TrackedVolume, resource: Resource, used: number, limit: number): void {
     const { path, name, podUid, projectId } = volume.describe();
     const event = { path, name, podUid, projectId, resource, used, limit };
-    this.#tallies.limitEvents.inc({ resource });
+    this.#metrics.limitEvents.inc({ resource });
     this.#events.publish("limit-reached", event);
     // In a log line, `name` is the logger's own.
     this.#log.warn(

@@ -1,14 +1,14 @@
 import { Counter, Gauge, type Registry } from "prom-client";
-import { resourceSchema, type Volume, volumeStateSchema } from "../../schema/volumes.ts";
+import { resourceSchema, type Volume, volumeMethodSchema, volumeStateSchema } from "../../schema/volumes.ts";
 
-export interface VolumeCounters {
+export interface VolumeMetrics {
   limitEvents: Counter<"resource">;
   walks: Counter;
   walkSeconds: Counter;
   errors: Counter<"op">;
 }
 
-export function createVolumeCounters(registry: Registry): VolumeCounters {
+export function createVolumeMetrics(registry: Registry): VolumeMetrics {
   const counter = <Label extends string>(
     name: string,
     help: string,
@@ -100,7 +100,7 @@ export function registerVolumeGauges(registry: Registry, list: () => Promise<Vol
   );
   gauge("volready_volumes", "Tracked volumes.", ["state", "method"], (volumes) =>
     volumeStateSchema.options.flatMap((state) =>
-      ["quota", "walk"].map(
+      volumeMethodSchema.options.map(
         (method): Sample => [
           { state, method },
           volumes.filter((volume) => volume.state === state && volume.method === method).length,

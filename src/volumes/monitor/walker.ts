@@ -1,132 +1,137 @@
-// Measures the volumes that have no quota: one at a time, at low priority, and resting long enough after each
+// Measures the volumes that have no counters: one at a time, at low priority, and resting long enough after each
 // walk to keep all of them within their share of time. Only the clock starts a walk, never a reader.
-import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import type { QuotaConfig } from "../../config/quota.ts";
-import { walkUsage } from "../../usage/usage.ts";
-import { messageOf } from "../../util/errors.ts";
+import type { WalkOptions } from "../../schema/options.ts";
+import { runWalk } from "../../tree/walk.ts";
+import { Condition, waitAtMost } from "../../util/async.ts";
+import { explanationOf } from "../../util/errors.ts";
 import { escapeName } from "../../util/escape.ts";
-import { withRecordedRoot } from "../store/place.ts";
+import type { Locator } from "../store/locator.ts";
 import type { VolumeStore } from "../store/store.ts";
-import type { Tracked } from "../store/tracked.ts";
-import type { VolumeCounters } from "./metrics.ts";
+import type { TrackedVolume } from "../store/volume.ts";
+import type { VolumeMetrics } from "./metrics.ts";
 
 /** A walk that makes no progress for this long is on a hung mount, and the others stop waiting for it. */
 const stallMilliseconds = 30_000;
+const cancelMilliseconds = 2000;
+/** A shorter rest is owed until it has added up: waking costs more CPU than a small volume's walk. */
+const shortestRestMilliseconds = 100;
 const longestTimer = 2 ** 31 - 1;
 
-export class FallbackWalker {
-  readonly #walks = new Map<Tracked, { path: string; abort: AbortController; done: Promise<void> }>();
-  readonly #lastWalked = new WeakMap<Tracked, number>();
-  #wake?: () => void;
-  readonly #config: Pick<QuotaConfig, "walkIntervalSeconds" | "walkSharePercent">;
-  readonly #store: VolumeStore;
-  readonly #log: Logger;
-  readonly #tallies: VolumeCounters;
+interface Parts {
+  config: Pick<QuotaConfig, "walkIntervalSeconds" | "walkSharePercent">;
+  log: Logger;
+  metrics: Pick<VolumeMetrics, "errors" | "walks" | "walkSeconds">;
+  store: Pick<VolumeStore, "has">;
+  locator: Pick<Locator, "withDirectory">;
+}
 
-  constructor(
-    config: Pick<QuotaConfig, "walkIntervalSeconds" | "walkSharePercent">,
-    store: VolumeStore,
-    log: Logger,
-    tallies: VolumeCounters,
-  ) {
-    this.#config = config;
-    this.#store = store;
-    this.#log = log;
-    this.#tallies = tallies;
+export class UsageWalker {
+  readonly #parts: Parts;
+  readonly #unmeasured = new Set<TrackedVolume>();
+  /** When each is due, earliest first. */
+  readonly #measured = new Map<TrackedVolume, number>();
+  readonly #walks = new Map<TrackedVolume, { stopper: AbortController; done: Promise<void> }>();
+  readonly #scheduled = new Condition();
+
+  constructor(parts: Parts) {
+    this.#parts = parts;
   }
 
   async run(stopping: AbortSignal): Promise<void> {
-    stopping.addEventListener("abort", () => {
-      for (const { abort } of this.#walks.values()) abort.abort();
-      this.wake();
-    });
-    while (!stopping.aborted) {
-      const { volume, dueAt } = this.#next();
-      const wait = dueAt - performance.now();
-      if (!volume || wait > 0) {
-        await this.#doze(wait);
+    const restPerWork = 100 / this.#parts.config.walkSharePercent - 1;
+    const never = new Condition();
+    for (let rest = 0; !stopping.aborted; ) {
+      const [first] = this.#unmeasured;
+      const [[volume, dueAt] = [undefined, Number.POSITIVE_INFINITY]] = first
+        ? [[first, 0] as const]
+        : this.#measured;
+      const startedAt = performance.now();
+      if (!volume || dueAt > startedAt) {
+        await this.#scheduled.wait(Math.max(dueAt - startedAt, shortestRestMilliseconds), stopping);
+        rest = Math.max(0, rest - (performance.now() - startedAt));
         continue;
       }
-      const worked = await this.#walk(volume);
-      const rest = Math.min(worked * (100 / this.#config.walkSharePercent - 1), longestTimer);
-      await sleep(Math.ceil(rest), undefined, { signal: stopping, ref: false }).catch(() => {});
+      this.#unmeasured.delete(volume);
+      this.#measured.delete(volume);
+      if (this.#isWalkable(volume)) rest += (await this.#walk(volume)) * restPerWork;
+      if (rest < shortestRestMilliseconds) continue;
+      await never.wait(Math.min(Math.ceil(rest), longestTimer), stopping);
+      rest = 0;
     }
   }
 
-  /** Says that a volume may need its first walk. It does not cut a rest short. */
-  wake(): void {
-    this.#wake?.();
+  /** Call it whenever a volume may have come to need walks. */
+  schedule(volume: TrackedVolume): void {
+    if (!this.#isWalkable(volume) || this.#measured.has(volume) || this.#walks.has(volume)) return;
+    this.#unmeasured.add(volume);
+    this.#scheduled.notify();
   }
 
-  /** Stops the volume's walk, if it goes through `path` or none is named, and waits for its descriptors. */
-  async abandon(volume: Tracked, path?: string): Promise<void> {
+  /** Stops the volume's walk, and gives it a moment to close its descriptors. */
+  async cancel(volume: TrackedVolume): Promise<void> {
     const walk = this.#walks.get(volume);
-    if (!walk || (path && path !== walk.path)) return;
-    walk.abort.abort();
-    await walk.done;
+    walk?.stopper.abort();
+    if (walk) await waitAtMost(cancelMilliseconds, walk.done);
+    this.#unmeasured.delete(volume);
+    this.#measured.delete(volume);
   }
 
-  #next(): { volume?: Tracked; dueAt: number } {
-    const interval = this.#config.walkIntervalSeconds * 1000;
-    let next: { volume?: Tracked; dueAt: number } = { dueAt: performance.now() + interval };
-    for (const volume of this.#store.all()) {
-      const walkable = volume.method?.by === "walk" && volume.seen && !volume.writing;
-      if (!walkable || this.#walks.has(volume)) continue;
-      const dueAt = (this.#lastWalked.get(volume) ?? -interval) + interval;
-      if (dueAt < next.dueAt) next = { volume, dueAt };
-    }
-    return next;
-  }
-
-  #doze(milliseconds: number): Promise<void> {
-    return new Promise((resolve) => {
-      const timer = setTimeout(resolve, Math.ceil(milliseconds)).unref();
-      this.#wake = () => {
-        clearTimeout(timer);
-        resolve();
-      };
-    });
+  #isWalkable(volume: TrackedVolume): boolean {
+    return volume.method?.by === "walk" && !volume.stopWriting && this.#parts.store.has(volume);
   }
 
   /** Returns the milliseconds for which the walk was at work. */
-  async #walk(volume: Tracked): Promise<number> {
-    const abort = new AbortController();
+  async #walk(volume: TrackedVolume): Promise<number> {
+    const { config, metrics } = this.#parts;
+    const stopper = new AbortController();
     const startedAt = performance.now();
     let movedAt = startedAt;
+    let answered = false;
     const stalled = await new Promise<boolean>((resolve) => {
       const stall = setTimeout(resolve, stallMilliseconds, true).unref();
-      const done = this.#measure(volume, abort.signal, () => {
+      const done = this.#measure(volume, stopper, () => {
         movedAt = performance.now();
+        answered = true;
         stall.refresh();
       }).finally(() => {
         clearTimeout(stall);
         this.#walks.delete(volume);
-        this.#lastWalked.set(volume, performance.now());
+        this.#measured.set(volume, performance.now() + config.walkIntervalSeconds * 1000);
+        if (this.#measured.size === 1) this.#scheduled.notify();
         resolve(false);
       });
-      this.#walks.set(volume, { path: volume.path, abort, done });
+      this.#walks.set(volume, { stopper, done });
     });
     if (stalled) {
-      abort.abort();
+      stopper.abort();
       this.#report(volume, "its filesystem stopped answering during the walk");
     }
-    const worked = (stalled ? movedAt : performance.now()) - startedAt;
-    this.#tallies.walks.inc();
-    this.#tallies.walkSeconds.inc(worked / 1000);
+    // The others do not pay for time spent waiting on a dead server.
+    const worked = (stalled || !answered ? movedAt : performance.now()) - startedAt;
+    metrics.walks.inc();
+    metrics.walkSeconds.inc(worked / 1000);
     return worked;
   }
 
-  async #measure(volume: Tracked, signal: AbortSignal, onAdvance: () => void): Promise<void> {
+  async #measure(volume: TrackedVolume, stopper: AbortController, onAdvance: () => void): Promise<void> {
+    const { signal } = stopper;
     let scanned = 0;
-    const onProgress = (progress: { scanned: number }): void => {
-      if (progress.scanned > scanned && !signal.aborted) onAdvance();
-      scanned = progress.scanned;
+    const options: WalkOptions = {
+      signal,
+      ioPriority: "low",
+      threads: 1,
+      onProgress(progress) {
+        if (progress.scanned > scanned && !signal.aborted) onAdvance();
+        scanned = progress.scanned;
+      },
     };
     try {
-      const { bytes, inodes, failed } = await withRecordedRoot(volume.path, volume.entry.place, (root) =>
-        walkUsage(root, { signal, onProgress, ioPriority: "low", threads: 1 }),
-      );
+      const { bytes, inodes, failed } = await this.#parts.locator.withDirectory(volume, (directory, use) => {
+        use.signal.addEventListener("abort", () => stopper.abort());
+        return runWalk(directory, { task: "usage" }, options);
+      });
       if (signal.aborted || volume.method?.by !== "walk") return;
       volume.figure = { bytes, inodes, at: performance.now() };
       this.#report(
@@ -134,14 +139,15 @@ export class FallbackWalker {
         failed ? `${failed} entries could not be read, so the figures are too low` : undefined,
       );
     } catch (error) {
-      if (!signal.aborted) this.#report(volume, escapeName(messageOf(error)));
+      if (!signal.aborted && volume.seen) this.#report(volume, explanationOf(error));
     }
   }
 
-  #report(volume: Tracked, cause: string | undefined): void {
-    if (cause) this.#tallies.errors.inc({ op: "measure" });
+  #report(volume: TrackedVolume, cause: string | undefined): void {
+    const { log, metrics } = this.#parts;
+    if (cause) metrics.errors.inc({ op: "measure" });
     if (cause && cause !== volume.walkProblem) {
-      this.#log.warn({ path: escapeName(volume.path), cause }, "volume could not be measured");
+      log.warn({ path: escapeName(volume.path), cause }, "volume could not be measured");
     }
     volume.walkProblem = cause;
   }

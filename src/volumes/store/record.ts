@@ -1,5 +1,8 @@
 // volready's own list of volumes. It is the truth: the shared project files can lose a line.
-import { readFile } from "node:fs/promises";
+//
+// The file is one JSON document. Rewriting a long one for each change would cost the square of the count, so
+// changes are appended to it, a line each, until they outnumber its volumes.
+import { constants, open, readFile } from "node:fs/promises";
 import { join } from "node:path";
 import * as z from "zod/mini";
 import { sourceSchema } from "../../schema/volumes.ts";
@@ -8,6 +11,9 @@ import { errnoOf, messageOf, Refusal } from "../../util/errors.ts";
 import { escapeName, quote } from "../../util/escape.ts";
 
 const version = 1;
+const changeVersion = 2;
+/** A record this short is always written whole. */
+const fewVolumes = 32;
 const count = z.int().check(z.gte(0));
 const projectId = z.int().check(z.gte(1), z.lte(2 ** 32 - 2));
 const path = z.string().check(z.startsWith("/"));
@@ -48,49 +54,130 @@ export type Entry = z.infer<typeof entrySchema>;
 
 const recordSchema = z.strictObject({ version: z.literal(version), volumes: z.array(entrySchema) });
 
-function parseRecord(text: string): Entry[] {
-  const json: unknown = JSON.parse(text);
+/** `index` counts the document's volumes, then those added since. `null` removes one. */
+const changeSchema = z.strictObject({
+  version: z.literal(changeVersion),
+  index: count,
+  volume: z.nullable(entrySchema),
+});
+
+function parseAs<T>(schema: z.ZodMiniType<T>, newest: number, json: unknown): T {
   const found = (json as { version?: unknown } | null)?.version;
-  if (typeof found === "number" && found > version) {
-    throw new Error(`it has version ${found}, from a newer volready; this one reads version ${version}`);
+  if (typeof found === "number" && found > newest) {
+    throw new Error(`it has version ${found}, from a newer volready; this one reads version ${newest}`);
   }
-  const parsed = z.safeParse(recordSchema, json);
-  if (!parsed.success) {
-    const [issue] = parsed.error.issues;
-    throw new Error(`${issue?.path.join(".") || "top level"}: ${issue?.message}`);
+  const parsed = z.safeParse(schema, json);
+  if (parsed.success) return parsed.data;
+  const [issue] = parsed.error.issues;
+  throw new Error(`${issue?.path.join(".") || "top level"}: ${issue?.message}`);
+}
+
+function parseRecord(text: string): { entries: Entry[]; hasChanges: boolean } {
+  // Someone may have spread the document over many lines; changes follow only one that volready wrote.
+  const [first = "", ...lines] = text.split("\n");
+  const hasChanges = first.endsWith("]}") && lines.some(Boolean);
+  const { volumes } = parseAs(recordSchema, version, JSON.parse(hasChanges ? first : text));
+  const byIndex = new Map(volumes.entries());
+  // A last line with no newline was cut short by a crash, and never took effect.
+  for (const line of hasChanges ? lines.slice(0, -1).filter(Boolean) : []) {
+    const { index, volume } = parseAs(changeSchema, changeVersion, JSON.parse(line));
+    if (volume) byIndex.set(index, volume);
+    else byIndex.delete(index);
   }
-  const ids = parsed.data.volumes.flatMap((entry) => entry.project?.id ?? []);
+  const entries = [...byIndex.values()];
+  const ids = entries.flatMap((entry) => entry.project?.id ?? []);
   if (new Set(ids).size < ids.length) throw new Error("two volumes have one project ID");
-  return parsed.data.volumes;
+  return { entries, hasChanges };
 }
 
-const recordIn = (stateDir: string): string => join(stateDir, "volumes.json");
+/** volumes.json. Each write is atomic and durable, and must end before the next begins. */
+export class RecordFile {
+  readonly #file: string;
+  #indexes = new Map<Entry, number>();
+  #nextIndex = 0;
+  /** How many more changes may be appended. None after a start or a failure, when the file may end in half a line. */
+  #room = 0;
+  #hasChanges = false;
+  #isClosed = false;
 
-/** A record that cannot be read is refused, and so is never written over. */
-export async function readRecord(stateDir: string): Promise<Entry[]> {
-  const file = recordIn(stateDir);
-  try {
-    return parseRecord(await readFile(file, "utf8"));
-  } catch (error) {
-    if (errnoOf(error) === "ENOENT" || errnoOf(error) === "ENOTDIR") return [];
-    throw new Refusal(
-      "invalid-request",
-      `the record of volumes, ${quote(file)}, is damaged or unreadable (${escapeName(messageOf(error))}). ` +
-        "It was left as it is: restore it, or move it away to start with no tracked volumes",
-    );
+  constructor(stateDir: string) {
+    this.#file = join(stateDir, "volumes.json");
   }
-}
 
-/** Atomic and durable. Calls must not overlap. */
-export async function writeRecord(stateDir: string, entries: Entry[]): Promise<void> {
-  const file = recordIn(stateDir);
-  try {
-    await writeDurably(file, `${JSON.stringify({ version, volumes: entries })}\n`);
-  } catch (error) {
-    throw new Refusal(
-      "unavailable",
-      `cannot write the record of volumes, ${quote(file)} (${errnoOf(error) ?? messageOf(error)})`,
-      { remedy: "make room in the state directory, or make it writable, and try again" },
-    );
+  /** A record that cannot be read is refused, and so is never written over. */
+  async read(): Promise<Entry[]> {
+    try {
+      const { entries, hasChanges } = parseRecord(await readFile(this.#file, "utf8"));
+      this.#number(entries);
+      this.#hasChanges = hasChanges;
+      return entries;
+    } catch (error) {
+      if (errnoOf(error) === "ENOENT" || errnoOf(error) === "ENOTDIR") return [];
+      throw new Refusal(
+        "invalid-request",
+        `the record of volumes, ${quote(this.#file)}, is damaged or unreadable (${escapeName(messageOf(error))}). ` +
+          "It was left as it is: restore it, or move it away to start with no tracked volumes",
+      );
+    }
+  }
+
+  /** Adds an entry, replaces one, or removes one. */
+  async change(before: Entry | undefined, after: Entry | undefined): Promise<void> {
+    try {
+      if (!this.#isClosed && this.#room > 0 && this.#indexes.size > fewVolumes)
+        return await this.#append(before, after);
+      const kept = this.#entries().flatMap((entry) => (entry === before ? (after ?? []) : entry));
+      await this.#rewrite(before || !after ? kept : [...kept, after]);
+    } catch (error) {
+      this.#room = 0;
+      throw new Refusal(
+        "unavailable",
+        `cannot write the record of volumes, ${quote(this.#file)} (${errnoOf(error) ?? messageOf(error)})`,
+        { remedy: "make room in the state directory, or make it writable, and try again" },
+      );
+    }
+  }
+
+  /** Leaves the plain document, which every release reads. So does any later change. */
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    if (this.#hasChanges) await this.#rewrite(this.#entries());
+  }
+
+  #entries(): Entry[] {
+    return [...this.#indexes].sort(([, a], [, b]) => a - b).map(([entry]) => entry);
+  }
+
+  #number(entries: Entry[]): void {
+    this.#indexes = new Map(entries.map((entry, index) => [entry, index]));
+    this.#nextIndex = entries.length;
+  }
+
+  async #rewrite(entries: Entry[]): Promise<void> {
+    await writeDurably(this.#file, `${JSON.stringify({ version, volumes: entries })}\n`);
+    this.#number(entries);
+    this.#room = entries.length;
+    this.#hasChanges = false;
+  }
+
+  async #append(before: Entry | undefined, after: Entry | undefined): Promise<void> {
+    const index = (before && this.#indexes.get(before)) ?? this.#nextIndex++;
+    const file = await open(this.#file, constants.O_WRONLY | constants.O_APPEND);
+    try {
+      const { size } = await file.stat();
+      this.#hasChanges = true;
+      await file
+        .appendFile(`${JSON.stringify({ version: changeVersion, index, volume: after ?? null })}\n`)
+        .then(() => file.datasync())
+        .catch(async (error: unknown) => {
+          await file.truncate(size);
+          throw error;
+        });
+    } finally {
+      await file.close();
+    }
+    this.#room--;
+    if (before) this.#indexes.delete(before);
+    if (after) this.#indexes.set(after, index);
   }
 }

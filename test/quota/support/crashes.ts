@@ -11,11 +11,11 @@ import { configSchema } from "../../../src/config/schema.ts";
 import { Walks } from "../../../src/jobs/walks.ts";
 import { quotaAddon } from "../../../src/native/quota.ts";
 import { createServices } from "../../../src/services/services.ts";
-import { withRoot } from "../../../src/tree/root.ts";
+import { Opener } from "../../../src/tree/opener.ts";
 import { readQuotaUsage } from "../../../src/usage/quota.ts";
 import { startVolumes } from "../../../src/volumes/service.ts";
 
-const asker = { caller: { door: "api" } };
+const requester = { caller: { door: "api" } };
 const limits = { limitBytes: 1 << 20, limitInodes: 100 };
 const countdowns = new AsyncLocalStorage();
 // Stopped copies stay reachable: newer versions of Node throw when they collect an open file.
@@ -61,9 +61,9 @@ async function crashCopy(copy) {
   writeFileSync(`${copy.home}/projects`, "1:/theirs\n");
   writeFileSync(`${copy.home}/projid`, "theirs:1\n");
   const volumes = await start(copy);
-  const track = () => volumes.track({ path: copy.path, ...limits }, asker);
+  const track = () => volumes.track({ path: copy.path, ...limits }, requester);
   if (copy.operation === "untrack") await track();
-  const operation = copy.operation === "track" ? track : () => volumes.untrack(copy.path, asker);
+  const operation = copy.operation === "track" ? track : () => volumes.untrack(copy.path, requester);
   return new Promise((stopped, reject) =>
     countdowns.run({ left: copy.step, stopped }, () => operation().then(() => stopped("the end"), reject)),
   );
@@ -93,7 +93,7 @@ async function crash() {
 
 async function recover() {
   for (const copy of JSON.parse(fs.readFileSync("/tmp/crashes/copies.json", "utf8"))) {
-    const withoutDaemon = await withRoot(copy.path, readQuotaUsage);
+    const withoutDaemon = await new Opener().withRoot(copy.path, {}, (root) => readQuotaUsage(root));
     const volumes = await start(copy);
     let listed = await volumes.list();
     for (

@@ -1,5 +1,6 @@
 import { basename } from "node:path";
-import type { Directory } from "../../native/quota.ts";
+import type { ProjectFacts } from "../../native/quota.ts";
+import { ownProjectOf } from "../../quota/mark.ts";
 import type { Resource, Volume, VolumeState } from "../../schema/volumes.ts";
 import { Serial } from "../../util/async.ts";
 import { messageOf } from "../../util/errors.ts";
@@ -16,7 +17,7 @@ export interface Figure {
   at: number;
 }
 
-export type Method = { by: "quota"; projectId: number } | { by: "walk"; reason: string };
+export type Method = { by: "quota"; projectId: number } | { by: "statfs" } | { by: "walk"; reason: string };
 
 export interface LimitHit {
   limit: number;
@@ -26,24 +27,27 @@ export interface LimitHit {
 
 const retrySeconds = { first: 30, longest: 3600 };
 
+/** What decides how a directory is measured. */
+const essenceOf = ({ device, projectId, inherits, mark, quota }: ProjectFacts): string =>
+  [device, projectId, inherits, mark, quota.counting, quota.enforcing].join();
+
 /** A volume on record, with what the daemon has learnt of it since it started. */
-export class Tracked {
-  /** Tagging, releasing and every change of the entry go through here. */
-  readonly work = new Serial();
+export class TrackedVolume {
   readonly hits = new Map<Resource, LimitHit>();
   /** Absent while the volume is at none of its paths. */
-  seen?: { path: string; directory: Directory };
+  seen?: { path: string; facts: ProjectFacts };
+  /** While its path has this stamp, the scan need not open it. */
+  stamp?: string;
   /** Absent until it has been worked out for the directory as it is now. */
   method?: Method;
-  /** On record, but not yet handed to whoever asked for it. The survey leaves it to them. */
-  enrolling = false;
-  enforcing = false;
   figure?: Figure;
   problem?: string;
   walkProblem?: string;
   retryAt = 0;
-  /** The walk that writes to the tree, as the volume's path spells it and as its jobs do. */
-  writing?: { path: string; jobPath: string; abandoned: boolean };
+  /** Stops the walks that are writing to the tree, if any are. */
+  stopWriting?: (reason: Error) => void;
+  readonly #work = new Serial();
+  #holds = 0;
   #failures = 0;
 
   constructor(public entry: Entry) {}
@@ -59,16 +63,59 @@ export class Tracked {
     return phase === "tagging" ? "tagging" : "active";
   }
 
+  /** The scan leaves a busy volume alone. */
+  get busy(): boolean {
+    return this.#work.busy || this.#holds > 0;
+  }
+
+  /** Makes it busy while `work` runs, without keeping other work out. */
+  async hold<T>(work: () => Promise<T>): Promise<T> {
+    this.#holds++;
+    try {
+      return await work();
+    } finally {
+      this.#holds--;
+    }
+  }
+
+  /** Runs `task` after all earlier ones. `signal` ends only the wait for that turn. */
+  inTurn<T>(task: () => Promise<T>, signal?: AbortSignal): Promise<T> {
+    return new Promise((resolve, reject) => {
+      signal?.throwIfAborted();
+      const leave = (): void => reject(signal?.reason);
+      signal?.addEventListener("abort", leave);
+      const run = (): Promise<T> => {
+        signal?.removeEventListener("abort", leave);
+        signal?.throwIfAborted();
+        return task();
+      };
+      this.#work.run(run).then(resolve, reject);
+    });
+  }
+
+  idle(): Promise<void> {
+    return this.#work.idle();
+  }
+
+  /** Its project's ID. That need not be on record: another volume may have taken the number in its absence. */
+  get ownProjectId(): number | undefined {
+    return this.entry.project?.id ?? (this.seen && ownProjectOf(this.seen.facts));
+  }
+
   measureBy(method: Method | undefined): void {
     // A counter's last value must not pass for a walk's.
-    if (this.method?.by === "quota" && method?.by !== "quota") this.figure = undefined;
+    if (this.method && this.method.by !== "walk" && method?.by !== this.method.by) this.figure = undefined;
     this.method = method;
   }
 
-  lostSight(): void {
-    this.seen = undefined;
-    this.method = undefined;
-    this.figure = undefined;
+  seenAt(path: string, facts: ProjectFacts): void {
+    if (!this.seen || essenceOf(this.seen.facts) !== essenceOf(facts)) this.measureBy(undefined);
+    this.seen = { path, facts };
+  }
+
+  notSeen(): void {
+    if (!this.seen) return;
+    this.seen = this.stamp = this.method = this.figure = undefined;
     this.recovered();
   }
 
@@ -88,7 +135,8 @@ export class Tracked {
     const { entry, figure, method } = this;
     const { podUid, volumeName } = kubeletNames(this.path);
     const name = entry.name ?? volumeName ?? (entry.source === "discover" ? basename(this.path) : undefined);
-    const foreign = method?.by === "quota" && !entry.project;
+    const { ownProjectId } = this;
+    const foreign = method?.by === "quota" && ownProjectId === undefined;
     const limits = method?.by === "quota" && figure ? figure : entry.project;
     return {
       path: escapeName(this.path),
@@ -97,7 +145,7 @@ export class Tracked {
       state: this.state,
       method: method?.by ?? (entry.project?.phase === "tagged" ? "quota" : "walk"),
       reason: method?.by === "walk" ? method.reason : undefined,
-      projectId: foreign ? method.projectId : entry.project?.id,
+      projectId: foreign ? method.projectId : ownProjectId,
       foreignProject: foreign || undefined,
       bytes: figure?.bytes,
       inodes: figure?.inodes,
@@ -123,7 +171,12 @@ export class Tracked {
     if ((limitBytes || limitInodes) && this.state === "tagging") {
       warnings.push("the limits take effect once its tagging is finished");
     }
-    if ((limitBytes || limitInodes) && this.state === "active" && this.method && !this.enforcing) {
+    if (
+      (limitBytes || limitInodes) &&
+      this.state === "active" &&
+      this.method &&
+      !this.seen?.facts.quota.enforcing
+    ) {
       warnings.push("the limits are not enforced at present; mount the filesystem with -o prjquota");
     }
     return warnings;

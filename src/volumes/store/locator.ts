@@ -1,0 +1,107 @@
+// Finds a recorded directory again, and tells one that was deleted from one that is only unmounted.
+import { type Directory, type ProjectFacts, quotaAddon } from "../../native/quota.ts";
+import { readMounts } from "../../tree/mountinfo.ts";
+import type { OpenDirectory, Opener } from "../../tree/opener.ts";
+import type { Root } from "../../tree/root.ts";
+import { errnoOf, Refusal } from "../../util/errors.ts";
+import { quote } from "../../util/escape.ts";
+import { bytesOf, isAtOrBelow, rebase } from "../../util/paths.ts";
+import type { Place } from "./record.ts";
+import type { TrackedVolume } from "./volume.ts";
+
+export type Location =
+  | { is: "present"; path: string; facts: ProjectFacts }
+  /** Not at its own path, but reachable through another mount of its filesystem. */
+  | { is: "elsewhere"; path: string }
+  /** Its filesystem is mounted at `mountPoint`, and no longer holds it. */
+  | { is: "deleted"; mountPoint: string }
+  | { is: "unmounted" };
+
+const missing = ["ENOENT", "ENOTDIR", "ELOOP"];
+const outOfResources = ["EMFILE", "ENFILE", "EAGAIN", "ENOMEM"];
+
+export function placeOf(root: Root, { filesystem, inode }: Directory): Place {
+  const { mountPoint, source } = root.mount;
+  return { filesystem, inode, pathInFilesystem: root.pathInFilesystem, mountPoint, mountSource: source };
+}
+
+const isOn = (place: Place, found: Directory | string | undefined): found is Directory =>
+  typeof found === "object" && found.filesystem === place.filesystem;
+
+export const isAt = (place: Place, found: Directory | string | undefined): found is Directory =>
+  isOn(place, found) && found.inode === place.inode;
+
+/** Filesystems with no lasting inode identity are the network ones, whose server can go away. */
+const openingFor = ({ inode }: Place): { detached: boolean } => ({ detached: inode === "" });
+
+/** The errno, for a path that is no readable directory. */
+export const orErrno = (facts: Promise<ProjectFacts>): Promise<ProjectFacts | string> =>
+  facts.catch((error: unknown) => {
+    const errno = errnoOf(error);
+    if (!errno || outOfResources.includes(errno)) throw error;
+    return errno;
+  });
+
+const replaced = (path: string): Refusal =>
+  new Refusal("conflict", `${quote(path)} was just replaced or unmounted`, { path });
+
+/** Whatever symlinks a path has gained, what is opened here is the recorded inode. A hung mount is `busy`. */
+export class Locator {
+  readonly #opener: Opener;
+
+  constructor(opener: Opener) {
+    this.#opener = opener;
+  }
+
+  async locate(volume: TrackedVolume): Promise<Location> {
+    const { paths, place } = volume.entry;
+    for (const path of new Set([volume.path, ...paths])) {
+      const facts = await orErrno(this.#opener.inspect(path, openingFor(place)));
+      if (isAt(place, facts)) return { is: "present", path, facts };
+    }
+
+    const mounts = readMounts();
+    for (const mount of mounts) {
+      // A clone has the same UUID, so the UUID alone does not make another mount this filesystem.
+      const sameDevice = place.inode !== "" && mount.source === place.mountSource;
+      if (mount.mountPoint !== place.mountPoint && !sameDevice) continue;
+      if (!isAtOrBelow(place.pathInFilesystem, mount.root)) continue;
+      const path = rebase(place.pathInFilesystem, mount.root, mount.mountPoint);
+      const covered = mounts.some(
+        ({ mountPoint }) => isAtOrBelow(path, mountPoint) && !isAtOrBelow(mount.mountPoint, mountPoint),
+      );
+      if (covered || !isOn(place, await this.#inspectBytes(mount.mountPoint))) continue;
+      const found = await this.#inspectBytes(path);
+      if (isAt(place, found)) return { is: "elsewhere", path: bytesOf(path).toString() };
+      if (typeof found === "string" ? missing.includes(found) : isOn(place, found)) {
+        return { is: "deleted", mountPoint: bytesOf(mount.mountPoint).toString() };
+      }
+    }
+    return { is: "unmounted" };
+  }
+
+  /** For reading. */
+  withDirectory<T>(
+    { path, entry: { place } }: TrackedVolume,
+    work: (directory: OpenDirectory, stopper: AbortController) => Promise<T>,
+  ): Promise<T> {
+    return this.#opener.withDirectory(path, openingFor(place), (directory, stopper) => {
+      if (!isAt(place, directory.facts)) throw replaced(path);
+      return work(directory, stopper);
+    });
+  }
+
+  withRoot<T>(path: string, place: Place, work: (root: Root, facts: ProjectFacts) => Promise<T>): Promise<T> {
+    return this.#opener.withRoot(path, {}, async (root) => {
+      const facts = root.facts.isDirectory ? await quotaAddon().projectFacts(root.handle) : undefined;
+      if (!isAt(place, facts)) throw replaced(path);
+      return work(root, facts);
+    });
+  }
+
+  /** For a path from the mount table. */
+  #inspectBytes(path: string): Promise<ProjectFacts | string> {
+    const bytes = bytesOf(path);
+    return orErrno(this.#opener.call(bytes.toString(), () => quotaAddon().projectFactsAt("/", [bytes])));
+  }
+}
