@@ -2,7 +2,6 @@
 //
 //   npx tsx bench/daemon.ts [--smoke]
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
 import { Agent, request } from "node:http";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -11,8 +10,8 @@ import { mountDisk } from "../test/support/mounts.ts";
 import { notPreparedFor } from "../test/support/oracle.ts";
 import { withScratch } from "../test/support/scratch.ts";
 import { fillTree } from "../test/support/trees.ts";
+import { megabytesOf, report, smoke } from "./support/figures.ts";
 
-const smoke = process.argv.includes("--smoke");
 const filesEach = smoke ? 50 : 1000;
 const directories = smoke ? 20 : 1000;
 const rounds = smoke ? 20 : 5000;
@@ -43,14 +42,6 @@ const skip = (daemon: Daemon, path: string): Promise<number> =>
 const quantile = (samples: number[], share: number): number =>
   samples.toSorted((a, b) => a - b)[Math.floor((samples.length - 1) * share)] ?? Number.NaN;
 
-const megabytesOf = ({ pid }: Daemon): number =>
-  (Number(/VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, "utf8"))?.[1]) * 1024) / 1e6;
-
-function report(what: string, figure: number, unit: string, atMost?: number): void {
-  const verdict = atMost === undefined ? "" : `  (at most ${atMost}: ${figure <= atMost ? "met" : "MISSED"})`;
-  console.log(`${what.padEnd(58)} ${figure.toFixed(2).padStart(8)} ${unit}${smoke ? "" : verdict}`);
-}
-
 async function healthDuringWalk(daemon: Daemon, path: string): Promise<number[]> {
   let walking = true;
   const walk = daemon.call("POST", "/v1/prepare", { path, group }).finally(() => {
@@ -79,7 +70,7 @@ await withScratch(async (scratch) => {
   scratch.defer(() => daemon.stop());
   scratch.defer(() => agent.destroy());
   await sleep(smoke ? 0 : 3000);
-  report("idle daemon, resident", megabytesOf(daemon), "MB", 100);
+  report("idle daemon, resident", megabytesOf(daemon.pid), "MB", 100);
 
   await daemon.call("POST", "/v1/prepare", { path: small, group });
   const during = await healthDuringWalk(daemon, large);
@@ -98,5 +89,5 @@ await withScratch(async (scratch) => {
   report(`skip on ${many}, to a skip on ${few}`, median("large") / median("small"), "x", 1.1);
 
   await sleep(smoke ? 0 : 25_000);
-  report("idle daemon after all that, resident", megabytesOf(daemon), "MB", 100);
+  report("idle daemon after all that, resident", megabytesOf(daemon.pid), "MB", 100);
 });

@@ -133,3 +133,30 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: n1, proxy: /p, code: UNAVAILABLE }
             exp_annotations: { summary: "The CSI proxy /p on n1 answers UNAVAILABLE" }
+
+  # n2 does not run the driver, which is no fault.
+  - interval: 1m
+    input_series:
+      - series: 'volready_csi_attached{instance="n1", driver="disk"}'
+        values: 1x9 0x40
+      - series: 'volready_csi_driver_registered{instance="n1", driver="disk"}'
+        values: 1x50
+      - series: 'volready_csi_attached{instance="n2", driver="disk"}'
+        values: 0x50
+      - series: 'volready_csi_driver_registered{instance="n2", driver="disk"}'
+        values: 0x50
+      - series: 'volready_csi_driver_registered{instance="n1", driver="dsik"}'
+        values: 0x50
+    alert_rule_test:
+      - { alertname: VolreadyNotAttached, eval_time: 12m, exp_alerts: [] }
+      - alertname: VolreadyNotAttached
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1, driver: disk }
+            exp_annotations: { summary: "volready on n1 is not attached to disk, so kubelet walks" }
+      - { alertname: VolreadyDriverNotFound, eval_time: 20m, exp_alerts: [] }
+      - alertname: VolreadyDriverNotFound
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { severity: warning, driver: dsik }
+            exp_annotations: { summary: "No node has the CSI driver dsik that volready's config names" }

@@ -74,3 +74,17 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The CSI proxy {{ $labels.proxy }} on {{ $labels.instance }} answers UNAVAILABLE"
+
+      - alert: VolreadyNotAttached
+        expr: volready_csi_attached == 0 and volready_csi_driver_registered == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "volready on {{ $labels.instance }} is not attached to {{ $labels.driver }}, so kubelet walks"
+
+      - alert: VolreadyDriverNotFound
+        expr: max by (driver) (volready_csi_driver_registered) == 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "No node has the CSI driver {{ $labels.driver }} that volready's config names"

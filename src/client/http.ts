@@ -12,6 +12,8 @@ export interface CallOptions {
   samePath?: string;
   /** Give up on a daemon that stays silent this long. Default: wait for ever. */
   patienceSeconds?: number;
+  /** Statuses from 400 up that carry an answer, not a refusal. */
+  answers?: number[];
 }
 
 interface Answer {
@@ -47,7 +49,7 @@ export async function callDaemon<T>(
     options.signal?.throwIfAborted();
     throw unreachable(socket, error);
   }
-  return decode<T>(socket, answer);
+  return decode<T>(socket, answer, options.answers);
 }
 
 /** A path that this process may not look at is left for the daemon to judge. */
@@ -93,7 +95,7 @@ async function send(
   });
 }
 
-function decode<T>(socket: string, { status, text }: Answer): T {
+function decode<T>(socket: string, { status, text }: Answer, answers: number[] = []): T {
   let value: T & { error?: { code?: string; message?: string } };
   try {
     value = JSON.parse(text);
@@ -102,7 +104,7 @@ function decode<T>(socket: string, { status, text }: Answer): T {
       remedy: "is it volready's socket?",
     });
   }
-  if (status < 400) return value;
+  if (status < 400 || answers.includes(status)) return value;
   const { code = "", message = `the daemon answered ${status}` } = value?.error ?? {};
   throw Object.hasOwn(refusalKinds, code) ? new Refusal(code as RefusalCode, message) : new Error(message);
 }

@@ -1,0 +1,14 @@
+import { readFileSync } from "node:fs";
+
+export const smoke: boolean = process.argv.includes("--smoke");
+
+/** `field` is a line of /proc/PID/status. */
+export function megabytesOf(pid: number, field = "VmRSS"): number {
+  const status = readFileSync(`/proc/${pid}/status`, "utf8");
+  return (Number(new RegExp(`${field}:\\s*(\\d+)`).exec(status)?.[1]) * 1024) / 1e6;
+}
+
+export function report(what: string, figure: number, unit: string, atMost?: number): void {
+  const verdict = atMost === undefined ? "" : `  (at most ${atMost}: ${figure <= atMost ? "met" : "MISSED"})`;
+  console.log(`${what.padEnd(58)} ${figure.toFixed(2).padStart(8)} ${unit}${smoke ? "" : verdict}`);
+}
