@@ -24,7 +24,7 @@ const engineSuites: Record<string, (bench: Bench) => unknown> = {
   neighbour: benchNeighbour,
 };
 /** These are programs of their own; the last two boot a guest. */
-const serviceSuites = ["daemon", "quota", "kubelet"];
+const serviceSuites = ["daemon", "attach", "quota", "kubelet"];
 
 const program = new Command("npm run bench --")
   .addArgument(

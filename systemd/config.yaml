@@ -1,5 +1,5 @@
 # volready's configuration. Every key is optional. To set one, remove the "#" that touches it.
-# Check a change with `volready serve --check`, then run `systemctl restart volready`.
+# Apply a change with `systemctl reload volready`, which names any key that needs a restart.
 # Every key is described in docs/configuration.md.
 
 # Access to the socket is as good as root on the allowed paths.
@@ -17,7 +17,7 @@
 #allowedPaths:
 #  - /var/lib/kubelet/pods/*/volumes/*/*
 
-# Serves /metrics and /healthz over TCP, and nothing else. Off when absent.
+# Serves /metrics, /healthz and /readyz over TCP, and nothing else. Off when absent.
 #metrics:
 #  listen: "127.0.0.1:9846"
 
@@ -31,17 +31,15 @@
 #discover:
 #  - /var/lib/kubelet/pods/*/volumes/kubernetes.io~empty-dir/*
 
-# Lets the CSI proxy read this node's pods. Off when absent.
+# Lets the CSI proxy read this node's pods. With csi[].driver, these keys have defaults.
 #kubernetes:
 #  kubeconfig: /var/lib/kubelet/kubeconfig
 #  nodeName: worker-1
 
 # One proxy for each CSI driver. Read docs/kubernetes.md first.
-# Copy fsGroupPolicy from the driver's CSIDriver object.
+# `kubectl get csidrivers` lists their names.
 #csi:
-#  - listen: /var/lib/kubelet/plugins/example/volready.sock
-#    upstream: /var/lib/kubelet/plugins/example/csi.sock
-#    fsGroupPolicy: File
+#  - driver: ebs.csi.aws.com
 #    policy: pod
 #    label: pod
 #    onFailure: continue

@@ -139,9 +139,9 @@ export class MiniNode {
     const { code } = await call(socket, "publish", { volumeId: "pv", targetPath, volumeCapability });
     if (code !== "OK") return { outcome: code };
 
-    const paths = [targetPath, join(targetPath, "data")];
-    if (!delegates) for (const path of paths) chownSync(path, -1, group);
-    const [root, file] = paths.map((path) => statSync(path));
+    const data = join(targetPath, "data");
+    if (!delegates) for (const path of [targetPath, data]) chownSync(path, -1, group);
+    const [root, file] = [statSync(targetPath), statSync(data)];
     rmSync(pod, { recursive: true });
     return {
       outcome: delegates ? "volready" : "kubelet",
