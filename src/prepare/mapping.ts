@@ -1,6 +1,11 @@
 // The note of the last ID mapping that a pod started with, in the xattr `trusted.volready.mapping` of the root.
 // A mapping leaves the root's group as it was, so the note stands in for what kubelet would have put there.
 // Version 1 is the groups, on disk and shown, and then any users: `v1:2000>3000` or `v1:2000>3000,999>1000`.
+import { startsAddon } from "../native/starts.ts";
+import { readMounts } from "../tree/mountinfo.ts";
+import { errnoOf, explanationOf, Refusal } from "../util/errors.ts";
+import { quote } from "../util/escape.ts";
+import { isAtOrBelow, splitPattern } from "../util/paths.ts";
 import type { IdMapping } from "../schema/results.ts";
 import type { Root } from "../tree/root.ts";
 
@@ -18,4 +23,24 @@ export function lastMappingOf({ facts }: Root): IdMapping | undefined {
   const group = swapAt(1);
   if (facts.gid !== group.onDisk && facts.gid !== group.shown) return undefined;
   return { group, ...(match?.[3] && { owner: swapAt(3) }) };
+}
+
+/** Why this process cannot map the mounts below these path patterns, if it cannot. Changes nothing. */
+export async function whyMountsCannotBeMapped(patterns: readonly string[]): Promise<Refusal | undefined> {
+  const remedy = "install the drop-in idmap.conf, or set the chart's fastStarts; see docs/fast-starts.md";
+  try {
+    await startsAddon().probeMapping();
+  } catch (error) {
+    const isOld = errnoOf(error) === "ENOSYS";
+    return new Refusal("unsupported", `mounts cannot be mapped (${explanationOf(error)})`, { remedy: isOld ? "use Linux 5.12 or later" : remedy });
+  }
+  // A mount that only receives propagation would be replaced for this process alone, and not for the pod.
+  const mounts = readMounts();
+  for (const { fixedPrefix } of patterns.map(splitPattern)) {
+    const above = mounts.filter(({ mountPoint }) => isAtOrBelow(fixedPrefix, mountPoint));
+    if (above.sort((a, b) => a.mountPoint.length - b.mountPoint.length).at(-1)?.isSlave) {
+      return new Refusal("unsupported", `mounts that this process makes below ${quote(fixedPrefix)} would not reach kubelet`, { remedy });
+    }
+  }
+  return undefined;
 }

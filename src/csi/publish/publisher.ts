@@ -1,44 +1,99 @@
 // Publish and unpublish. After any status but a few, kubelet believes that nothing is mounted and never
 // unpublishes. So wherever a mount may exist, the proxy itself fails only with ABORTED or UNAVAILABLE.
-import { status } from "@grpc/grpc-js";
-import type { Job } from "../../jobs/job.ts";
+import { existsSync } from "node:fs";
+import { dirname } from "node:path";
+import { Metadata, status } from "@grpc/grpc-js";
+import { mapsMounts } from "../../config/csi.ts";
+import type { Job, JobResult } from "../../jobs/job.ts";
 import { PodUnreadable } from "../../kubernetes/pods.ts";
-import type { PrepareRequest } from "../../schema/request.ts";
-import { Refusal } from "../../util/errors.ts";
-import { escapeName, quote } from "../../util/escape.ts";
-import { driverSetsGroup } from "../capabilities.ts";
+import { whyMountsCannotBeMapped } from "../../prepare/mapping.ts";
+import { explanationOf, Refusal } from "../../util/errors.ts";
+import { escapeName } from "../../util/escape.ts";
+import { addCapabilities, driverSetsGroup, noCapabilities, withoutGroup } from "../capabilities.ts";
 import type { ProxyContext } from "../context.ts";
-import { type PublishRequest, readPublish, readVolumePath } from "../messages.ts";
-import { planPublish } from "../plan.ts";
+import { nodeMethods, type PublishRequest, readPublish, readVolumePath, unpublishRequest } from "../messages.ts";
+import { type PublishPlan, planPublish } from "../plan.ts";
 import { type Answer, askDriver, budgetMs, type Call, ownAnswer, tryAgain, withinCall } from "../upstream.ts";
-import { describeProgress, PublishJob, publishKey } from "./job.ts";
+import { PublishJob, type PublishWork, publishKey } from "./job.ts";
+import { isHeld, type TargetRecord, TargetRecords } from "./records.ts";
+import { describeProgress, PublishReporter } from "./report.ts";
+import { inspectTarget } from "./target.ts";
 
 const podLookUpMs = 20_000;
 const releaseMs = 60_000;
 const firstHoldMs = 30_000;
 
+const mountsOutOfSight =
+  "the driver's mounts are in another mount namespace than volready's, so kubelet is left to set the group; " +
+  "start volready in kubelet's mount namespace (on OpenShift, through kubensenter)";
+
 export class Publisher {
-  /** Targets that the driver has mounted, and for which kubelet has not yet heard OK. */
-  readonly #heldBack = new Set<string>();
+  /** Why this proxy has handed its duty back to kubelet, if it has. */
+  problem: string | undefined;
   readonly #context: ProxyContext;
+  readonly #records: TargetRecords;
+  readonly #reporter: PublishReporter;
+  /** By target: when its pod's first call came, until one is answered OK. */
+  readonly #waitingSince = new Map<string, number>();
+  #resumed: Promise<void> | undefined;
+  #idmapProblem: Promise<string | undefined> | undefined;
+  #lastCapabilities: string | undefined;
 
   constructor(context: ProxyContext) {
+    const { config, services } = context;
     this.#context = context;
+    this.#records = new TargetRecords(services.config.stateDir, config.driver ?? config.listen);
+    this.#reporter = new PublishReporter(context);
+  }
+
+  /** Reads the records of an earlier daemon, and takes up its sweeps. Does so once, and never rejects. */
+  resume(): Promise<void> {
+    this.#resumed ??= this.#records.load().then(async () => {
+      for (const { target, state, plan } of this.#records.all()) {
+        // kubelet removes the directory above a target with the pod. The target itself may hang.
+        if (!existsSync(dirname(target))) await this.#store(target, this.#records.remove(target));
+        else if (state === "sweeping") this.#followSweep(plan, this.#submit({ plan, start: { ...plan, running: "resuming" } }));
+      }
+      if (mapsMounts(this.#context.config)) await this.#whyNoIdmap();
+    }).catch((error: unknown) => this.#context.services.log.error({ err: error }, "cannot take up earlier sweeps"));
+    return this.#resumed;
+  }
+
+  /**
+   * kubelet asks before each retry of a publish, and after a failure here it forgets that the volume may be
+   * mounted (csiMountMgr.SetUpAt). So while a publish is held, a silent driver's last answer stands.
+   */
+  async capabilities(call: Call): Promise<Answer> {
+    await this.resume();
+    const { config } = this.#context;
+    const answer = await (this.problem ? askDriver(config.upstream, call) : addCapabilities(config, call));
+    if (answer.response) this.#lastCapabilities = answer.response.toString("base64");
+    const held = answer.response ? undefined : this.#records.all().find(isHeld);
+    const lastHeard = held && (this.#lastCapabilities ?? held.capabilities);
+    if (!lastHeard) return answer;
+    return { status: { code: status.OK, details: "", metadata: new Metadata() }, response: Buffer.from(lastHeard, "base64") };
   }
 
   async publish(call: Call): Promise<Answer> {
     const publish = readPublish(call.request);
     if (!publish) return ownAnswer(status.INVALID_ARGUMENT, "the publish request is no valid protobuf");
+    await this.resume();
     const target = publish.targetPath;
+    if (!this.#waitingSince.has(target)) this.#waitingSince.set(target, performance.now());
     const earlier = this.#context.services.jobs.withKey(publishKey(target));
-    const answer = await (earlier ? this.#retry(call, target, earlier) : this.#begin(call, publish));
+    const answer = await (earlier ? this.#retry(call, earlier) : this.#begin(call, publish));
     const { code, details } = answer.status;
-    if (code === status.OK) this.#heldBack.delete(target);
-    if (!this.#heldBack.has(target) || code === status.ABORTED || code === status.UNAVAILABLE) return answer;
-    return tryAgain(`the volume is mounted, but the driver now answers ${status[code]}: ${details}`);
+    const mayBeMounted = code === status.ABORTED || code === status.UNAVAILABLE;
+    if (code !== status.OK && !mayBeMounted && isHeld(this.#records.get(target))) {
+      return tryAgain(`the volume is mounted, but the driver now answers ${status[code]}: ${details}`);
+    }
+    // After these kubelet sends no unpublish, or the wait is over.
+    if (!mayBeMounted) this.#waitingSince.delete(target);
+    return answer;
   }
 
   async unpublish(call: Call): Promise<Answer> {
+    await this.resume();
     const target = readVolumePath(call.request);
     const released = target && this.#release(target).then(() => true);
     if (released && !(await withinCall(call, releaseMs, released))) {
@@ -49,62 +104,140 @@ export class Publisher {
   }
 
   async #begin(call: Call, publish: PublishRequest): Promise<Answer> {
-    const { config, services, volumes, metrics } = this.#context;
-    const target = publish.targetPath;
+    const { config, metrics } = this.#context;
+    const { targetPath: target, volumeId } = publish;
     const standsAside = await driverSetsGroup(config, call);
-    if (typeof standsAside === "string") {
-      const driver = quote(config.upstream);
-      return ownAnswer(status.UNAVAILABLE, `the driver at ${driver} gave no capabilities (${standsAside})`);
-    }
+    if (typeof standsAside === "string") return noCapabilities(config, standsAside);
 
-    let request: PrepareRequest | undefined;
+    const mountGroup = publish.mount?.group ?? "";
+    const known = this.#records.get(target);
+    const running = !isHeld(known) && known?.volumeId === volumeId && known.mountGroup === mountGroup ? known : undefined;
+    let plan: PublishPlan | undefined;
     try {
       const timeUp = AbortSignal.timeout(budgetMs(call, podLookUpMs));
-      request = standsAside ? undefined : (await planPublish(publish, this.#context, timeUp))?.request;
+      if (!standsAside) plan = running ? planForRunningPod(running) : await planPublish(publish, this.#context, timeUp);
     } catch (error) {
       return this.#refuse(target, error);
     }
 
-    const answer = await askDriver(config.upstream, call);
+    const forwarded = standsAside ? call : withoutGroup(call);
+    const answer = await (known?.state === "remounting" ? this.#publishAfterRemount(forwarded, known) : askDriver(config.upstream, forwarded));
     if (answer.status.code !== status.OK) return answer;
-    if (!request) {
+    if (!plan) {
+      if (known) await this.#store(target, this.#records.remove(target));
       metrics.published("not-applicable");
       return answer;
     }
-    const job = services.jobs.submit(
-      new PublishJob(services, volumes, request, config.onFailure === "continue"),
-    );
-    this.#heldBack.add(target);
-    return this.#report(call, target, job, answer);
+
+    const idmapUnavailable = plan.idmap !== "off" && (await this.#whyNoIdmap()) !== undefined;
+    const { backgroundAfterSeconds, idmap, runAsUser, inUserNamespace } = plan;
+    const held: TargetRecord = { target, volumeId, mountGroup, plan, state: "held", capabilities: this.#lastCapabilities };
+    const stored = running ? undefined : this.#store(target, this.#records.put(held));
+    const job = this.#submit({
+      plan,
+      start: { backgroundAfterSeconds, idmap, idmapUnavailable, runAsUser, inUserNamespace, running: running && "republished" },
+      leaveIfRight: running?.mapped || running?.state === "sweeping",
+      beforeRemount: () => this.#records.update(target, { state: "remounting", mapped: true }),
+    });
+    await stored;
+    return this.#report(call, job, answer);
   }
 
-  async #retry(call: Call, target: string, job: Job): Promise<Answer> {
-    const answer = await askDriver(this.#context.config.upstream, call);
-    return answer.status.code === status.OK ? this.#report(call, target, job, answer) : answer;
+  async #retry(call: Call, job: Job): Promise<Answer> {
+    const answer = await askDriver(this.#context.config.upstream, withoutGroup(call));
+    return answer.status.code === status.OK ? this.#report(call, job, answer) : answer;
   }
 
-  async #report(call: Call, target: string, job: Job, published: Answer): Promise<Answer> {
+  /**
+   * An earlier attempt ended while it was replacing the target's mount, and may have left none. A driver that
+   * answers from its own memory would then report a bare directory as published, so it is made to start afresh.
+   */
+  async #publishAfterRemount(call: Call, { target, volumeId }: TargetRecord): Promise<Answer> {
+    const { config, services } = this.#context;
+    const isMounted = (): Promise<boolean> =>
+      inspectTarget(services, target, config.upstream).then((found) => found.is === "open" && found.isMount, () => false);
+    if (!(await isMounted())) {
+      await askDriver(config.upstream, { ...call, method: nodeMethods.unpublish, request: unpublishRequest(volumeId, target) });
+    }
+    const answer = await askDriver(config.upstream, call);
+    if (answer.status.code !== status.OK || (await isMounted())) return answer;
+    return tryAgain("the target lost its mount, and the driver has not mounted it again");
+  }
+
+  #submit(work: PublishWork): Job {
+    return this.#context.services.jobs.submit(new PublishJob(this.#context, work));
+  }
+
+  async #report(call: Call, job: Job, published: Answer): Promise<Answer> {
     const { config, services, metrics } = this.#context;
     // kubelet shows progress, and notices a deleted pod, only between calls. It doubles its pause after each,
     // so the hold doubles too.
-    const holdMs = Math.max(firstHoldMs, Date.now() - job.createdAt);
-    const outcome = await withinCall(call, holdMs, job.ready);
-    if (!outcome) {
+    const result = await withinCall(call, Math.max(firstHoldMs, Date.now() - job.createdAt), job.ready);
+    if (!result) {
       metrics.published("in-progress");
       return tryAgain(`still preparing the volume: ${describeProgress(job)}`);
     }
 
     services.jobs.forget(job);
-    if (outcome.state === "cancelled") return tryAgain(`the volume is not prepared yet: ${outcome.cause}`);
-    if (outcome.state !== "failed") {
-      metrics.published(outcome.state === "skipped" ? "skipped" : "prepared");
-      return published;
+    const { work, target } = job.spec as PublishJob;
+    if (result.state === "cancelled") return tryAgain(`the volume is not prepared yet: ${result.cause}`);
+    if (target?.is === "out-of-sight" && work.plan.request.group !== undefined) {
+      this.problem = mountsOutOfSight;
+      this.#reporter.failed(work.plan, { cause: mountsOutOfSight }, true);
+      return tryAgain(mountsOutOfSight);
     }
-    const blocks = config.onFailure === "fail";
-    metrics.published(blocks ? "failed-blocked" : "failed-continued");
-    const message = `the volume was not fully prepared; ${blocks ? "the pod waits" : "the pod starts anyway"}`;
-    services.log.error({ path: escapeName(target), cause: outcome.cause }, message);
-    return blocks ? tryAgain(`cannot prepare the volume: ${outcome.cause}`) : published;
+    const outcome: JobResult = target?.is === "out-of-sight" ? { ...result, state: "failed", cause: mountsOutOfSight } : result;
+    if (outcome.state === "failed" && config.onFailure === "fail") {
+      this.#reporter.failed(work.plan, outcome, true);
+      return tryAgain(`cannot prepare the volume: ${outcome.cause}`);
+    }
+    await this.#letPodStart(job, outcome);
+    return published;
+  }
+
+  async #letPodStart(job: Job, result: JobResult): Promise<void> {
+    const { work, target } = job.spec as PublishJob;
+    const { plan, start } = work;
+    const { path, group } = plan.request;
+    const record = this.#records.get(path);
+    const sweeps = result.state === "running";
+    const state = sweeps || record?.state === "sweeping" ? "sweeping" : "published";
+    const mapped = result.mapping !== undefined || (record?.mapped && result.whyNotFaster !== "mapping-failed");
+    await this.#store(path, this.#records.update(path, { state, mapped, capabilities: undefined }));
+    if (sweeps) this.#followSweep(plan, job);
+
+    const since = start.running ? undefined : this.#waitingSince.get(path);
+    this.#reporter.podStarts(plan, target, result, since && Math.round(performance.now() - since) / 1000);
+    const regrouped = result.strategy === "walked" && group !== undefined && target?.is === "open" && target.gid !== group;
+    if (regrouped && record) this.#reporter.regrouped(plan, this.#records.ofVolume(record.volumeId));
+  }
+
+  /** A job that was itself cancelled, by an unpublish or the daemon's stop, leaves the record as it is. */
+  #followSweep(plan: PublishPlan, job: Job): void {
+    const { path } = plan.request;
+    void job.finished.then(async (result) => {
+      if (job.signal.aborted) return;
+      this.#reporter.sweepEnded(plan, result);
+      await this.#store(path, this.#records.update(path, { state: "published" }));
+    });
+  }
+
+  /** Said once, so that it stands out in the log. */
+  #whyNoIdmap(): Promise<string | undefined> {
+    const { config, log } = this.#context.services;
+    this.#idmapProblem ??= whyMountsCannotBeMapped(config.allowedPaths).then((refusal) => {
+      if (refusal) log.warn({ cause: refusal.message }, "idmap is set but cannot work here, so publishes walk");
+      return refusal?.message;
+    });
+    return this.#idmapProblem;
+  }
+
+  /** A full state directory must not keep a pod from starting or ending. */
+  async #store(target: string, write: Promise<void>): Promise<void> {
+    await write.catch((error: unknown) => {
+      const about = { path: escapeName(target), cause: explanationOf(error) };
+      this.#context.services.log.warn(about, "cannot record a published target, so a restart will forget it");
+    });
   }
 
   /** Nothing was forwarded, but a restarted kubelet also publishes what is mounted already. */
@@ -122,13 +255,19 @@ export class Publisher {
 
   async #release(target: string): Promise<void> {
     const { services, volumes } = this.#context;
-    this.#heldBack.delete(target);
+    this.#waitingSince.delete(target);
+    const removed = this.#store(target, this.#records.remove(target));
     try {
-      await Promise.all([services.jobs.releasePath(target), volumes.detach(target)]);
+      await Promise.all([services.jobs.releasePath(target), volumes.detach(target), removed]);
       // The job may have put the volume on record before it ended.
       await volumes.detach(target);
     } catch (error) {
       services.log.error({ path: escapeName(target), err: error }, "cannot let go of a volume");
     }
   }
+}
+
+/** It needs no API server. The runtime relabels only when a container starts, so neither does this. */
+function planForRunningPod({ plan }: TargetRecord): PublishPlan {
+  return { ...plan, request: { ...plan.request, label: undefined } };
 }

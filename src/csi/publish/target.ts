@@ -1,0 +1,56 @@
+// What a driver has really put at a target, which is not always what the request says.
+import { once } from "node:events";
+import { lchown, lstat, readFile } from "node:fs/promises";
+import { connect } from "node:net";
+import { peerCredentials } from "../../native/service.ts";
+import type { Services } from "../../services/services.ts";
+import { contextOf, parseMountinfo } from "../../tree/mountinfo.ts";
+import { isRefusal } from "../../util/errors.ts";
+import { absolutePath } from "../../util/paths.ts";
+
+export type Target =
+  | { is: "symlink" }
+  /** The driver has a mount there, and this process does not see it. */
+  | { is: "out-of-sight" }
+  | { is: "open"; isMount: boolean; gid: number; readOnly: boolean; hasContext: boolean };
+
+/** Throws a `Refusal` where the target cannot be opened. */
+export async function inspectTarget(
+  { opener, allowedPaths }: Pick<Services, "opener" | "allowedPaths">,
+  path: string,
+  driverSocket: string,
+): Promise<Target> {
+  const opening = { ...allowedPaths.admit(path), patient: true };
+  try {
+    const target = await opener.withRoot(path, opening, async ({ facts, mount }) => ({
+      is: "open" as const,
+      isMount: facts.isMountRoot,
+      gid: facts.gid,
+      readOnly: facts.readOnly,
+      hasContext: contextOf(mount) !== undefined,
+    }));
+    return target.isMount || !(await driverHasMountAt(path, driverSocket)) ? target : { is: "out-of-sight" };
+  } catch (error) {
+    if (isRefusal(error, "invalid-request") && (await lstat(path)).isSymbolicLink()) return { is: "symlink" };
+    if (isRefusal(error, "not-found") && (await driverHasMountAt(path, driverSocket))) return { is: "out-of-sight" };
+    throw error;
+  }
+}
+
+/** kubelet's walkDeep starts with lstat, so the link gets the group and nothing behind it does. */
+export const regroupSymlink = (path: string, group: number): Promise<void> => lchown(path, -1, group);
+
+/** False also where the driver's process is out of sight, in another PID namespace. */
+async function driverHasMountAt(path: string, driverSocket: string): Promise<boolean> {
+  const connection = connect(driverSocket);
+  try {
+    await once(connection, "connect");
+    const table = await readFile(`/proc/${peerCredentials(connection)?.pid}/mountinfo`, "latin1");
+    const mountPoint = Buffer.from(absolutePath(path)).toString("latin1");
+    return parseMountinfo(table).some((mount) => mount.mountPoint === mountPoint);
+  } catch {
+    return false;
+  } finally {
+    connection.destroy();
+  }
+}
