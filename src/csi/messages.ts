@@ -15,7 +15,7 @@ const { root } = protobuf.parse(`
   message VolumeCapability { Mount mount = 2; AccessMode access_mode = 3; }
   message Mount { string fs_type = 1; repeated string mount_flags = 2; string volume_mount_group = 3; }
   message AccessMode { int32 mode = 1; }
-  message VolumePath { string path = 2; }
+  message VolumePath { string volume_id = 1; string path = 2; }
   message Capabilities { repeated Capability capabilities = 1; }
   message Capability { Rpc rpc = 1; }
   message Rpc { int32 type = 1; }
@@ -98,6 +98,9 @@ export function readPublish(bytes: Buffer): PublishRequest | undefined {
 export function readVolumePath(bytes: Buffer): string | undefined {
   return decode<{ path: string }>("VolumePath", bytes)?.path || undefined;
 }
+
+export const unpublishRequest = (volumeId: string, path: string): Buffer =>
+  Buffer.from(encode("VolumePath", { volumeId, path }));
 
 export function readCapabilities(bytes: Buffer): number[] | undefined {
   const message = decode<{ capabilities: { rpc: { type: number } | null }[] }>("Capabilities", bytes);

@@ -3,7 +3,7 @@ import { status } from "@grpc/grpc-js";
 import { gapMs } from "../attach/driver-socket.ts";
 import type { ProxyConfig } from "../config/csi.ts";
 import type { Cluster } from "../kubernetes/cluster.ts";
-import { addCapabilities, stage } from "./capabilities.ts";
+import { stage } from "./capabilities.ts";
 import type { ProxyContext } from "./context.ts";
 import { nodeMethods } from "./messages.ts";
 import { methodName } from "./metrics.ts";
@@ -28,6 +28,7 @@ export class CsiProxy {
   #passthrough: boolean;
   #offeredAt = Number.NEGATIVE_INFINITY;
   #hasPublished = false;
+  #isReached = false;
   #calls = 0;
 
   constructor(context: ProxyContext) {
@@ -41,6 +42,17 @@ export class CsiProxy {
       [nodeMethods.unpublish, (call) => this.#publisher.unpublish(call)],
       [nodeMethods.stats, (call) => answerStats(context, call)],
     ]);
+  }
+
+  /** Sweeps run only while kubelet's calls come here, since an unpublish must be able to stop them. */
+  set isReached(isReached: boolean) {
+    if (isReached === this.#isReached) return;
+    this.#isReached = isReached;
+    if (!isReached) this.#publisher.pauseSweeps();
+    else if (!this.#passthrough) {
+      this.#hasPublished = true;
+      void this.#publisher.resumeSweeps();
+    }
   }
 
   get isIdle(): boolean {
@@ -109,7 +121,7 @@ export class CsiProxy {
       return followsOffer && endpoint?.isAttached === false ? tryAgain() : answer;
     }
     this.noteOffer();
-    const answer = await addCapabilities(config, call);
+    const answer = await this.#publisher.capabilities(call);
     if (!answer.response) return answer;
     this.noteOffer();
     return endpoint?.renew() === false ? tryAgain() : answer;

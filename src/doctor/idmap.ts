@@ -1,13 +1,14 @@
-import { mapsMounts } from "../config/csi.ts";
-import type { Config } from "../config/schema.ts";
-import { whyMountsCannotBeMapped } from "../prepare/mapping.ts";
 import { callDaemon } from "../client/http.ts";
+import type { Config } from "../config/schema.ts";
+import { mapsMounts, whyMountsCannotBeMapped } from "../prepare/mapping.ts";
 import { detailAndRemedy, type Finding, fine, patienceSeconds, warn } from "./finding.ts";
 
 /** The daemon's sandbox decides, so a running daemon's own word counts over what this process can do. */
 export async function examineIdmap({ csi = [], socket, allowedPaths }: Config): Promise<Finding[]> {
   if (!csi.some(mapsMounts)) return [];
-  const said = await callDaemon<{ problem?: string; remedy?: string }>(socket, "GET", "/v1/idmap", { patienceSeconds }).catch(() => undefined);
+  const said = await callDaemon<{ problem?: string; remedy?: string }>(socket, "GET", "/v1/idmap", {
+    patienceSeconds,
+  }).catch(() => undefined);
   const ours = said ? undefined : await whyMountsCannotBeMapped(allowedPaths);
   const [problem, remedy = ""] = ours ? detailAndRemedy(ours) : [said?.problem, said?.remedy];
   if (problem) return [warn("idmap", `${problem}, so publishes walk`, remedy)];

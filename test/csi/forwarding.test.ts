@@ -93,10 +93,11 @@ describe("a proxy", () => {
     client.close();
   });
 
-  it("forwards a publish byte for byte, unknown fields and metadata included", async () => {
+  it("forwards a publish byte for byte but for the group, unknown fields and metadata included", async () => {
     const { request } = rig.volume("/none", { readonly: true, secrets: { key: "value" } });
-    const bytes = Buffer.concat([unknownField, encode("Publish", request), unknownField]);
-    const reply = await callRaw(rig.listen, methods.publish.path, bytes, {
+    const bytesOf = (message) => Buffer.concat([unknownField, encode("Publish", message), unknownField]);
+    const bytes = bytesOf({ ...request, volumeCapability: { ...request.volumeCapability, mount: {} } });
+    const reply = await callRaw(rig.listen, methods.publish.path, bytesOf(request), {
       metadata: metadataOf({ trace: "x" }),
     });
     expect(reply.code).toBe("OK");

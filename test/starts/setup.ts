@@ -17,9 +17,19 @@ export const mountsAt = (target: string) =>
 export const isMapped = (target: string) => mountsAt(target).some((line) => line.includes("idmapped"));
 
 export const asPod = (uid: number, group: number, directory: string, script: string) =>
-  run("setpriv", `--reuid=${uid}`, `--regid=${uid}`, `--groups=${group}`, "sh", "-ec", `cd "$0"; ${script}`, directory);
+  run(
+    "setpriv",
+    `--reuid=${uid}`,
+    `--regid=${uid}`,
+    `--groups=${group}`,
+    "sh",
+    "-ec",
+    `cd "$0"; ${script}`,
+    directory,
+  );
 
-export const jobsAt = async (rig: Pick<Rig, "jobs">, target: string) => (await rig.jobs()).filter(({ path }) => path === target);
+export const jobsAt = async (rig: Pick<Rig, "jobs">, target: string) =>
+  (await rig.jobs()).filter(({ path }) => path === target);
 
 /** The last job at a target, once none is left running there. */
 export const endedJobAt = (rig: Pick<Rig, "jobs">, target: string) =>

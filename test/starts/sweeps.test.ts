@@ -81,7 +81,9 @@ describeWith([fuse, program("getfattr")], "starting before the walk ends", () =>
     expect((await volume.publish({ timeoutMs: 4000 })).code).toBe("ABORTED");
     await mount.clear();
     expect((await volume.publish()).code).toBe("OK");
-    expect(await jobsAt(rig, volume.target)).toMatchObject([{ state: "done", strategy: "walked", whyNotFaster }]);
+    expect(await jobsAt(rig, volume.target)).toMatchObject([
+      { state: "done", strategy: "walked", whyNotFaster },
+    ]);
     expect(notPreparedFor(mount.backing, 2000)).toEqual([]);
   });
 
@@ -112,7 +114,9 @@ describeWith([fuse, program("getfattr")], "starting before the walk ends", () =>
       const debug = await startRig(scratch(), settings, { logLevel: "debug" });
       const { mount, volume, modes } = await sweeping(debug);
       const unpublishing = volume.unpublish();
-      await until("the sweep is told to stop", () => debug.daemon.stderr().includes("letting go of the volume"));
+      await until("the sweep is told to stop", () =>
+        debug.daemon.stderr().includes("letting go of the volume"),
+      );
       await mount.clear();
       expect((await unpublishing).code).toBe("OK");
       expect([mountsAt(volume.target), modes()]).toEqual([[], ["600", "600"]]);
@@ -121,7 +125,10 @@ describeWith([fuse, program("getfattr")], "starting before the walk ends", () =>
       const next = debug.volume(mount.path, onRootMismatch);
       expect((await next.publish()).code).toBe("OK");
       await mount.clear();
-      expect(await endedJobAt(debug, next.target)).toMatchObject({ strategy: "swept", whyNotFaster: "sweep-unfinished" });
+      expect(await endedJobAt(debug, next.target)).toMatchObject({
+        strategy: "swept",
+        whyNotFaster: "sweep-unfinished",
+      });
       expect(modes()).toEqual(["660", "600"]);
     });
 
@@ -146,10 +153,15 @@ describeWith([fuse, program("getfattr")], "starting before the walk ends", () =>
       await until("the other pod's job waits", async () => (await jobsAt(rig, other.target)).length > 0);
       await mount.clear();
       expect((await publishing).code).toBe("OK");
-      await until("the sweep was looked at again", async () => (await jobsAt(rig, volume.target)).at(1)?.state === "skipped");
+      await until(
+        "the sweep was looked at again",
+        async () => (await jobsAt(rig, volume.target)).at(1)?.state === "skipped",
+      );
       expect(notPreparedFor(mount.backing, 3000)).toEqual([]);
       expect(await rig.metric("volready_csi_lockouts_total")).toBe(1);
-      await until("the lockout is logged", () => rig.daemon.logs().some(({ path, msg }) => path === volume.target && msg.includes("locked out")));
+      await until("the lockout is logged", () =>
+        rig.daemon.logs().some(({ path, msg }) => path === volume.target && msg.includes("locked out")),
+      );
     });
   });
 

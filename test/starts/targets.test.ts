@@ -44,14 +44,22 @@ describeWith([disk("xfs"), fuse, program("getfattr", "chattr", "unshare")], "a p
     await rig.volume(root).publish();
     expect(markOf(root)).toMatch(/^v2:ownership=leftovers,group=leftovers@/);
     // As a database does at its start, and as a pod that runs as root does.
-    shell(root, "sleep 0.1; chown -R 999:999 db; chmod 00700 db; chmod 600 db/table; umask 77; touch own; chgrp 0 own");
+    shell(
+      root,
+      "sleep 0.1; chown -R 999:999 db; chmod 00700 db; chmod 600 db/table; umask 77; touch own; chgrp 0 own",
+    );
 
     const again = rig.volume(root);
     await again.publish();
     expect(await jobsAt(rig, again.target)).toMatchObject([{ failed: 1, whyNotFaster: "no-head-start" }]);
     run("chattr", "-i", join(root, "key"));
     await rig.volume(root).publish();
-    expect(["db", "db/table", "own", "key"].map((name) => modeOf(root, name))).toEqual(["700", "600", "600", "660"]);
+    expect(["db", "db/table", "own", "key"].map((name) => modeOf(root, name))).toEqual([
+      "700",
+      "600",
+      "600",
+      "660",
+    ]);
     expect([shell(root, "find . ! -gid 2000"), markOf(root)]).toEqual(["", undefined]);
   });
 
@@ -64,9 +72,17 @@ describeWith([disk("xfs"), fuse, program("getfattr", "chattr", "unshare")], "a p
 
   it("keeps private what its user made private, under keep-private", async () => {
     const careful = await startRig(scratch(), { policy: "always", modes: "keep-private" });
-    const root = tree("chown -R 999 . db; chown 0 key; chmod 00700 .; chmod 600 db/table; touch open; chown 999 open");
+    const root = tree(
+      "chown -R 999 . db; chown 0 key; chmod 00700 .; chmod 600 db/table; touch open; chown 999 open",
+    );
     await careful.volume(root).publish();
-    expect([".", "db", "db/table", "key", "open"].map((name) => modeOf(root, name))).toEqual(["2770", "700", "600", "660", "664"]);
+    expect([".", "db", "db/table", "key", "open"].map((name) => modeOf(root, name))).toEqual([
+      "2770",
+      "700",
+      "600",
+      "660",
+      "664",
+    ]);
     expect(shell(root, "find . ! -gid 2000")).toBe("");
   });
 
@@ -74,32 +90,51 @@ describeWith([disk("xfs"), fuse, program("getfattr", "chattr", "unshare")], "a p
     const root = tree();
     const before = snapshot(root);
     const { target, reply } = await publishBy(rig, root, (path) => symlinkSync(root, path));
-    expect([reply.code, lstatSync(target).gid, touchedBetween(before, snapshot(root))]).toEqual(["OK", 2000, []]);
-    await until("it is logged", () => rig.daemon.logs().some(({ path, msg }) => path === target && msg.includes("symlink")));
+    expect([reply.code, lstatSync(target).gid, touchedBetween(before, snapshot(root))]).toEqual([
+      "OK",
+      2000,
+      [],
+    ]);
+    await until("it is logged", () =>
+      rig.daemon.logs().some(({ path, msg }) => path === target && msg.includes("symlink")),
+    );
   });
 
   it("that is a plain directory is prepared", async () => {
-    const { target, reply } = await publishBy(rig, "", (path) => shell(dirname(path), "mkdir mount; touch mount/file"));
+    const { target, reply } = await publishBy(rig, "", (path) =>
+      shell(dirname(path), "mkdir mount; touch mount/file"),
+    );
     expect([reply.code, notPreparedFor(target, 2000)]).toEqual(["OK", []]);
   });
 
   it("that the driver mounted read-only needs nothing, even under onFailure: fail", async () => {
     const strict = await startRig(scratch(), { onFailure: "fail" });
     const root = tree();
-    const { reply } = await publishBy(strict, root, (path) => shell(dirname(path), `mkdir mount; mount --bind -o ro ${root} mount`));
-    expect([reply.code, await strict.publishes("not-applicable"), await strict.jobs()]).toEqual(["OK", 1, []]);
+    const { reply } = await publishBy(strict, root, (path) =>
+      shell(dirname(path), `mkdir mount; mount --bind -o ro ${root} mount`),
+    );
+    expect([reply.code, await strict.publishes("not-applicable"), await strict.jobs()]).toEqual([
+      "OK",
+      1,
+      [],
+    ]);
   });
 
   it("whose mount is in another namespace is not called prepared, and kubelet gets its duty back", async () => {
     const blind = await startRig(scratch());
     blind.driver.stop();
     const script = `import("${projectRoot}test/csi/driver.ts").then(({ Driver }) => new Driver().listen("${blind.upstream}")).then(() => console.log())`;
-    const driver = spawn("unshare", ["--mount", process.execPath, "--import", "tsx", "-e", script], { cwd: projectRoot });
+    const driver = spawn("unshare", ["--mount", process.execPath, "--import", "tsx", "-e", script], {
+      cwd: projectRoot,
+    });
     scratch().defer(() => driver.kill() && once(driver, "exit"));
     await once(driver.stdout, "data");
 
     const volume = blind.volume(tree());
-    expect(await volume.publish()).toMatchObject({ code: "ABORTED", details: expect.stringContaining("mount namespace") });
+    expect(await volume.publish()).toMatchObject({
+      code: "ABORTED",
+      details: expect.stringContaining("mount namespace"),
+    });
     expect(statSync(volume.target).gid).toBe(0);
     expect((await blind.call("capabilities")).message.capabilities).toEqual([{ rpc: { type: 2 } }]);
   });

@@ -9,7 +9,11 @@ export function idmapRoute(services: Pick<Services, "config">): Route {
     url: "/v1/idmap",
     operationId: "getIdmap",
     summary: "Whether the daemon can map mounts, and if not, why",
-    response: z.object({ available: z.boolean(), problem: z.optional(z.string()), remedy: z.optional(z.string()) }),
+    response: z.object({
+      available: z.boolean(),
+      problem: z.optional(z.string()),
+      remedy: z.optional(z.string()),
+    }),
     async handle() {
       const refusal = await whyMountsCannotBeMapped(services.config.allowedPaths);
       return { available: !refusal, problem: refusal?.problem, remedy: refusal?.fields.remedy };

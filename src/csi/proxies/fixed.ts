@@ -26,6 +26,7 @@ export class FixedFront implements Front {
 
   constructor(listen: string, proxy: CsiProxy, log: Logger) {
     this.#proxy = proxy;
+    proxy.isReached = true;
     this.#file = new SocketFile(listen);
     this.#log = log;
   }

@@ -116,6 +116,7 @@ export class NamedFront implements Front {
     this.#attachment ??= this.#attachmentAt(endpoint);
     if (!this.#proxy || this.#attachment.socket.endpoint !== endpoint) return;
     this.#proxy.withdrawn = false;
+    this.#proxy.isReached = true;
     if (await this.#attachment.attach()) {
       log.info({ driver: this.driver, endpoint: escapeName(endpoint) }, "attached");
     }
@@ -123,7 +124,7 @@ export class NamedFront implements Front {
   }
 
   async #leave(): Promise<void> {
-    if (this.#proxy) this.#proxy.withdrawn = true;
+    if (this.#proxy) Object.assign(this.#proxy, { withdrawn: true, isReached: false });
     const wasAttached = this.isAttached;
     if (!(await this.#attachment?.release())) return;
     if (wasAttached) this.#parts.log.info({ driver: this.driver }, "detached");

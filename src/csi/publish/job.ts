@@ -61,7 +61,13 @@ export class PublishJob implements JobSpec {
       const isResuming = work.start.running === "resuming";
       let result = await (isResuming ? this.#resumeSweep(job) : this.#serve(job));
       const podRuns = isResuming || job.course !== undefined;
-      while (podRuns && result.state === "cancelled" && !job.signal.aborted && this.#lastStep && wasDisplaced(this.#lastStep)) {
+      while (
+        podRuns &&
+        result.state === "cancelled" &&
+        !job.signal.aborted &&
+        this.#lastStep &&
+        wasDisplaced(this.#lastStep)
+      ) {
         result = await this.#resumeSweep(job);
       }
       return result;
@@ -77,7 +83,8 @@ export class PublishJob implements JobSpec {
     const { request, work } = this;
     const target = await this.#inTurn(job, () => inspectTarget(services, request.path, config.upstream));
     this.target = target;
-    if (target.is === "symlink" && request.group !== undefined) await regroupSymlink(request.path, request.group);
+    if (target.is === "symlink" && request.group !== undefined)
+      await regroupSymlink(request.path, request.group);
     if (target.is !== "open" || target.readOnly || (work.leaveIfRight && target.gid === request.group)) {
       return job.partialResult("skipped");
     }
@@ -119,7 +126,8 @@ export class PublishJob implements JobSpec {
     const { services, volumes, config } = this.#context;
     const { trustedPrefix } = services.allowedPaths.admit(request.path);
     if (onlyTracks(request)) {
-      if (request.track) await this.#inTurn(job, () => volumes.track({ path: request.path }, { caller, trustedPrefix }));
+      if (request.track)
+        await this.#inTurn(job, () => volumes.track({ path: request.path }, { caller, trustedPrefix }));
       return job.partialResult(request.track ? "done" : "skipped");
     }
     const submission: Submission = {
@@ -135,7 +143,9 @@ export class PublishJob implements JobSpec {
       patient: true,
     };
     return this.#inTurn(job, async () => {
-      this.#lastStep = await (request.track ? volumes.prepareAndTrack(submission) : services.walks.submit(submission));
+      this.#lastStep = await (request.track
+        ? volumes.prepareAndTrack(submission)
+        : services.walks.submit(submission));
       return job.follow(this.#lastStep);
     });
   }

@@ -3,15 +3,20 @@
 import { existsSync } from "node:fs";
 import { dirname } from "node:path";
 import { Metadata, status } from "@grpc/grpc-js";
-import { mapsMounts } from "../../config/csi.ts";
 import type { Job, JobResult } from "../../jobs/job.ts";
 import { PodUnreadable } from "../../kubernetes/pods.ts";
-import { whyMountsCannotBeMapped } from "../../prepare/mapping.ts";
+import { mapsMounts, whyMountsCannotBeMapped } from "../../prepare/mapping.ts";
 import { explanationOf, Refusal } from "../../util/errors.ts";
 import { escapeName } from "../../util/escape.ts";
 import { addCapabilities, driverSetsGroup, noCapabilities, withoutGroup } from "../capabilities.ts";
 import type { ProxyContext } from "../context.ts";
-import { nodeMethods, type PublishRequest, readPublish, readVolumePath, unpublishRequest } from "../messages.ts";
+import {
+  nodeMethods,
+  type PublishRequest,
+  readPublish,
+  readVolumePath,
+  unpublishRequest,
+} from "../messages.ts";
 import { type PublishPlan, planPublish } from "../plan.ts";
 import { type Answer, askDriver, budgetMs, type Call, ownAnswer, tryAgain, withinCall } from "../upstream.ts";
 import { PublishJob, type PublishWork, publishKey } from "./job.ts";
@@ -35,7 +40,9 @@ export class Publisher {
   readonly #reporter: PublishReporter;
   /** By target: when its pod's first call came, until one is answered OK. */
   readonly #waitingSince = new Map<string, number>();
-  #resumed: Promise<void> | undefined;
+  /** By target: the job of a pod that has started ahead of its walk. */
+  readonly #sweeps = new Map<string, Job>();
+  readonly #loaded: Promise<void>;
   #idmapProblem: Promise<string | undefined> | undefined;
   #lastCapabilities: string | undefined;
 
@@ -43,20 +50,27 @@ export class Publisher {
     const { config, services } = context;
     this.#context = context;
     this.#records = new TargetRecords(services.config.stateDir, config.driver ?? config.listen);
+    this.#loaded = this.#records.load();
     this.#reporter = new PublishReporter(context);
   }
 
-  /** Reads the records of an earlier daemon, and takes up its sweeps. Does so once, and never rejects. */
-  resume(): Promise<void> {
-    this.#resumed ??= this.#records.load().then(async () => {
-      for (const { target, state, plan } of this.#records.all()) {
-        // kubelet removes the directory above a target with the pod. The target itself may hang.
-        if (!existsSync(dirname(target))) await this.#store(target, this.#records.remove(target));
-        else if (state === "sweeping") this.#followSweep(plan, this.#submit({ plan, start: { ...plan, running: "resuming" } }));
-      }
-      if (mapsMounts(this.#context.config)) await this.#whyNoIdmap();
-    }).catch((error: unknown) => this.#context.services.log.error({ err: error }, "cannot take up earlier sweeps"));
-    return this.#resumed;
+  /** Takes up each unfinished sweep, also those of an earlier daemon. Never rejects. */
+  async resumeSweeps(): Promise<void> {
+    await this.#loaded;
+    for (const { target, state, plan } of this.#records.all()) {
+      // An unpublish may have gone straight to the driver. kubelet then removed the directory above the target,
+      // which is safe to look at even if the target hangs.
+      if (!existsSync(dirname(target))) await this.#store(target, this.#records.remove(target));
+      else if (state === "sweeping" && !this.#sweeps.has(target)) this.#resumeSweep(plan);
+    }
+    if (mapsMounts(this.#context.config)) await this.#whyNoIdmap();
+  }
+
+  /** For when unpublishes no longer pass here: a sweep would keep the driver from unmounting. */
+  pauseSweeps(): void {
+    for (const job of this.#sweeps.values())
+      job.cancel(new Refusal("unavailable", "the proxy has handed its driver back"));
+    this.#sweeps.clear();
   }
 
   /**
@@ -64,20 +78,23 @@ export class Publisher {
    * mounted (csiMountMgr.SetUpAt). So while a publish is held, a silent driver's last answer stands.
    */
   async capabilities(call: Call): Promise<Answer> {
-    await this.resume();
+    await this.#loaded;
     const { config } = this.#context;
     const answer = await (this.problem ? askDriver(config.upstream, call) : addCapabilities(config, call));
     if (answer.response) this.#lastCapabilities = answer.response.toString("base64");
     const held = answer.response ? undefined : this.#records.all().find(isHeld);
     const lastHeard = held && (this.#lastCapabilities ?? held.capabilities);
     if (!lastHeard) return answer;
-    return { status: { code: status.OK, details: "", metadata: new Metadata() }, response: Buffer.from(lastHeard, "base64") };
+    return {
+      status: { code: status.OK, details: "", metadata: new Metadata() },
+      response: Buffer.from(lastHeard, "base64"),
+    };
   }
 
   async publish(call: Call): Promise<Answer> {
     const publish = readPublish(call.request);
     if (!publish) return ownAnswer(status.INVALID_ARGUMENT, "the publish request is no valid protobuf");
-    await this.resume();
+    await this.#loaded;
     const target = publish.targetPath;
     if (!this.#waitingSince.has(target)) this.#waitingSince.set(target, performance.now());
     const earlier = this.#context.services.jobs.withKey(publishKey(target));
@@ -93,7 +110,7 @@ export class Publisher {
   }
 
   async unpublish(call: Call): Promise<Answer> {
-    await this.resume();
+    await this.#loaded;
     const target = readVolumePath(call.request);
     const released = target && this.#release(target).then(() => true);
     if (released && !(await withinCall(call, releaseMs, released))) {
@@ -111,17 +128,21 @@ export class Publisher {
 
     const mountGroup = publish.mount?.group ?? "";
     const known = this.#records.get(target);
-    const running = !isHeld(known) && known?.volumeId === volumeId && known.mountGroup === mountGroup ? known : undefined;
+    const running =
+      !isHeld(known) && known?.volumeId === volumeId && known.mountGroup === mountGroup ? known : undefined;
     let plan: PublishPlan | undefined;
     try {
       const timeUp = AbortSignal.timeout(budgetMs(call, podLookUpMs));
-      if (!standsAside) plan = running ? planForRunningPod(running) : await planPublish(publish, this.#context, timeUp);
+      if (!standsAside)
+        plan = running ? planForRunningPod(running) : await planPublish(publish, this.#context, timeUp);
     } catch (error) {
       return this.#refuse(target, error);
     }
 
     const forwarded = standsAside ? call : withoutGroup(call);
-    const answer = await (known?.state === "remounting" ? this.#publishAfterRemount(forwarded, known) : askDriver(config.upstream, forwarded));
+    const answer = await (known?.state === "remounting"
+      ? this.#publishAfterRemount(forwarded, known)
+      : askDriver(config.upstream, forwarded));
     if (answer.status.code !== status.OK) return answer;
     if (!plan) {
       if (known) await this.#store(target, this.#records.remove(target));
@@ -131,11 +152,25 @@ export class Publisher {
 
     const idmapUnavailable = plan.idmap !== "off" && (await this.#whyNoIdmap()) !== undefined;
     const { backgroundAfterSeconds, idmap, runAsUser, inUserNamespace } = plan;
-    const held: TargetRecord = { target, volumeId, mountGroup, plan, state: "held", capabilities: this.#lastCapabilities };
+    const held: TargetRecord = {
+      target,
+      volumeId,
+      mountGroup,
+      plan,
+      state: "held",
+      capabilities: this.#lastCapabilities,
+    };
     const stored = running ? undefined : this.#store(target, this.#records.put(held));
     const job = this.#submit({
       plan,
-      start: { backgroundAfterSeconds, idmap, idmapUnavailable, runAsUser, inUserNamespace, running: running && "republished" },
+      start: {
+        backgroundAfterSeconds,
+        idmap,
+        idmapUnavailable,
+        runAsUser,
+        inUserNamespace,
+        running: running && "republished",
+      },
       leaveIfRight: running?.mapped || running?.state === "sweeping",
       beforeRemount: () => this.#records.update(target, { state: "remounting", mapped: true }),
     });
@@ -155,9 +190,16 @@ export class Publisher {
   async #publishAfterRemount(call: Call, { target, volumeId }: TargetRecord): Promise<Answer> {
     const { config, services } = this.#context;
     const isMounted = (): Promise<boolean> =>
-      inspectTarget(services, target, config.upstream).then((found) => found.is === "open" && found.isMount, () => false);
+      inspectTarget(services, target, config.upstream).then(
+        (found) => found.is === "open" && found.isMount,
+        () => false,
+      );
     if (!(await isMounted())) {
-      await askDriver(config.upstream, { ...call, method: nodeMethods.unpublish, request: unpublishRequest(volumeId, target) });
+      await askDriver(config.upstream, {
+        ...call,
+        method: nodeMethods.unpublish,
+        request: unpublishRequest(volumeId, target),
+      });
     }
     const answer = await askDriver(config.upstream, call);
     if (answer.status.code !== status.OK || (await isMounted())) return answer;
@@ -186,7 +228,8 @@ export class Publisher {
       this.#reporter.failed(work.plan, { cause: mountsOutOfSight }, true);
       return tryAgain(mountsOutOfSight);
     }
-    const outcome: JobResult = target?.is === "out-of-sight" ? { ...result, state: "failed", cause: mountsOutOfSight } : result;
+    const outcome: JobResult =
+      target?.is === "out-of-sight" ? { ...result, state: "failed", cause: mountsOutOfSight } : result;
     if (outcome.state === "failed" && config.onFailure === "fail") {
       this.#reporter.failed(work.plan, outcome, true);
       return tryAgain(`cannot prepare the volume: ${outcome.cause}`);
@@ -202,20 +245,33 @@ export class Publisher {
     const record = this.#records.get(path);
     const sweeps = result.state === "running";
     const state = sweeps || record?.state === "sweeping" ? "sweeping" : "published";
-    const mapped = result.mapping !== undefined || (record?.mapped && result.whyNotFaster !== "mapping-failed");
+    const mapped =
+      result.mapping !== undefined || (record?.mapped && result.whyNotFaster !== "mapping-failed");
     await this.#store(path, this.#records.update(path, { state, mapped, capabilities: undefined }));
     if (sweeps) this.#followSweep(plan, job);
 
     const since = start.running ? undefined : this.#waitingSince.get(path);
     this.#reporter.podStarts(plan, target, result, since && Math.round(performance.now() - since) / 1000);
-    const regrouped = result.strategy === "walked" && group !== undefined && target?.is === "open" && target.gid !== group;
+    const regrouped =
+      result.strategy === "walked" && group !== undefined && target?.is === "open" && target.gid !== group;
     if (regrouped && record) this.#reporter.regrouped(plan, this.#records.ofVolume(record.volumeId));
+  }
+
+  #resumeSweep(plan: PublishPlan): void {
+    try {
+      this.#followSweep(plan, this.#submit({ plan, start: { ...plan, running: "resuming" } }));
+    } catch (error) {
+      // The daemon is stopping, and the record stays for the next.
+      if (!(error instanceof Refusal)) throw error;
+    }
   }
 
   /** A job that was itself cancelled, by an unpublish or the daemon's stop, leaves the record as it is. */
   #followSweep(plan: PublishPlan, job: Job): void {
     const { path } = plan.request;
+    this.#sweeps.set(path, job);
     void job.finished.then(async (result) => {
+      if (this.#sweeps.get(path) === job) this.#sweeps.delete(path);
       if (job.signal.aborted) return;
       this.#reporter.sweepEnded(plan, result);
       await this.#store(path, this.#records.update(path, { state: "published" }));
@@ -226,7 +282,8 @@ export class Publisher {
   #whyNoIdmap(): Promise<string | undefined> {
     const { config, log } = this.#context.services;
     this.#idmapProblem ??= whyMountsCannotBeMapped(config.allowedPaths).then((refusal) => {
-      if (refusal) log.warn({ cause: refusal.message }, "idmap is set but cannot work here, so publishes walk");
+      if (refusal)
+        log.warn({ cause: refusal.message }, "idmap is set but cannot work here, so publishes walk");
       return refusal?.message;
     });
     return this.#idmapProblem;
@@ -258,7 +315,9 @@ export class Publisher {
     this.#waitingSince.delete(target);
     const removed = this.#store(target, this.#records.remove(target));
     try {
-      await Promise.all([services.jobs.releasePath(target), volumes.detach(target), removed]);
+      const released = Promise.all([services.jobs.releasePath(target), volumes.detach(target), removed]);
+      services.log.debug({ path: escapeName(target) }, "letting go of the volume");
+      await released;
       // The job may have put the volume on record before it ended.
       await volumes.detach(target);
     } catch (error) {

@@ -34,7 +34,8 @@ interface Stored extends TargetRecord {
   proxy: string;
 }
 
-export const isHeld = (record: TargetRecord | undefined): boolean => record?.state === "held" || record?.state === "remounting";
+export const isHeld = (record: TargetRecord | undefined): boolean =>
+  record?.state === "held" || record?.state === "remounting";
 
 export class TargetRecords {
   readonly #directory: string;
@@ -53,10 +54,17 @@ export class TargetRecords {
   async load(): Promise<void> {
     for (const name of await readdir(this.#directory).catch(() => [])) {
       const file = join(this.#directory, name);
-      const stored: Stored | undefined = await readFile(file, "utf8").then(JSON.parse).catch(() => undefined);
+      const stored: Stored | undefined = await readFile(file, "utf8")
+        .then(JSON.parse)
+        .catch(() => undefined);
       if (stored?.version !== version) continue;
       if (stored.bootId !== this.#bootId) await rm(file, { force: true }).catch(() => {});
-      else if (stored.proxy === this.#proxy && file === this.#fileOf(`${stored.target}`) && stored.plan?.request) this.#index(stored);
+      else if (
+        stored.proxy === this.#proxy &&
+        file === this.#fileOf(`${stored.target}`) &&
+        stored.plan?.request
+      )
+        this.#index(stored);
     }
   }
 

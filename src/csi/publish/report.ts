@@ -58,6 +58,8 @@ function describeStart({ state, strategy, whyNotFaster, mapping, changed, scanne
   return work.filter(Boolean).join("; ") || "it is tracked";
 }
 
+const proxyName = ({ config }: ProxyContext): string => config.driver ?? config.listen;
+
 const volumeOf = ({ pod, request }: PublishPlan): string =>
   pod?.claim ? `The volume of claim ${escapeName(pod.claim)}` : `The volume at ${escapeName(request.path)}`;
 
@@ -67,15 +69,20 @@ export class PublishReporter {
   constructor(context: ProxyContext) {
     this.#context = context;
     // increase() misses the first event of a series that did not start at zero.
-    const proxy = context.config.listen;
+    const proxy = proxyName(context);
     const { waits, lockouts } = metricsOf(context.services.registry);
     lockouts.inc({ proxy }, 0);
     for (const strategy of strategySchema.options) waits.zero({ proxy, strategy });
   }
 
   /** `waitedSeconds` is absent for a pod that runs already. */
-  podStarts(plan: PublishPlan, target: Target | undefined, result: JobResult, waitedSeconds: number | undefined): void {
-    const { config, services, metrics } = this.#context;
+  podStarts(
+    plan: PublishPlan,
+    target: Target | undefined,
+    result: JobResult,
+    waitedSeconds: number | undefined,
+  ): void {
+    const { services, metrics } = this.#context;
     const path = escapeName(plan.request.path);
     if (target?.is === "symlink") {
       metrics.published("not-applicable");
@@ -89,11 +96,17 @@ export class PublishReporter {
       this.failed(plan, result, false);
     } else {
       metrics.published(result.state === "skipped" && !result.mapping ? "skipped" : "prepared");
-      if (waitedSeconds !== undefined) this.#post(plan, "Normal", "VolumePrepared", `was ready after ${duration(waitedSeconds)}: ${describeStart(result)}`);
+      if (waitedSeconds !== undefined)
+        this.#post(
+          plan,
+          "Normal",
+          "VolumePrepared",
+          `was ready after ${duration(waitedSeconds)}: ${describeStart(result)}`,
+        );
     }
     const { strategy, whyNotFaster, mapping } = result;
     if (waitedSeconds === undefined || !strategy) return;
-    metricsOf(services.registry).waits.observe({ proxy: config.listen, strategy }, waitedSeconds);
+    metricsOf(services.registry).waits.observe({ proxy: proxyName(this.#context), strategy }, waitedSeconds);
     services.log.info({ path, strategy, whyNotFaster, mapping, waitedSeconds }, "the pod may start");
   }
 
@@ -109,26 +122,43 @@ export class PublishReporter {
       this.#post(plan, "Warning", "VolumeNotPrepared", `was swept, but not fully prepared: ${cause}`);
     } else if (sweep?.mended) {
       const entries = counted(sweep.mended, "entry", "entries");
-      this.#post(plan, "Warning", "PodStartedEarly", `had ${entries} with a wrong group, owner or label, which were mended after the pod had started`);
+      this.#post(
+        plan,
+        "Warning",
+        "PodStartedEarly",
+        `had ${entries} with a wrong group, owner or label, which were mended after the pod had started`,
+      );
     } else if (state === "done") {
-      this.#post(plan, "Normal", "VolumeSwept", `was swept: ${counted(scanned, "entry", "entries")} in ${duration(seconds)}`);
+      this.#post(
+        plan,
+        "Normal",
+        "VolumeSwept",
+        `was swept: ${counted(scanned, "entry", "entries")} in ${duration(seconds)}`,
+      );
     }
   }
 
   /** `others` are all targets of a volume that has just been given to `plan`'s group. */
   regrouped({ request }: PublishPlan, others: TargetRecord[]): void {
-    const { config, services } = this.#context;
+    const { services } = this.#context;
     for (const { target, plan, mapped, state } of others) {
       const { group } = plan.request;
-      const losesAccess = target !== request.path && group !== undefined && (mapped || group !== request.group);
+      const losesAccess =
+        target !== request.path && group !== undefined && (mapped || group !== request.group);
       // An unpublish may have gone straight to the driver. kubelet then removed the directory above the target.
-      if (!losesAccess || (state !== "published" && state !== "sweeping") || !existsSync(dirname(target))) continue;
-      metricsOf(services.registry).lockouts.inc({ proxy: config.listen });
+      if (!losesAccess || (state !== "published" && state !== "sweeping") || !existsSync(dirname(target)))
+        continue;
+      metricsOf(services.registry).lockouts.inc({ proxy: proxyName(this.#context) });
       services.log.warn(
         { path: escapeName(target), group, newGroup: request.group, by: escapeName(request.path) },
         "a pod that is still published is locked out: its volume was given to another group",
       );
-      this.#post(plan, "Warning", "LockedOut", `was given to group ${request.group} for another pod, so this pod's group ${group} has lost its access. Give both one fsGroup, or turn on idmap`);
+      this.#post(
+        plan,
+        "Warning",
+        "LockedOut",
+        `was given to group ${request.group} for another pod, so this pod's group ${group} has lost its access. Give both one fsGroup, or turn on idmap`,
+      );
     }
   }
 

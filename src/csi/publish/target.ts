@@ -32,7 +32,8 @@ export async function inspectTarget(
     return target.isMount || !(await driverHasMountAt(path, driverSocket)) ? target : { is: "out-of-sight" };
   } catch (error) {
     if (isRefusal(error, "invalid-request") && (await lstat(path)).isSymbolicLink()) return { is: "symlink" };
-    if (isRefusal(error, "not-found") && (await driverHasMountAt(path, driverSocket))) return { is: "out-of-sight" };
+    if (isRefusal(error, "not-found") && (await driverHasMountAt(path, driverSocket)))
+      return { is: "out-of-sight" };
     throw error;
   }
 }
