@@ -5,6 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { destination, type Logger, pino, stdTimeFunctions } from "pino";
 import { daemonRoutes } from "../api/routes/daemon.ts";
 import { hookRoutes } from "../api/routes/hook.ts";
+import { idmapRoute } from "../api/routes/idmap.ts";
 import { jobRoutes } from "../api/routes/jobs.ts";
 import { usageRoute } from "../api/routes/usage.ts";
 import { volumeRoutes } from "../api/routes/volumes.ts";
@@ -83,6 +84,7 @@ export async function serve(
     const routes = [
       ...jobRoutes(volumes, services),
       usageRoute(volumes, services),
+      idmapRoute(services),
       ...volumeRoutes(volumes),
       ...hookRoutes(services),
       ...daemonRoutes(readiness, reloader(services, loadAgain, applyToProxies)),

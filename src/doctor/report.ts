@@ -5,6 +5,7 @@ import { defaultSocket } from "../schema/http.ts";
 import { wrap } from "../util/wrap.ts";
 import { examineConfig, examineDaemon, examineStateDir } from "./daemon.ts";
 import type { Finding } from "./finding.ts";
+import { examineIdmap } from "./idmap.ts";
 import { examineNode } from "./node.ts";
 import { examineVolume } from "./volume.ts";
 
@@ -25,6 +26,7 @@ export async function examine(path: string | undefined, flags: ConfigFlags): Pro
   const checks = [...examineNode(), finding];
   if (stateDir) checks.push(examineStateDir(stateDir));
   checks.push(await examineDaemon(socket));
+  if (config) checks.push(...(await examineIdmap(config)));
   if (path !== undefined) checks.push(...(await examineVolume(path, config)));
   const ok = checks.every(({ status }) => status !== "fail");
   return { ok, version, node: process.versions.node, kernel: release(), arch: process.arch, checks };
