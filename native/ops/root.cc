@@ -120,6 +120,9 @@ void Root::describe(const std::vector<Ancestor>& ancestors, RootFacts& facts) co
       facts.otherWriters.push_back(facts.realPath);
     }
     facts.mark = readXattr(target, kMarkXattr, facts.markError);
+    if (int error = 0; facts.markError == 0 || facts.markError == ENODATA) {
+      facts.lastMapping = readXattr(target, kMappingXattr, error);
+    }
     if (facts.filesystem.isNfs) facts.sharedMark = readXattr(target, kSharedMarkXattr, facts.sharedMarkError);
     if (int error = 0; facts.sharedMark) facts.sharedWriter = readXattr(target, kSharedWriterXattr, error);
     for (const Ancestor& above : ancestors) inspectAncestor(above, facts);
@@ -166,9 +169,7 @@ void Root::dropSetgid() const {
 }
 
 void Root::setLastMapping(const std::optional<std::string>& mapping) const {
-  const int error = mapping ? sys::setXattr(sys::Target::open(fd()), kMappingXattr, *mapping)
-                            : sys::removeXattr(fd(), kMappingXattr);
-  if (error != ENODATA) sys::check("setxattr", error);
+  writeXattr(fd(), kMappingXattr, mapping);
   sys::check("fsync", sys::syncInode(fd()));
 }
 

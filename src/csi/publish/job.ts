@@ -84,7 +84,7 @@ export class PublishJob implements JobSpec {
     const target = await this.#inTurn(job, () => inspectTarget(services, request.path, config.upstream));
     this.target = target;
     if (target.is === "symlink" && request.group !== undefined)
-      await regroupSymlink(request.path, request.group);
+      await regroupSymlink(request.path, Number(request.group));
     if (target.is !== "open" || target.readOnly || (work.leaveIfRight && target.gid === request.group)) {
       return job.partialResult("skipped");
     }
