@@ -13,6 +13,8 @@ import { benchScale } from "./engine/scale.ts";
 import { benchSkip } from "./engine/skip.ts";
 import { benchSlow } from "./engine/slow.ts";
 import type { Filesystem } from "./engine/tree.ts";
+import { benchStarts } from "./starts.ts";
+import { drawWaits } from "./support/waits-chart.ts";
 
 /** These run once on each filesystem. */
 const engineSuites: Record<string, (bench: Bench) => unknown> = {
@@ -22,6 +24,7 @@ const engineSuites: Record<string, (bench: Bench) => unknown> = {
   skip: benchSkip,
   scale: benchScale,
   neighbour: benchNeighbour,
+  starts: benchStarts,
 };
 /** These are programs of their own; the last two boot a guest. */
 const serviceSuites = ["daemon", "attach", "quota", "kubelet"];
@@ -34,7 +37,7 @@ const program = new Command("npm run bench --")
   )
   .addOption(new Option("--filesystem <type...>").choices(["xfs", "ext4"]).default(["xfs", "ext4"]))
   .option("--rounds <n>", "runs of each command; the median counts", Number, 3)
-  .option("--chart <file>", "draw the ratios as SVG")
+  .option("--chart <file>", "draw the ratios as SVG; for starts, the pod's wait")
   .option("--smoke", "tiny trees, to see that the benchmark works; its figures mean nothing")
   .parse();
 const suites = program.processedArgs[0] as string[];
@@ -42,6 +45,8 @@ const flags = program.opts<{ filesystem: Filesystem[]; rounds: number; chart?: s
 if (process.getuid?.() !== 0) program.error("the benchmark mounts filesystems of its own; run it as root");
 if (!Number.isInteger(flags.rounds) || flags.rounds < 1)
   program.error("--rounds takes a whole number from 1");
+if (flags.chart && suites.includes("starts") && suites.length > 1)
+  program.error("starts has a chart of its own; run it alone with --chart");
 
 console.log(`${cpus().length} × ${cpus()[0]?.model}, Linux ${release()}, Node ${process.versions.node}`);
 const report = new Report();
@@ -58,7 +63,8 @@ await withScratch(async (tools) => {
     }
   }
 });
-if (flags.chart) writeFileSync(flags.chart, drawChart(report.rows));
+if (flags.chart)
+  writeFileSync(flags.chart, suites.includes("starts") ? drawWaits(report.waits) : drawChart(report.rows));
 
 for (const name of suites.filter((suite) => serviceSuites.includes(suite))) {
   const args = [

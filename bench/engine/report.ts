@@ -12,9 +12,19 @@ export interface Row {
   target?: number;
 }
 
+/** How long a pod waited for a volume, in seconds. */
+export interface Wait {
+  filesystem: string;
+  files: number;
+  kubelet: number;
+  /** The slower of a restart and a change of group. */
+  volready: number;
+}
+
 /** Prints each figure as it arrives, and keeps the ratios for the chart. */
 export class Report {
   readonly rows: Row[] = [];
+  readonly waits: Wait[] = [];
 
   compare(
     work: string,
@@ -30,6 +40,23 @@ export class Report {
       target === undefined ? "" : `${ratio >= target ? "meets" : "MISSES"} ${target.toFixed(2)}×`;
     const times = `${ours.seconds.toFixed(3)} s, ${ours.megabytes.toFixed(0)} MB against ${peer} ${theirs.seconds.toFixed(3)} s`;
     this.note(work, filesystem, `${times.padEnd(52)} ${ratio.toFixed(2).padStart(6)}×  ${verdict}`);
+  }
+
+  /** A ratio beside the bound that it should keep. */
+  bound(
+    work: string,
+    filesystem: string,
+    figures: string,
+    ratio: number,
+    { atLeast = 0, atMost = Infinity },
+  ): void {
+    const target = atLeast > 0 ? `at least ${atLeast}×` : `at most ${atMost}×`;
+    const verdict = ratio >= atLeast && ratio <= atMost ? "meets" : "MISSES";
+    this.note(
+      work,
+      filesystem,
+      `${figures.padEnd(52)} ${ratio.toFixed(2).padStart(6)}×  ${verdict} ${target}`,
+    );
   }
 
   note(work: string, filesystem: string, text: string): void {
