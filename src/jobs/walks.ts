@@ -42,6 +42,8 @@ export class Walks {
   readonly #reporter: JobReporter;
   readonly #walking = new Map<Job, Root>();
   readonly #queued = new Set<Job>();
+  /** Jobs that a sweep has given way to. It is not taken up again before they have had their turn. */
+  readonly #aheadOfSweeps = new Map<Job, Root>();
   readonly #walkEnded = new Condition();
 
   constructor(config: WalkConfig, opener: Opener, jobs: JobManager, reporter: JobReporter) {
@@ -86,11 +88,15 @@ export class Walks {
 
   async #runInTurn(job: Job, first: Opened): Promise<JobResult> {
     const { request, trustedPrefix, patient, waitForConflicts, start } = first.submission;
+    const isResuming = start?.running === "resuming";
     try {
       for (let { open } = first; ; ) {
-        const other = this.#conflictingJob(job, open.root);
+        const other = this.#conflictingJob(job, open.root, isResuming);
         try {
-          if (other?.step === "sweeping" && start?.running !== "resuming") other.cancel(givingWay(job));
+          if (other?.step === "sweeping" && !isResuming) {
+            this.#aheadOfSweeps.set(job, open.root);
+            other.cancel(givingWay(job));
+          }
           if (other) throw conflict(job, other);
           return await this.#walk(job, { ...first, open });
         } catch (error) {
@@ -117,6 +123,7 @@ export class Walks {
       }
     } finally {
       this.#queued.delete(job);
+      this.#aheadOfSweeps.delete(job);
     }
   }
 
@@ -174,9 +181,9 @@ export class Walks {
   }
 
   /** The tree's lock keeps writers apart. Looking here too tells which job is in the way. */
-  #conflictingJob(job: Job, root: Root): Job | undefined {
+  #conflictingJob(job: Job, root: Root, isResuming: boolean): Job | undefined {
     if (job.spec.kind === "check") return undefined;
-    for (const [other, held] of this.#walking) {
+    for (const [other, held] of [...this.#walking, ...(isResuming ? this.#aheadOfSweeps : [])]) {
       if (other.spec.kind === "prepare" && overlap(root, held)) return other;
     }
     return undefined;
