@@ -3,7 +3,14 @@ import { mkdirSync } from "node:fs";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { canonicalLabel } from "../../src/host/selinux.ts";
-import { formatMark, markParts, parseMark } from "../../src/prepare/mark-format.ts";
+import {
+  formatMark,
+  formatState,
+  markParts,
+  markStatuses,
+  parseMark,
+  parseState,
+} from "../../src/prepare/mark-format.ts";
 import { contextOf, parseMountinfo, readMounts } from "../../src/tree/mountinfo.ts";
 import { Refusal } from "../../src/util/errors.ts";
 import { escapeName, unescapeName } from "../../src/util/escape.ts";
@@ -132,6 +139,31 @@ describe("the mark", () => {
     const wellFormed = /^v1:(?=.)(ownership(,(?=.)|$))?(group(,(?=.)|$))?(owner(,(?=.)|$))?(label)?$/;
     holds(fc.oneof(fc.string(), damaged(parts.map(formatMark), [..."v2:,\0 ", "label"])), (text) => {
       return wellFormed.test(text) || parseMark(text).length === markParts.length;
+    });
+  });
+
+  const states = fc.record({
+    parts: fc.dictionary(fc.constantFrom(...markParts), fc.constantFrom(...markStatuses), { minKeys: 1 }),
+    since: fc.nat(2 ** 31 - 1),
+  });
+
+  it("reads back each part's status, and version 1's reader trusts none of those parts", () => {
+    holds(states, (state) => {
+      const text = formatState(state);
+      expect(parseState(text).parts).toEqual({ ...state.parts });
+      expect(parseMark(text)).toEqual(expect.arrayContaining(Object.keys(state.parts)));
+    });
+  });
+
+  it("keeps the stored form of version 2", () => {
+    const state = { parts: { ownership: "sweep", group: "leftovers", label: "interrupted" }, since: 17 };
+    expect(formatState(state)).toBe("v2:ownership=sweep,group=leftovers,label@17");
+  });
+
+  it("takes a damaged version 2 for an interruption of every part", () => {
+    holds(damaged(states.map(formatState), [..."v123:,=@\0 ", "sweep"]), (text) => {
+      const read = parseState(text);
+      return formatState(read) === text || markParts.every((part) => read.parts[part] === "interrupted");
     });
   });
 });
