@@ -1,12 +1,10 @@
 // Publish and unpublish. After any status but a few, kubelet believes that nothing is mounted and never
 // unpublishes. So wherever a mount may exist, the proxy itself fails only with ABORTED or UNAVAILABLE.
-import { existsSync } from "node:fs";
-import { dirname } from "node:path";
 import { Metadata, status } from "@grpc/grpc-js";
 import type { Job, JobResult } from "../../jobs/job.ts";
 import { PodUnreadable } from "../../kubernetes/pods.ts";
 import { mapsMounts, whyMountsCannotBeMapped } from "../../prepare/mapping.ts";
-import { explanationOf, Refusal } from "../../util/errors.ts";
+import { Refusal } from "../../util/errors.ts";
 import { escapeName } from "../../util/escape.ts";
 import { addCapabilities, driverSetsGroup, noCapabilities, withoutGroup } from "../capabilities.ts";
 import type { ProxyContext } from "../context.ts";
@@ -22,6 +20,7 @@ import { type Answer, askDriver, budgetMs, type Call, ownAnswer, tryAgain, withi
 import { PublishJob, type PublishWork, publishKey } from "./job.ts";
 import { isHeld, type TargetRecord, TargetRecords } from "./records.ts";
 import { describeProgress, PublishReporter } from "./report.ts";
+import { Sweeps } from "./sweeps.ts";
 import { inspectTarget } from "./target.ts";
 
 const podLookUpMs = 20_000;
@@ -40,8 +39,7 @@ export class Publisher {
   readonly #reporter: PublishReporter;
   /** By target: when its pod's first call came, until one is answered OK. */
   readonly #waitingSince = new Map<string, number>();
-  /** By target: the job of a pod that has started ahead of its walk. */
-  readonly #sweeps = new Map<string, Job>();
+  readonly #sweeps: Sweeps;
   readonly #loaded: Promise<void>;
   #idmapProblem: Promise<string | undefined> | undefined;
   #lastCapabilities: string | undefined;
@@ -49,28 +47,22 @@ export class Publisher {
   constructor(context: ProxyContext) {
     const { config, services } = context;
     this.#context = context;
-    this.#records = new TargetRecords(services.config.stateDir, config.driver ?? config.listen);
+    this.#records = new TargetRecords(services.config.stateDir, config.driver ?? config.listen, services.log);
     this.#loaded = this.#records.load();
     this.#reporter = new PublishReporter(context);
+    this.#sweeps = new Sweeps(context, this.#records, this.#reporter);
   }
 
   /** Takes up each unfinished sweep, also those of an earlier daemon. Never rejects. */
   async resumeSweeps(): Promise<void> {
     await this.#loaded;
-    for (const { target, state, plan } of this.#records.all()) {
-      // An unpublish may have gone straight to the driver. kubelet then removed the directory above the target,
-      // which is safe to look at even if the target hangs.
-      if (!existsSync(dirname(target))) await this.#store(target, this.#records.remove(target));
-      else if (state === "sweeping" && !this.#sweeps.has(target)) this.#resumeSweep(plan);
-    }
+    await this.#sweeps.resumeAll();
     if (mapsMounts(this.#context.config)) await this.#whyNoIdmap();
   }
 
   /** For when unpublishes no longer pass here: a sweep would keep the driver from unmounting. */
   pauseSweeps(): void {
-    for (const job of this.#sweeps.values())
-      job.cancel(new Refusal("unavailable", "the proxy has handed its driver back"));
-    this.#sweeps.clear();
+    this.#sweeps.pauseAll();
   }
 
   /**
@@ -145,7 +137,7 @@ export class Publisher {
       : askDriver(config.upstream, forwarded));
     if (answer.status.code !== status.OK) return answer;
     if (!plan) {
-      if (known) await this.#store(target, this.#records.remove(target));
+      if (known) await this.#records.remove(target);
       metrics.published("not-applicable");
       return answer;
     }
@@ -160,8 +152,8 @@ export class Publisher {
       state: "held",
       capabilities: this.#lastCapabilities,
     };
-    const stored = running ? undefined : this.#store(target, this.#records.put(held));
-    const job = this.#submit({
+    const stored = running ? undefined : this.#records.put(held);
+    const work: PublishWork = {
       plan,
       start: {
         backgroundAfterSeconds,
@@ -172,8 +164,9 @@ export class Publisher {
         running: running && "republished",
       },
       leaveIfRight: running?.mapped || running?.state === "sweeping",
-      beforeRemount: () => this.#records.update(target, { state: "remounting", mapped: true }),
-    });
+      beforeRemount: () => this.#records.noteRemount(target),
+    };
+    const job = this.#context.services.jobs.submit(new PublishJob(this.#context, work));
     await stored;
     return this.#report(call, job, answer);
   }
@@ -204,10 +197,6 @@ export class Publisher {
     const answer = await askDriver(config.upstream, call);
     if (answer.status.code !== status.OK || (await isMounted())) return answer;
     return tryAgain("the target lost its mount, and the driver has not mounted it again");
-  }
-
-  #submit(work: PublishWork): Job {
-    return this.#context.services.jobs.submit(new PublishJob(this.#context, work));
   }
 
   async #report(call: Call, job: Job, published: Answer): Promise<Answer> {
@@ -247,35 +236,14 @@ export class Publisher {
     const state = sweeps || record?.state === "sweeping" ? "sweeping" : "published";
     const mapped =
       result.mapping !== undefined || (record?.mapped && result.whyNotFaster !== "mapping-failed");
-    await this.#store(path, this.#records.update(path, { state, mapped, capabilities: undefined }));
-    if (sweeps) this.#followSweep(plan, job);
+    await this.#records.update(path, { state, mapped, capabilities: undefined });
+    if (sweeps) this.#sweeps.follow(plan, job);
 
     const since = start.running ? undefined : this.#waitingSince.get(path);
     this.#reporter.podStarts(plan, target, result, since && Math.round(performance.now() - since) / 1000);
     const regrouped =
       result.strategy === "walked" && group !== undefined && target?.is === "open" && target.gid !== group;
     if (regrouped && record) this.#reporter.regrouped(plan, this.#records.ofVolume(record.volumeId));
-  }
-
-  #resumeSweep(plan: PublishPlan): void {
-    try {
-      this.#followSweep(plan, this.#submit({ plan, start: { ...plan, running: "resuming" } }));
-    } catch (error) {
-      // The daemon is stopping, and the record stays for the next.
-      if (!(error instanceof Refusal)) throw error;
-    }
-  }
-
-  /** A job that was itself cancelled, by an unpublish or the daemon's stop, leaves the record as it is. */
-  #followSweep(plan: PublishPlan, job: Job): void {
-    const { path } = plan.request;
-    this.#sweeps.set(path, job);
-    void job.finished.then(async (result) => {
-      if (this.#sweeps.get(path) === job) this.#sweeps.delete(path);
-      if (job.signal.aborted) return;
-      this.#reporter.sweepEnded(plan, result);
-      await this.#store(path, this.#records.update(path, { state: "published" }));
-    });
   }
 
   /** Said once, so that it stands out in the log. */
@@ -287,14 +255,6 @@ export class Publisher {
       return refusal?.message;
     });
     return this.#idmapProblem;
-  }
-
-  /** A full state directory must not keep a pod from starting or ending. */
-  async #store(target: string, write: Promise<void>): Promise<void> {
-    await write.catch((error: unknown) => {
-      const about = { path: escapeName(target), cause: explanationOf(error) };
-      this.#context.services.log.warn(about, "cannot record a published target, so a restart will forget it");
-    });
   }
 
   /** Nothing was forwarded, but a restarted kubelet also publishes what is mounted already. */
@@ -313,7 +273,7 @@ export class Publisher {
   async #release(target: string): Promise<void> {
     const { services, volumes } = this.#context;
     this.#waitingSince.delete(target);
-    const removed = this.#store(target, this.#records.remove(target));
+    const removed = this.#records.remove(target);
     try {
       const released = Promise.all([services.jobs.releasePath(target), volumes.detach(target), removed]);
       services.log.debug({ path: escapeName(target) }, "letting go of the volume");

@@ -5,7 +5,10 @@ import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { mkdir, readdir, readFile, rename, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import type { Logger } from "pino";
 import { Serial } from "../../util/async.ts";
+import { explanationOf } from "../../util/errors.ts";
+import { escapeName } from "../../util/escape.ts";
 import type { PublishPlan } from "../plan.ts";
 
 const version = 1;
@@ -40,14 +43,16 @@ export const isHeld = (record: TargetRecord | undefined): boolean =>
 export class TargetRecords {
   readonly #directory: string;
   readonly #proxy: string;
+  readonly #log: Logger;
   readonly #bootId = readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim();
   readonly #records = new Map<string, TargetRecord>();
   readonly #byVolume = new Map<string, Set<string>>();
   readonly #writes = new Serial();
 
-  constructor(stateDir: string, proxy: string) {
+  constructor(stateDir: string, proxy: string, log: Logger) {
     this.#directory = join(stateDir, "published");
     this.#proxy = proxy;
+    this.#log = log;
   }
 
   /** A record that is damaged or of a later version is passed over: the mark on the volume still owes its sweep. */
@@ -80,8 +85,32 @@ export class TargetRecords {
     return [...(this.#byVolume.get(volumeId) ?? [])].flatMap((target) => this.#records.get(target) ?? []);
   }
 
-  /** Takes effect in memory at once, even if it then cannot be written. */
+  /** Takes effect in memory at once. Like `update` and `remove`, it never rejects. */
   put(record: TargetRecord): Promise<void> {
+    return this.#orWarn(record.target, this.#write(record));
+  }
+
+  /** Does nothing for a target that was unpublished meanwhile. */
+  async update(target: string, changes: Partial<TargetRecord>): Promise<void> {
+    const record = this.#records.get(target);
+    if (record) await this.put({ ...record, ...changes });
+  }
+
+  /** Rejects if it cannot be written: a crash could then leave a bare directory that nobody knows of. */
+  async noteRemount(target: string): Promise<void> {
+    const record = this.#records.get(target);
+    if (record) await this.#write({ ...record, state: "remounting", mapped: true });
+  }
+
+  remove(target: string): Promise<void> {
+    this.#unindex(target);
+    return this.#orWarn(
+      target,
+      this.#writes.run(() => rm(this.#fileOf(target), { force: true })),
+    );
+  }
+
+  #write(record: TargetRecord): Promise<void> {
     this.#index(record);
     const stored: Stored = { ...record, version, bootId: this.#bootId, proxy: this.#proxy };
     const file = this.#fileOf(record.target);
@@ -92,15 +121,12 @@ export class TargetRecords {
     });
   }
 
-  /** Does nothing for a target that was unpublished meanwhile. */
-  async update(target: string, changes: Partial<TargetRecord>): Promise<void> {
-    const record = this.#records.get(target);
-    if (record) await this.put({ ...record, ...changes });
-  }
-
-  async remove(target: string): Promise<void> {
-    this.#unindex(target);
-    await this.#writes.run(() => rm(this.#fileOf(target), { force: true }));
+  /** A full state directory must not keep a pod from starting or ending. */
+  #orWarn(target: string, write: Promise<void>): Promise<void> {
+    return write.catch((error: unknown) => {
+      const about = { path: escapeName(target), cause: explanationOf(error) };
+      this.#log.warn(about, "cannot record a published target, so a restart will forget it");
+    });
   }
 
   #fileOf(target: string): string {
