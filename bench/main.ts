@@ -4,9 +4,12 @@ import { cpus, release } from "node:os";
 import { join } from "node:path";
 import { Argument, Command, Option } from "commander";
 import { withScratch } from "../test/support/scratch.ts";
+import { benchCaches } from "./engine/caches.ts";
 import { drawChart } from "./engine/chart.ts";
+import { benchCold } from "./engine/cold.ts";
 import { benchPrepare, benchUsage } from "./engine/local.ts";
 import { benchNeighbour } from "./engine/neighbour.ts";
+import { benchNfs } from "./engine/nfs.ts";
 import { buildPeers } from "./engine/peers.ts";
 import { type Bench, Report } from "./engine/report.ts";
 import { benchScale } from "./engine/scale.ts";
@@ -16,8 +19,11 @@ import type { Filesystem } from "./engine/tree.ts";
 import { benchStarts } from "./starts.ts";
 import { drawWaits } from "./support/waits-chart.ts";
 
-/** These run once on each filesystem. */
+/** These run once on each filesystem, but for `nfs`. That and `caches` boot a guest. */
 const engineSuites: Record<string, (bench: Bench) => unknown> = {
+  cold: benchCold,
+  nfs: benchNfs,
+  caches: benchCaches,
   prepare: benchPrepare,
   usage: benchUsage,
   slow: benchSlow,
@@ -33,11 +39,11 @@ const program = new Command("npm run bench --")
   .addArgument(
     new Argument("[suites...]")
       .choices([...Object.keys(engineSuites), ...serviceSuites])
-      .default(["prepare", "usage", "slow", "skip", "daemon"]),
+      .default(["cold", "prepare", "usage", "slow", "skip", "daemon"]),
   )
   .addOption(new Option("--filesystem <type...>").choices(["xfs", "ext4"]).default(["xfs", "ext4"]))
   .option("--rounds <n>", "runs of each command; the median counts", Number, 3)
-  .option("--chart <file>", "draw the ratios as SVG; for starts, the pod's wait")
+  .option("--chart <file>", "draw the ratios of cold and nfs as SVG; for starts, the pod's wait")
   .option("--smoke", "tiny trees, to see that the benchmark works; its figures mean nothing")
   .parse();
 const suites = program.processedArgs[0] as string[];
@@ -47,6 +53,8 @@ if (!Number.isInteger(flags.rounds) || flags.rounds < 1)
   program.error("--rounds takes a whole number from 1");
 if (flags.chart && suites.includes("starts") && suites.length > 1)
   program.error("starts has a chart of its own; run it alone with --chart");
+if (flags.chart && !suites.some((name) => ["starts", "cold", "nfs"].includes(name)))
+  program.error("--chart draws the suites cold and nfs, or starts; name one");
 
 console.log(`${cpus().length} × ${cpus()[0]?.model}, Linux ${release()}, Node ${process.versions.node}`);
 const report = new Report();
@@ -58,7 +66,7 @@ await withScratch(async (tools) => {
   if (chosen.length === 0) return;
   const peers = buildPeers(tools.path);
   for (const suite of chosen) {
-    for (const filesystem of flags.filesystem) {
+    for (const filesystem of flags.filesystem.slice(0, suite === benchNfs ? 1 : undefined)) {
       await withScratch((scratch) => suite({ scratch, peers, report, filesystem, rounds, files }));
     }
   }

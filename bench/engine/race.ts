@@ -12,6 +12,8 @@ export interface Race<Name extends string> {
   rounds: number;
   /** Each run is given a state that the tree is not in. */
   commands: Record<Name, (state: State) => string[]>;
+  /** A command that mostly sleeps. Its time hardly varies, so it runs in one round of three. */
+  sleeper?: Name;
   /** Not timed. */
   before?: () => unknown;
   /** Not timed. Throws if the run did not do its work. */
@@ -37,12 +39,14 @@ function time(command: string[]): Timing & { output: string } {
 export function race<Name extends string>({
   rounds,
   commands,
+  sleeper,
   before,
   verify,
 }: Race<Name>): Record<Name, Timing> {
   const runs = new Map((Object.keys(commands) as Name[]).map((name) => [name, [] as Timing[]]));
   for (let round = 0; round < rounds; round++) {
     for (const [name, timings] of round % 2 === 0 ? runs : [...runs].reverse()) {
+      if (name === sleeper && round % 3 !== 0) continue;
       const state = freshState();
       before?.();
       // No run pays for writing back another's changes.

@@ -29,16 +29,17 @@ export class Report {
   compare(
     work: string,
     filesystem: string,
-    ours: Timing,
+    ours: Pick<Timing, "seconds"> & Partial<Timing>,
     peer: string,
-    theirs: Timing,
+    theirs: Pick<Timing, "seconds">,
     target?: number,
   ): void {
     const ratio = theirs.seconds / ours.seconds;
     this.rows.push({ work, filesystem, peer, ratio, target });
     const verdict =
       target === undefined ? "" : `${ratio >= target ? "meets" : "MISSES"} ${target.toFixed(2)}×`;
-    const times = `${ours.seconds.toFixed(3)} s, ${ours.megabytes.toFixed(0)} MB against ${peer} ${theirs.seconds.toFixed(3)} s`;
+    const memory = ours.megabytes === undefined ? "" : `, ${ours.megabytes.toFixed(0)} MB`;
+    const times = `${ours.seconds.toFixed(3)} s${memory} against ${peer} ${theirs.seconds.toFixed(3)} s`;
     this.note(work, filesystem, `${times.padEnd(52)} ${ratio.toFixed(2).padStart(6)}×  ${verdict}`);
   }
 

@@ -4,7 +4,8 @@
 //   const disk = new SlowDisk(scratch, "xfs", { files: 100_000 });
 //   disk.fill((root) => growTree(root, 0, 100_000));   // at the speed of a loop device
 //   disk.remountCold();                                // before each timed run
-import { join } from "node:path";
+import { readFileSync } from "node:fs";
+import { basename, join } from "node:path";
 import { imageOf, remountDisk, unmount } from "../../test/support/mounts.ts";
 import { run } from "../../test/support/run.ts";
 import type { Scratch } from "../../test/support/scratch.ts";
@@ -24,6 +25,7 @@ export class SlowDisk {
   readonly #latency: number;
   readonly #mountOptions: string;
   #served?: string;
+  #readsAtMount = 0;
 
   constructor(
     scratch: Scratch,
@@ -49,24 +51,42 @@ export class SlowDisk {
 
   /** Runs `write` with the latency off, and leaves the disk cold and slow. */
   fill(write: (root: string) => unknown): void {
-    remountDisk(this.path, this.#mountOptions);
+    this.remountFast();
     write(this.path);
     this.remountCold();
   }
 
+  /** Turns the latency off, until `remountCold`. */
+  remountFast(): void {
+    remountDisk(this.path, this.#mountOptions);
+  }
+
   /** Empties the filesystem's caches. Nothing else may have it mounted, or they would stay. */
-  remountCold(): void {
-    const device = run("findmnt", "-no", "SOURCE", this.path).trim();
-    const mounts = run("findmnt", "-no", "TARGET", "--source", device).trim();
+  remountCold(device = "--find"): void {
+    const mounts = run("findmnt", "-no", "TARGET", "--source", this.#device()).trim();
     if (mounts !== this.path) throw new Error(`the disk is still in use, at:\n${mounts}`);
     unmount(this.path);
-    const slow = run("losetup", "--find", "--show", "--direct-io=on", join(this.#serve(), "disk")).trim();
+    const slow = run("losetup", device, "--show", "--direct-io=on", join(this.#serve(), "disk")).trim();
     try {
       run("mount", "-o", this.#mountOptions, slow, this.path);
     } finally {
       // A device that is in use is detached with its last mount.
       run("losetup", "--detach", slow);
     }
+    this.#readsAtMount = this.#reads();
+  }
+
+  /** The read requests that the device has served since `remountCold`. */
+  readsSinceMount(): number {
+    return this.#reads() - this.#readsAtMount;
+  }
+
+  #reads(): number {
+    return Number.parseInt(readFileSync(`/sys/block/${basename(this.#device())}/stat`, "utf8"), 10);
+  }
+
+  #device(): string {
+    return run("findmnt", "-no", "SOURCE", this.path).trim();
   }
 
   #serve(): string {

@@ -1,0 +1,137 @@
+// Real NFS, served and mounted in one guest. Each run gets a mount of its own, so its caches are cold.
+import assert from "node:assert/strict";
+import { copyFileSync } from "node:fs";
+import { join } from "node:path";
+import { quote } from "../../test/guest/guest.ts";
+import { NfsLab, type Version, type Volume, versions } from "../../test/nfs/lab.ts";
+import { percentile } from "./race.ts";
+import type { Bench } from "./report.ts";
+import { freshState } from "./tree.ts";
+
+const roundTripMilliseconds = 40;
+export const remoteServer = `NFS at ${roundTripMilliseconds} ms`;
+const fixedThreads = [64, 256];
+
+const shapes = {
+  "a tree": (files: number) =>
+    `for d in $(seq ${Math.ceil(files / 60)}); do mkdir d$d; touch d$d/file-{1..60}; done`,
+  "one directory": (files: number) => `touch file-{1..${files}}`,
+};
+
+interface Run {
+  seconds: number;
+  operations: number;
+  output: string;
+}
+
+/** A command for a mount point. The last line that it prints is how long it took, by the guest's clock. */
+type Command = (path: string) => string;
+
+const program = (line: string): string => `TIMEFORMAT=%R; { time ${line}; } 2>&1`;
+
+/** Node takes seconds to start under emulation, so the lab's running agent calls the library. */
+const library = (...call: unknown[]): string =>
+  `curl -sS --unix-socket /run/agent.sock http://x/library -w '\\n%{time_total}' --json ${quote(JSON.stringify(call))}`;
+
+class Share {
+  constructor(
+    readonly lab: NfsLab,
+    readonly volume: Volume,
+    readonly version: Version,
+    readonly shape: string,
+  ) {}
+
+  get name(): string {
+    return `nfs${this.version}`;
+  }
+
+  async run(command: Command): Promise<Run> {
+    const { lab } = this;
+    const path = await lab.mount(this.volume, this.version);
+    const { result, operations } = await lab.count(path, () => lab.sh(command(path)));
+    await lab.sh(`umount ${path}`);
+    const lines = result.trim().split("\n");
+    return { seconds: Number(lines.pop()), operations: operations.all, output: lines.join("\n") };
+  }
+
+  async regroup(command: (path: string, group: number) => string): Promise<Run & { group: number }> {
+    const group = Number(freshState().group);
+    const run = await this.run((path) => command(path, group));
+    assert.deepEqual(await this.lab.groupsIn(this.volume.server), [group], run.output);
+    return { ...run, group };
+  }
+}
+
+async function compareRegrouping({ report, rounds }: Bench, share: Share, kubelet: Run): Promise<void> {
+  let group = 0;
+  const medianWith = async (threads?: number): Promise<Run> => {
+    const runs: Run[] = [];
+    while (runs.length < rounds) {
+      const run = await share.regroup((path, group) => library("prepare", { path, group }, { threads }));
+      group = run.group;
+      runs.push(run);
+    }
+    const median = (key: "seconds" | "operations"): number =>
+      percentile(
+        runs.map((run) => run[key]),
+        0.5,
+      );
+    return { seconds: median("seconds"), operations: median("operations"), output: "" };
+  };
+  const ours = await medianWith();
+  let best = { threads: 0, seconds: Infinity };
+  for (const threads of fixedThreads) {
+    const { seconds } = await medianWith(threads);
+    if (seconds < best.seconds) best = { threads, seconds };
+  }
+  const right = await share.run((path) => library("prepare", { path, group, policy: "always" }));
+  assert.equal(JSON.parse(right.output).changed, 0);
+
+  const work = `${remoteServer}, a change of group, ${share.shape}`;
+  report.compare(work, share.name, ours, "kubelet's algorithm", kubelet, 35);
+  report.compare(work, share.name, ours, `--threads ${best.threads}`, best, 0.9);
+  report.note(
+    work,
+    share.name,
+    `${ours.operations} operations against ${kubelet.operations}; ${right.operations} when already right`,
+  );
+}
+
+async function compareUsage({ report }: Bench, share: Share, names: number): Promise<void> {
+  const du = await share.run((path) => program(`du -sxB1 ${path}`));
+  const ours = await share.run((path) => library("usage", { path, method: "walk" }));
+  assert.equal(JSON.parse(ours.output).bytes, Number.parseInt(du.output, 10));
+  const verdict = ours.operations <= 60 ? "meets" : "MISSES";
+  report.note(
+    `NFS, usage of one directory of ${names} names`,
+    share.name,
+    `${ours.operations} operations against du ${du.operations}  ${verdict} at most 60`,
+  );
+}
+
+export async function benchNfs(bench: Bench): Promise<void> {
+  const lab = await NfsLab.boot();
+  try {
+    copyFileSync(bench.peers.today, join(lab.guest.share, "today"));
+    await lab.sh("cp /share/today /tmp/");
+    const names = bench.files(3000);
+    const large = await lab.volume(shapes["one directory"](names));
+    const shares: Share[] = [];
+    for (const version of versions) {
+      await compareUsage(bench, new Share(lab, large, version, "one directory"), names);
+      for (const [shape, fill] of Object.entries(shapes)) {
+        shares.push(new Share(lab, await lab.volume(fill(bench.files(1200))), version, shape));
+      }
+    }
+    await lab.withRoundTrip(roundTripMilliseconds, async () => {
+      // kubelet's algorithm takes two minutes a share, nearly all of it asleep. So it runs once, on all at a time.
+      const kubelet = (path: string, group: number): string => program(`/tmp/today ${path} ${group} -`);
+      const peers = await Promise.all(
+        shares.map(async (share) => [share, await share.regroup(kubelet)] as const),
+      );
+      for (const [share, run] of peers) await compareRegrouping(bench, share, run);
+    });
+  } finally {
+    await lab.guest.stop();
+  }
+}
