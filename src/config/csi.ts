@@ -1,5 +1,7 @@
 import * as z from "zod/mini";
-import { excludeSchema, labelSchema, modesSchema } from "../schema/request.ts";
+import { excludeProblem } from "../schema/exclude.ts";
+import { isLabel } from "../schema/label.ts";
+import { labelSchema, limits, modesSchema, pathSchema } from "../schema/request.ts";
 import { absolutePath, booleanValue, decimalNumber, socketPath } from "./values.ts";
 
 const objectName = (kind: string) =>
@@ -15,8 +17,24 @@ export const kubernetesConfigSchema = z.strictObject({
 });
 export type KubernetesConfig = z.infer<typeof kubernetesConfigSchema>;
 
+export const defaultKubeconfig = (kubeletDir: string): string => `${kubeletDir}/kubeconfig`;
+
+/** In a pod it stays unset, which stands for the service account. */
+export const withDefaultKubeconfig = (
+  config: KubernetesConfig,
+  kubeletDir: string,
+  env: NodeJS.ProcessEnv,
+): KubernetesConfig =>
+  env.KUBERNETES_SERVICE_HOST
+    ? config
+    : { ...config, kubeconfig: config.kubeconfig ?? defaultKubeconfig(kubeletDir) };
+
 /** YAML 1.1, which Helm speaks, reads an unquoted `off` as false. */
 const offAsWord = z.transform((value: unknown) => (value === false || value === "false" ? "off" : value));
+
+const excludedPath = pathSchema.check(
+  z.refine((path) => !excludeProblem(path), { error: ({ input }) => excludeProblem(String(input)) }),
+);
 
 const secondsForm = "must be a number of seconds from 0 to 3600, or off";
 
@@ -28,7 +46,7 @@ export const volumeSettingsSchema = z.strictObject({
   ),
   modes: z.optional(modesSchema),
   owner: z.optional(z.enum(["pod", "keep"], "must be pod or keep")),
-  exclude: z.optional(excludeSchema),
+  exclude: z.optional(z.array(excludedPath).check(z.maxLength(limits.excludes))),
   backgroundAfterSeconds: z.optional(
     z.pipe(offAsWord, z.union([decimalNumber(0, 3600), z.literal("off")], secondsForm)),
   ),
@@ -61,7 +79,7 @@ export const fsGroupPolicySchema = z.enum(
 );
 export type FsGroupPolicy = z.infer<typeof fsGroupPolicySchema>;
 
-const labelShape = /^pod$|^[^:\s]+:[^:\s]+:[^:\s]+(:\S+)?$/;
+const labelForm = "must be pod, or user:role:type:level with categories from c0 to c1023";
 const driverForm = "must be a CSI driver's name, as `kubectl get csidrivers` shows it";
 
 const proxyEntrySchema = z.strictObject({
@@ -70,7 +88,7 @@ const proxyEntrySchema = z.strictObject({
   upstream: z.optional(socketPath),
   fsGroupPolicy: z.optional(fsGroupPolicySchema),
   ...volumeSettingsSchema.shape,
-  label: z.optional(labelSchema.check(z.regex(labelShape, "must be pod, or user:role:type:level"))),
+  label: z.optional(labelSchema.check(z.refine((text) => text === "pod" || isLabel(text), labelForm))),
   onFailure: z._default(z.enum(["continue", "fail"]), "continue"),
   passthrough: z._default(booleanValue, false),
   allowAttributes: z._default(z.array(z.enum(attributeNames)), []),
@@ -163,6 +181,9 @@ function problemsWithoutCluster(entry: ProxyEntry): ConfigProblem[] {
       path,
       message: "pod needs a kubernetes section, to read the pod",
     })),
+    ...(entry.allowAttributes.includes("owner")
+      ? [{ path: ["allowAttributes"], message: `owner ${message}` }]
+      : []),
     ...entry.rules.flatMap((rule, at) =>
       (["namespaces", "storageClasses"] as const).flatMap((key) =>
         rule[key] ? { path: ["rules", at, key], message } : [],
@@ -171,11 +192,25 @@ function problemsWithoutCluster(entry: ProxyEntry): ConfigProblem[] {
   ];
 }
 
+function ruleProblems({ rules, exclude = [] }: ProxyEntry): ConfigProblem[] {
+  return rules.flatMap((rule, at) => {
+    if (rules.slice(0, at).some((earlier) => !earlier.namespaces && !earlier.storageClasses)) {
+      return { path: ["rules", at], message: "is never reached, since an earlier rule matches every volume" };
+    }
+    if (exclude.length + (rule.exclude?.length ?? 0) <= limits.excludes) return [];
+    return {
+      path: ["rules", at, "exclude"],
+      message: `with the proxy's own, more than ${limits.excludes} paths`,
+    };
+  });
+}
+
 /** The mistakes that no single key shows. */
 export function csiConfigProblems(config: CsiSettings): ConfigProblem[] {
   return (config.csi ?? []).flatMap((entry, index, all) =>
     [
       ...socketProblems(entry, all.slice(0, index), all),
+      ...ruleProblems(entry),
       ...(kubernetesOf(config) ? [] : problemsWithoutCluster(entry)),
     ].map(({ path, message }) => ({ path: ["csi", index, ...path], message })),
   );

@@ -2,7 +2,7 @@ import * as z from "zod/mini";
 import { defaultSocket } from "../schema/http.ts";
 import { limits, pacingSchema } from "../schema/request.ts";
 import { defaultKubeletDir, namesOf } from "../util/paths.ts";
-import { csiConfigSchema, kubernetesConfigSchema } from "./csi.ts";
+import { csiConfigSchema, kubernetesConfigSchema, withDefaultKubeconfig } from "./csi.ts";
 import { discoverConfigSchema, quotaConfigSchema } from "./quota.ts";
 import { absolutePath, pathPattern, quotedNumber, socketPath, wholeNumber } from "./values.ts";
 
@@ -66,6 +66,9 @@ export const configSchema = z.pipe(
   z.transform((config: z.infer<typeof configKeys>) => ({
     ...config,
     allowedPaths: config.allowedPaths ?? [`${config.kubeletDir}/pods/*/volumes/*/*`],
+    ...(config.kubernetes && {
+      kubernetes: withDefaultKubeconfig(config.kubernetes, config.kubeletDir, process.env),
+    }),
   })),
 );
 export type Config = z.infer<typeof configSchema>;

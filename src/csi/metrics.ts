@@ -12,7 +12,12 @@ const publishOutcomes = [
 ] as const;
 export type PublishOutcome = (typeof publishOutcomes)[number];
 
+/** Also the reasons of the events on the pod. */
+const planWarnings = ["IgnoredSetting", "OwnerUnclear", "VolumeUnreadable", "ClaimUnreadable"] as const;
+export type PlanWarning = (typeof planWarnings)[number];
+
 export interface ProxyMetrics {
+  warned(reason: PlanWarning): void;
   called(method: string, code: status, seconds: number): void;
   published(outcome: PublishOutcome): void;
 }
@@ -44,10 +49,18 @@ export function registerCsiMetrics(registry: Registry): (proxy: string) => Proxy
     labelNames: ["proxy", "outcome"],
     registers: [registry],
   });
+  const warnings = new Counter({
+    name: "volready_csi_warnings_total",
+    help: "Publishes that went on without something that was asked for.",
+    labelNames: ["proxy", "reason"],
+    registers: [registry],
+  });
   return (proxy) => {
     // increase() misses the first event of a series that did not start at zero.
     for (const outcome of publishOutcomes) publishes.inc({ proxy, outcome }, 0);
+    for (const reason of planWarnings) warnings.inc({ proxy, reason }, 0);
     return {
+      warned: (reason) => warnings.inc({ proxy, reason }),
       called(path, code, seconds) {
         const method = methodName(path);
         calls.inc({ proxy, method, code: status[code] ?? "UNKNOWN" });

@@ -1,7 +1,21 @@
 // All that volready reads from the API server, and writes to it.
+import type { V1CSIDriver, V1PersistentVolume, V1PersistentVolumeClaim } from "@kubernetes/client-node";
 import type { Logger } from "pino";
-import { type CsiSettings, type FsGroupPolicy, kubernetesOf } from "../config/csi.ts";
-import { createPodReader, noPodReader, type PodReader } from "./pods.ts";
+import * as z from "zod/mini";
+import {
+  type CsiSettings,
+  type FsGroupPolicy,
+  fsGroupPolicySchema,
+  kubernetesOf,
+  withDefaultKubeconfig,
+} from "../config/csi.ts";
+import { quote } from "../util/escape.ts";
+import { readAccess, type Surroundings } from "./access.ts";
+import { ApiClient, apiPath } from "./client.ts";
+import { EventPoster } from "./events.ts";
+import { findNodeName } from "./node-name.ts";
+import { PodReader } from "./pods.ts";
+import { PodUnreadable } from "./unreadable.ts";
 
 export interface PodIdentity {
   namespace: string;
@@ -16,28 +30,87 @@ export interface PodEvents {
   post(pod: PodIdentity, type: "Normal" | "Warning", reason: string, message: string): void;
 }
 
+export interface Claim {
+  name: string;
+  volumeName?: string;
+  storageClass?: string;
+  annotations: Map<string, string>;
+}
+
+/** Each read throws `PodUnreadable`. */
 export interface Cluster {
   /** False without a `kubernetes` section: then every read fails, and events go nowhere. */
   readonly configured: boolean;
-  readonly pods: PodReader;
+  readonly pods: Pick<PodReader, "read">;
   readonly podEvents: PodEvents;
-  /** What kubelet assumes, also for a driver with no CSIDriver object. Throws `PodUnreadable`. */
+  claim(namespace: string, name: string, signal: AbortSignal): Promise<Claim>;
+  accessModesOf(persistentVolume: string, signal: AbortSignal): Promise<string[]>;
+  /** What kubelet assumes, also for a driver with no CSIDriver object. */
   fsGroupPolicyOf(driver: string, signal: AbortSignal): Promise<FsGroupPolicy>;
-  /** Whether this node's pods can be listed. Throws `PodUnreadable`. */
+  /** Lists one of this node's pods, to show that it can. */
   probe(signal: AbortSignal): Promise<void>;
   close(): void;
 }
 
 /** Reads nothing yet: a node that has still to join has no credentials. */
-export function connectCluster(config: CsiSettings & { kubeletDir?: string }, _log: Logger): Cluster {
+export function connectCluster(
+  config: CsiSettings & { kubeletDir: string },
+  log: Pick<Logger, "warn">,
+  surroundings: Surroundings = { env: process.env, root: "" },
+): Cluster {
   const kubernetes = kubernetesOf(config);
-  const pods = kubernetes ? createPodReader(kubernetes) : noPodReader;
+  const { kubeletDir } = config;
+  const client = new ApiClient(async () => {
+    if (!kubernetes) throw new PodUnreadable("the configuration has no kubernetes section");
+    return readAccess(
+      { ...withDefaultKubeconfig(kubernetes, kubeletDir, surroundings.env), kubeletDir },
+      surroundings,
+    );
+  }, surroundings.env);
+  const nodeName = findNodeName(
+    kubernetes?.nodeName ?? (surroundings.env.NODE_NAME?.trim() || undefined),
+    client,
+  );
+  const pods = new PodReader(client, nodeName);
+
   return {
     configured: kubernetes !== undefined,
     pods,
-    podEvents: { post() {} },
-    fsGroupPolicyOf: (driver, signal) => pods.fsGroupPolicyOf(driver, signal),
+    podEvents: kubernetes ? new EventPoster(client, nodeName, log) : { post() {} },
+
+    async claim(namespace, name, signal) {
+      const path = apiPath`/api/v1/namespaces/${namespace}/persistentvolumeclaims/${name}`;
+      const request = { path, what: `claim ${quote(name)}` };
+      const { metadata, spec } = await client.request<V1PersistentVolumeClaim>(request, signal);
+      const annotations = new Map(Object.entries(metadata?.annotations ?? {}));
+      const storageClass =
+        annotations.get("volume.beta.kubernetes.io/storage-class") ?? spec?.storageClassName;
+      return { name, volumeName: spec?.volumeName, storageClass, annotations };
+    },
+
+    async accessModesOf(name, signal) {
+      const request = {
+        path: apiPath`/api/v1/persistentvolumes/${name}`,
+        what: `PersistentVolume ${quote(name)}`,
+      };
+      return (await client.request<V1PersistentVolume>(request, signal)).spec?.accessModes ?? [];
+    },
+
+    async fsGroupPolicyOf(name, signal) {
+      const request = {
+        path: apiPath`/apis/storage.k8s.io/v1/csidrivers/${name}`,
+        what: `CSIDriver ${quote(name)}`,
+      };
+      const driver = await client.request<V1CSIDriver>(request, signal).catch((error: PodUnreadable) => {
+        if (error.status !== 404) throw error;
+      });
+      const given = driver?.spec?.fsGroupPolicy || "ReadWriteOnceWithFSType";
+      const policy = z.safeParse(fsGroupPolicySchema, given).data;
+      if (!policy) throw new PodUnreadable(`${request.what} has the unknown fsGroupPolicy ${quote(given)}`);
+      return policy;
+    },
+
     probe: (signal) => pods.probe(signal),
-    close() {},
+    close: () => client.close(),
   };
 }

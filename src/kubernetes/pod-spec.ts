@@ -1,53 +1,114 @@
 // What a pod asks of its volumes that kubelet does not pass on to a driver.
 
 import { readFile } from "node:fs/promises";
-import type { V1Container, V1Pod, V1PodSpec } from "@kubernetes/client-node";
+import type { V1Container, V1Pod, V1PodSpec, V1Volume } from "@kubernetes/client-node";
 
-export function changePolicyOf({ spec }: V1Pod): "on-root-mismatch" | "always" {
-  return spec?.securityContext?.fsGroupChangePolicy === "OnRootMismatch" ? "on-root-mismatch" : "always";
+/** kubelet hands these to a CSI driver, under a directory name that it makes up. */
+const migratedSources = [
+  "awsElasticBlockStore",
+  "azureDisk",
+  "azureFile",
+  "cinder",
+  "gcePersistentDisk",
+  "portworxVolume",
+  "rbd",
+  "vsphereVolume",
+] as const;
+
+/** The parts of a pod that bear on its volumes. */
+export interface Pod {
+  /** That of its directory: a static pod's is in an annotation of its mirror pod. */
+  uid: string;
+  namespace: string;
+  name: string;
+  spec: V1PodSpec;
 }
 
+export function summarize({ metadata = {}, spec }: V1Pod): Pod {
+  const { securityContext, hostPID, hostIPC, hostUsers, volumes } = spec ?? {};
+  const slim = (containers: V1Container[] | undefined) =>
+    (containers ?? []).map(({ name, securityContext, volumeMounts }) => ({
+      name,
+      securityContext,
+      volumeMounts,
+    }));
+  return {
+    uid: metadata.annotations?.["kubernetes.io/config.mirror"] ?? metadata.uid ?? "",
+    namespace: metadata.namespace ?? "default",
+    name: metadata.name ?? "",
+    spec: {
+      securityContext,
+      hostPID,
+      hostIPC,
+      hostUsers,
+      volumes: volumes?.filter((volume) => volume.csi || hasOtherName(volume)),
+      initContainers: slim(spec?.initContainers),
+      containers: slim(spec?.containers),
+    },
+  };
+}
+
+const hasOtherName = (volume: V1Volume): boolean =>
+  Boolean(volume.persistentVolumeClaim || volume.ephemeral) ||
+  migratedSources.some((source) => volume[source]);
+
+export const claimNameOf = (pod: Pod, volume: V1Volume): string | undefined =>
+  volume.ephemeral ? `${pod.name}-${volume.name}` : volume.persistentVolumeClaim?.claimName;
+
 /**
- * The label that the runtime would give the whole volume, or undefined where that is not certain.
- * `volume` is its directory's name under the pod: that of an inline volume, or of a PersistentVolume.
+ * The pod's volumes that may be the one in `directory`. Only an inline CSI volume gives the directory its own
+ * name; the pod does not say which claim is bound to which PersistentVolume.
  */
-export async function fileLabelOf({ spec }: V1Pod, volume: string): Promise<string | undefined> {
+export const volumesThatMayBe = ({ spec }: Pick<Pod, "spec">, directory: string): V1Volume[] =>
+  (spec.volumes ?? []).filter((volume) => hasOtherName(volume) || volume.name === directory);
+
+/** The volume's claim, where the pod alone tells. */
+export function onlyClaimOf(pod: Pod, directory: string): string | undefined {
+  return agreed(volumesThatMayBe(pod, directory).map((volume) => claimNameOf(pod, volume)));
+}
+
+const containersOf = (spec: V1PodSpec): V1Container[] => [...(spec.initContainers ?? []), ...spec.containers];
+
+const mountsOf = ({ volumeMounts }: V1Container, volumes: V1Volume[]) =>
+  (volumeMounts ?? []).filter((mount) => volumes.some(({ name }) => name === mount.name));
+
+const agreed = <T>(values: T[]): T | undefined => (new Set(values).size === 1 ? values[0] : undefined);
+
+export function changePolicyOf({ spec }: Pod): "on-root-mismatch" | "always" {
+  return spec.securityContext?.fsGroupChangePolicy === "OnRootMismatch" ? "on-root-mismatch" : "always";
+}
+
+/** The user of the containers that mount any of `volumes`, if all name the same one. */
+export function runAsUserOf({ spec }: Pod, volumes: V1Volume[]): number | undefined {
+  return agreed(
+    containersOf(spec)
+      .filter((container) => mountsOf(container, volumes).length > 0)
+      .map(({ securityContext }) => securityContext?.runAsUser ?? spec.securityContext?.runAsUser),
+  );
+}
+
+/** The label that the runtime would give the whole of each of `volumes`, or undefined where that is not certain. */
+export async function fileLabelOf(
+  { spec }: Pick<Pod, "spec">,
+  volumes: V1Volume[],
+): Promise<string | undefined> {
   // The runtime does not confine a pod that shares these namespaces with the node.
-  if (!spec || spec.hostPID || spec.hostIPC) return undefined;
-  const containers = [...(spec.initContainers ?? []), ...spec.containers];
-  if (mayUseSubPath(spec, containers, volume)) return undefined;
+  if (spec.hostPID || spec.hostIPC) return undefined;
+  const containers = containersOf(spec);
+  // The runtime relabels only a subPath, and the rest of the volume may belong to pods of other levels.
+  const mounts = containers.flatMap((container) => mountsOf(container, volumes));
+  if (mounts.some((mount) => mount.subPath || mount.subPathExpr)) return undefined;
 
   const runtime = await runtimeFileContext();
-  const labels = containers.map(({ securityContext }) => {
-    const options = securityContext?.seLinuxOptions ?? spec.securityContext?.seLinuxOptions;
-    if (securityContext?.privileged || options?.type === "spc_t" || !options?.level) return undefined;
-    return `${options.user || runtime.user}:${runtime.role}:${runtime.type}:${options.level}`;
-  });
-  return labels.every((label) => label === labels[0]) ? labels[0] : undefined;
-}
-
-/**
- * The runtime relabels only a subPath, and the rest of the volume may belong to pods of other levels.
- * The pod does not say which claim is bound to this volume, so every claim counts.
- */
-function mayUseSubPath(spec: V1PodSpec, containers: V1Container[], volume: string): boolean {
-  const candidates = (spec.volumes ?? [])
-    .filter((entry) => entry.persistentVolumeClaim || entry.ephemeral || entry.name === volume)
-    .map(({ name }) => name);
-  return containers
-    .flatMap(({ volumeMounts }) => volumeMounts ?? [])
-    .some((mount) => candidates.includes(mount.name) && Boolean(mount.subPath || mount.subPathExpr));
-}
-
-/** The user of the containers that may mount the volume, if they agree. */
-export function runAsUserOf({ spec }: V1Pod, volume: string): number | undefined {
-  const candidates = (spec?.volumes ?? [])
-    .filter((entry) => entry.persistentVolumeClaim || entry.ephemeral || entry.name === volume)
-    .map(({ name }) => name);
-  const users = [...(spec?.initContainers ?? []), ...(spec?.containers ?? [])]
-    .filter(({ volumeMounts }) => volumeMounts?.some(({ name }) => candidates.includes(name)))
-    .map(({ securityContext }) => securityContext?.runAsUser ?? spec?.securityContext?.runAsUser);
-  return users.every((user) => user === users[0]) ? users[0] : undefined;
+  return agreed(
+    containers.map(({ securityContext }) => {
+      // CRI-O's SelinuxLabel lays a container's options over the pod's, field by field.
+      const option = (field: "user" | "type" | "level") =>
+        securityContext?.seLinuxOptions?.[field] || spec.securityContext?.seLinuxOptions?.[field];
+      if (securityContext?.privileged || option("type") === "spc_t" || !option("level")) return undefined;
+      return `${option("user") || runtime.user}:${runtime.role}:${runtime.type}:${option("level")}`;
+    }),
+  );
 }
 
 export interface FileContext {

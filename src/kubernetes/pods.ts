@@ -1,14 +1,15 @@
 // Reads this node's pods, with no more than the Node authorizer grants a kubelet.
-import { hostname } from "node:os";
-import type { V1Pod } from "@kubernetes/client-node";
-import type { FsGroupPolicy, KubernetesConfig } from "../config/csi.ts";
+import type { V1Pod, V1PodList } from "@kubernetes/client-node";
 import { quote } from "../util/escape.ts";
+import { type ApiClient, apiPath, requestLimitMs } from "./client.ts";
+import type { NodeName } from "./node-name.ts";
+import { type Pod, summarize } from "./pod-spec.ts";
+import { SharedCall } from "./shared-call.ts";
+import { PodUnreadable } from "./unreadable.ts";
 
-type Library = typeof import("@kubernetes/client-node");
+export { PodUnreadable };
 
-export class PodUnreadable extends Error {
-  override readonly name = "PodUnreadable";
-}
+const maxPodsKept = 2048;
 
 export interface PodReference {
   uid?: string;
@@ -17,109 +18,68 @@ export interface PodReference {
   namespace?: string;
 }
 
-export interface PodReader {
-  /** Throws `PodUnreadable`, whose message holds no credential. */
-  read(reference: PodReference, signal: AbortSignal): Promise<V1Pod>;
-  fsGroupPolicyOf(driver: string, signal: AbortSignal): Promise<FsGroupPolicy>;
-  probe(signal: AbortSignal): Promise<void>;
-}
+/** What is kept of a pod cannot change while it has its UID, so each is read once. */
+export class PodReader {
+  readonly #client: ApiClient;
+  readonly #nodeName: NodeName;
+  readonly #byUid = new Map<string, Pod>();
+  /** Version 0 is served from the API server's cache, which may not have a new pod yet. */
+  readonly #cachedList = new SharedCall((signal) => this.#list("&resourceVersion=0", signal), requestLimitMs);
+  readonly #currentList = new SharedCall((signal) => this.#list("", signal), requestLimitMs);
+  readonly #shortList = new SharedCall((signal) => this.#list("&limit=1", signal), requestLimitMs);
 
-const refuse = () => Promise.reject(new PodUnreadable("the configuration has no kubernetes section"));
-export const noPodReader: PodReader = { read: refuse, fsGroupPolicyOf: refuse, probe: refuse };
-
-/** A static pod's volumes lie under the UID that its mirror pod holds in an annotation. */
-const hasUid = ({ metadata }: V1Pod, uid: string): boolean =>
-  (metadata?.annotations?.["kubernetes.io/config.mirror"] ?? metadata?.uid) === uid;
-
-export function createPodReader(config: KubernetesConfig): PodReader {
-  const load = () => import("@kubernetes/client-node");
-  const file = config.kubeconfig ?? "/var/lib/kubelet/kubeconfig";
-  const nodeName = config.nodeName ?? hostname().toLowerCase();
-
-  async function find(uid: string, { name, namespace }: PodReference, signal: AbortSignal) {
-    const library = await load();
-    const api = new library.CoreV1Api(openApi(library, file, signal));
-    if (name && namespace) {
-      const named = await api.readNamespacedPod({ name, namespace }).catch(() => undefined);
-      if (named && hasUid(named, uid)) return named;
-    }
-    // Version 0 is served from the API server's cache, which may not have a new pod yet.
-    for (const resourceVersion of ["0", undefined]) {
-      const fieldSelector = `spec.nodeName=${nodeName}`;
-      const { items } = await api.listPodForAllNamespaces({ fieldSelector, resourceVersion });
-      const listed = items.find((pod) => hasUid(pod, uid));
-      if (listed) return listed;
-    }
-    throw new PodUnreadable(
-      `node ${quote(nodeName)} has no pod ${quote(uid)}; is kubernetes.nodeName right?`,
-    );
+  constructor(client: ApiClient, nodeName: NodeName) {
+    this.#client = client;
+    this.#nodeName = nodeName;
   }
 
-  return {
-    async fsGroupPolicyOf(name, signal) {
-      const library = await load();
-      try {
-        const { spec } = await new library.StorageV1Api(openApi(library, file, signal)).readCSIDriver({
-          name,
-        });
-        return (spec.fsGroupPolicy ?? "ReadWriteOnceWithFSType") as FsGroupPolicy;
-      } catch (error) {
-        if (error instanceof library.ApiException && error.code === 404) return "ReadWriteOnceWithFSType";
-        throw new PodUnreadable(`the request to the API server failed (${codeOf(error)})`);
-      }
-    },
-    async probe(signal) {
-      const library = await load();
-      await new library.CoreV1Api(openApi(library, file, signal))
-        .listPodForAllNamespaces({ fieldSelector: `spec.nodeName=${nodeName}`, limit: 1 })
-        .catch((error) => {
-          throw new PodUnreadable(`the request to the API server failed (${codeOf(error)})`);
-        });
-    },
-    async read(reference, signal) {
-      const library = await load();
-      if (!reference.uid) throw new PodUnreadable("the target path holds no pod UID");
-      try {
-        return await find(reference.uid, reference, signal);
-      } catch (error) {
-        if (error instanceof PodUnreadable) throw error;
-        if (signal.aborted) throw new PodUnreadable("the API server did not answer in time");
-        if (error instanceof library.ApiException) {
-          throw new PodUnreadable(`the API server answered ${error.code} for node ${quote(nodeName)}`);
-        }
-        throw new PodUnreadable(`the request to the API server failed (${codeOf(error)})`);
-      }
-    },
-  };
-}
-
-/** The file is read for each look-up: it appears only once the node has joined, and its certificate rotates. */
-function openApi(library: Library, path: string, signal: AbortSignal) {
-  const kubeconfig = new library.KubeConfig();
-  try {
-    kubeconfig.loadFromFile(path);
-  } catch (error) {
-    throw new PodUnreadable(`the kubeconfig ${quote(path)} cannot be used (${codeOf(error)})`);
+  async read({ uid, name, namespace }: PodReference, signal: AbortSignal): Promise<Pod> {
+    if (!uid) throw new PodUnreadable("the target path holds no pod UID");
+    const missing = (): boolean => !this.#byUid.has(uid);
+    if (missing() && name && namespace) await this.#get(namespace, name, signal);
+    if (missing()) await this.#cachedList.join(signal);
+    // A list that is under way may be older than the pod.
+    if (missing() && this.#currentList.running) await this.#currentList.join(signal);
+    if (missing()) await this.#currentList.join(signal);
+    const pod = this.#byUid.get(uid);
+    if (pod) return pod;
+    const node = quote(await this.#nodeName(signal));
+    throw new PodUnreadable(`node ${node} has no pod ${quote(uid)}; is kubernetes.nodeName right?`);
   }
-  const server = kubeconfig.getCurrentCluster()?.server;
-  if (!server) throw new PodUnreadable(`the kubeconfig ${quote(path)} has no current cluster`);
-  return library.createConfiguration({
-    baseServer: new library.ServerConfiguration(server, {}),
-    authMethods: { default: kubeconfig },
-    promiseMiddleware: [
-      {
-        pre: async (request) => {
-          request.setSignal(signal);
-          return request;
-        },
-        post: async (response) => response,
-      },
-    ],
-  });
-}
 
-/** Never the message: a parser's quotes the kubeconfig, and a credential plugin's holds its output. */
-function codeOf(error: unknown): string {
-  const { code, name } = (error ?? {}) as { code?: unknown; name?: unknown };
-  return String([code, name].find((word) => typeof word === "string" && /^\w+$/.test(word)) ?? "unknown");
+  probe(signal: AbortSignal): Promise<void> {
+    return this.#shortList.join(signal);
+  }
+
+  async #get(namespace: string, name: string, signal: AbortSignal): Promise<void> {
+    const request = {
+      path: apiPath`/api/v1/namespaces/${namespace}/pods/${name}`,
+      what: `pod ${quote(name)}`,
+    };
+    try {
+      this.#keep(await this.#client.request<V1Pod>(request, signal));
+    } catch (error) {
+      // A wrong hint is made up for by the list. A server that did not answer would not answer that either.
+      if (error instanceof PodUnreadable && error.status === undefined) throw error;
+    }
+  }
+
+  async #list(query: string, signal: AbortSignal): Promise<void> {
+    const node = await this.#nodeName(signal);
+    const path = apiPath`/api/v1/pods?fieldSelector=${`spec.nodeName=${node}`}` + query;
+    const what = `the pods of node ${quote(node)}`;
+    const list = await this.#client.request<V1PodList | null>({ path, what }, signal);
+    // Pods that have ended go first, so that they are the ones to be dropped.
+    const hasEnded = ({ status }: V1Pod) =>
+      Number(status?.phase === "Succeeded" || status?.phase === "Failed");
+    for (const pod of (list?.items ?? []).sort((a, b) => hasEnded(b) - hasEnded(a))) this.#keep(pod);
+  }
+
+  #keep(object: V1Pod): void {
+    const pod = summarize(object);
+    this.#byUid.delete(pod.uid);
+    this.#byUid.set(pod.uid, pod);
+    const [oldest = ""] = this.#byUid.keys();
+    if (this.#byUid.size > maxPodsKept) this.#byUid.delete(oldest);
+  }
 }

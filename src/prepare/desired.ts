@@ -1,5 +1,6 @@
 import { canonicalLabel, labelInPolicy, sharedLabel } from "../host/selinux.ts";
 import { engine } from "../native/engine.ts";
+import { excludeProblem } from "../schema/exclude.ts";
 import { limits, type PrepareRequest } from "../schema/request.ts";
 import { Refusal } from "../util/errors.ts";
 import { quote } from "../util/escape.ts";
@@ -40,14 +41,9 @@ async function resolveId(kind: "group" | "owner", given?: number | string): Prom
 }
 
 function resolveExclude(path: string): string {
-  const names = namesOf(path);
-  if (path.startsWith("/") || names.includes("..")) {
-    throw invalid(
-      `exclude ${quote(path)} may leave the tree; give a path relative to the root, without ".."`,
-    );
-  }
-  if (names.length === 0) throw invalid(`exclude ${quote(path)} is the root itself; name something below it`);
-  return names.join("/");
+  const problem = excludeProblem(path);
+  if (problem) throw invalid(`exclude ${quote(path)} ${problem}`);
+  return namesOf(path).join("/");
 }
 
 export async function resolveDesiredState(

@@ -2,11 +2,13 @@
 import fc from "fast-check";
 import { expect, it } from "vitest";
 import {
+  nodeMethods,
   readCapabilities,
   readPublish,
   readUsage,
   readVolumePath,
   withCapabilities,
+  withoutMountGroup,
   withUsage,
 } from "../../src/csi/messages.ts";
 import { sized } from "../support/run.ts";
@@ -82,7 +84,7 @@ const publishes = fc
     ];
     return fc.shuffledSubarray(fields, { minLength: fields.length }).map((shuffled) => ({
       bytes: Buffer.concat(shuffled),
-      expected: { ...expected, attributes: new Map(attributes) },
+      expected: { ...expected, volumeId: "volume", attributes: new Map(attributes) },
     }));
   });
 
@@ -120,6 +122,7 @@ it("never throws, whatever the bytes", () => {
       expect(() => {
         for (const read of [readPublish, readVolumePath, readCapabilities, readUsage]) read(bytes);
         withUsage(bytes, []);
+        withoutMountGroup(nodeMethods.publish, bytes);
       }).not.toThrow();
     }),
     { ...seeded, numRuns: seeded.numRuns * 4 },
@@ -157,6 +160,31 @@ it("replaces the usage in a stats response, and nothing else", () => {
       const own = Buffer.concat([condition, ...encoded(old), extra]);
       expect(readUsage(own)).toEqual(old);
       expect(withUsage(own, fresh)).toEqual(Buffer.concat([...encoded(fresh), condition, extra]));
+    }),
+    seeded,
+  );
+});
+
+it.each([
+  ["stage", 4, 5],
+  ["publish", 5, 7],
+])("takes the group out of a %s, and nothing else", (method, capability, secrets) => {
+  fc.assert(
+    fc.property(text, text, unknownFields, (group, flag, extra) => {
+      const request = (...groups) =>
+        Buffer.concat([
+          extra,
+          nested(3, "/staging"),
+          nested(
+            capability,
+            nested(3, number(1, 1)),
+            nested(2, extra, ...groups, nested(2, flag), ...groups),
+            extra,
+          ),
+          nested(secrets, nested(1, "password"), nested(2, nested(3, "looks like a group"))),
+        ]);
+      expect(withoutMountGroup(nodeMethods[method], request(nested(3, group)))).toEqual(request());
+      expect(withoutMountGroup(nodeMethods[method], request())).toEqual(request());
     }),
     seeded,
   );

@@ -6,7 +6,12 @@ import { createServer } from "node:http";
 import { join } from "node:path";
 import { beforeAll, beforeEach, expect, it } from "vitest";
 import { stringify } from "yaml";
-import { fileLabelOf, runtimeFileContext } from "../../src/kubernetes/pod-spec.ts";
+import {
+  fileLabelOf,
+  runtimeFileContext,
+  summarize,
+  volumesThatMayBe,
+} from "../../src/kubernetes/pod-spec.ts";
 import { describeWith, mounts, program, useScratch } from "../support/needs.ts";
 import { labelOf, notPreparedFor } from "../support/oracle.ts";
 import { shell } from "../support/run.ts";
@@ -31,8 +36,33 @@ it.each([
   ["hostPID", { ...at("s0:c1"), hostPID: true, containers: [{}] }, undefined],
   ["a claim's subPath", { ...at("s0:c1"), volumes: claim, containers: subPathOf("data") }, undefined],
   ["another subPath", { ...at("s0:c1"), volumes: claim, containers: subPathOf("config") }, labelAt("s0:c1")],
+  [
+    "the pod's level under a container's type",
+    { ...at("s0:c1"), containers: [at(undefined, { type: "db_t" })] },
+    labelAt("s0:c1"),
+  ],
+  [
+    "the pod's user under a container's level",
+    { ...at("s0", { user: "staff_u" }), containers: [at("s0:c3")] },
+    `staff_u:${role}:${type}:s0:c3`,
+  ],
+  [
+    "the pod's spc_t under a container's level",
+    { ...at("s0", { type: "spc_t" }), containers: [at("s0:c3")] },
+    undefined,
+  ],
+  [
+    "a migrated inline volume's subPath",
+    {
+      ...at("s0:c1"),
+      volumes: [{ name: "disk", awsElasticBlockStore: { volumeID: "vol-1" } }],
+      containers: subPathOf("disk"),
+    },
+    undefined,
+  ],
 ])("the file label for %s", async (_, spec, expected) => {
-  expect(await fileLabelOf({ spec }, "pv")).toBe(expected);
+  const pod = summarize({ spec });
+  expect(await fileLabelOf(pod, volumesThatMayBe(pod, "pv"))).toBe(expected);
 });
 
 it("takes the file type from the node's policy", async () => {
@@ -53,7 +83,8 @@ describeWith([mounts, program("getfattr")], "policy and label from the pod", () 
   let goodKubeconfig: string;
 
   beforeAll(async () => {
-    const server = createServer(({ url }, response) => {
+    const server = createServer(({ url, method }, response) => {
+      if (method === "POST") return response.end("{}");
       api.requests.push(url);
       if (api.status === 0) return;
       const named = api.pods.find(({ metadata }) => url.endsWith(`/pods/${metadata.name}`));

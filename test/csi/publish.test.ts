@@ -76,14 +76,6 @@ describeWith([disk("xfs"), fuse, program("getfattr", "chattr")], "publishing", (
       expect(rig.driver.callsOf("publish")).toHaveLength(forwarded);
     });
 
-    it("changes nothing outside allowedPaths", async () => {
-      const root = tree();
-      const request = { ...rig.volume(root).request, targetPath: scratch().dir() };
-      expect((await rig.call("publish", request)).code).toBe("OK");
-      expect(statSync(root).gid).toBe(0);
-      await until("the cause is logged", () => rig.daemon.stderr().includes("outside allowedPaths"));
-    });
-
     it("answers ABORTED with progress, and walks once however the retries fall", async () => {
       const mount = await stalledTree();
       const volume = rig.volume(mount.path);

@@ -1,0 +1,90 @@
+// The settings for one volume. Each of these wins over the last: the proxy's own, the first rule that
+// matches, the volume's attributes, the claim's annotations. Excludes of the operator's always stay.
+import * as z from "zod/mini";
+import {
+  type AttributeName,
+  attributeNames,
+  type ProxyConfig,
+  type Rule,
+  volumeSettingsSchema,
+} from "../config/csi.ts";
+import { booleanValue } from "../config/values.ts";
+import type { PodVolume } from "../kubernetes/pod-volume.ts";
+import { limits, parseRequest } from "../schema/request.ts";
+import { isRefusal, Refusal } from "../util/errors.ts";
+import { quote } from "../util/escape.ts";
+import { didYouMean } from "../util/nearest.ts";
+
+const prefix = "volready/";
+const maxIgnoredShown = 5;
+
+const wishesSchema = z.partial(z.extend(volumeSettingsSchema, { track: booleanValue }));
+
+/** What a volume's attributes, or a claim's annotations, ask for. */
+export type Wishes = z.infer<typeof wishesSchema>;
+export type WishSource = "volume attribute" | "claim's annotation";
+
+/** Throws a refusal for a bad value: going on without it could widen what it was meant to protect. */
+export function readWishes(given: Map<string, string>, source: WishSource, allowed: AttributeName[]): Wishes {
+  const values = allowed.flatMap((name) => {
+    const text = given.get(prefix + name)?.trim();
+    if (text === undefined) return [];
+    return [[name, name === "exclude" ? text.split(",").flatMap((item) => item.trim() || []) : text]];
+  });
+  try {
+    return parseRequest(wishesSchema, Object.fromEntries(values));
+  } catch (error) {
+    if (!isRefusal(error, "invalid-request")) throw error;
+    throw new Refusal("invalid-request", `the ${source} ${prefix}${error.message}`);
+  }
+}
+
+/** A sentence for each key that is meant for volready and has no effect. Values may be secrets, and are left out. */
+export function ignoredWishes(
+  given: Map<string, string>,
+  source: WishSource,
+  allowed: AttributeName[],
+): string[] {
+  return [...given.keys()]
+    .filter((key) => /^vol-?ready\b/i.test(key) && !allowed.some((name) => key === prefix + name))
+    .slice(0, maxIgnoredShown)
+    .map((key) => {
+      const known = attributeNames.find((name) => key === prefix + name);
+      const hint = didYouMean(key.replace(/^.*[/.]/s, ""), attributeNames).replace("mean ", `mean ${prefix}`);
+      const why = known
+        ? `allowAttributes in volready's config does not list ${known}`
+        : `it is unknown${hint}`;
+      return `the ${source} ${quote(key)} is ignored: ${why}`;
+    });
+}
+
+/** The namespace is the pod's own, never an attribute: the author of an inline volume can write any. */
+export async function firstRule(rules: Rule[], volume: PodVolume): Promise<Rule | undefined> {
+  for (const rule of rules) {
+    if (rule.namespaces && !rule.namespaces.includes((await volume.pod()).namespace)) continue;
+    if (rule.storageClasses && !rule.storageClasses.includes((await volume.claim())?.storageClass ?? ""))
+      continue;
+    return rule;
+  }
+  return undefined;
+}
+
+export function settingsFor(config: ProxyConfig, rule: Rule = {}, wishes: Wishes = {}) {
+  const exclude = [...new Set([config, rule, wishes].flatMap((layer) => layer.exclude ?? []))];
+  if (exclude.length > limits.excludes) {
+    throw new Refusal(
+      "invalid-request",
+      `${prefix}exclude: with the config's, more than ${limits.excludes} paths`,
+    );
+  }
+  const headStart =
+    wishes.backgroundAfterSeconds ?? rule.backgroundAfterSeconds ?? config.backgroundAfterSeconds;
+  return {
+    policy: wishes.policy ?? rule.policy ?? config.policy,
+    modes: wishes.modes ?? rule.modes ?? config.modes,
+    owner: wishes.owner ?? rule.owner ?? config.owner,
+    idmap: wishes.idmap ?? rule.idmap ?? config.idmap ?? "off",
+    backgroundAfterSeconds: headStart === "off" ? undefined : headStart,
+    exclude,
+  };
+}

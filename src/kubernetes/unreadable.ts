@@ -1,0 +1,22 @@
+/** The pod, or another object that its volume depends on, could not be read. The message holds no credential. */
+export class PodUnreadable extends Error {
+  override readonly name = "PodUnreadable";
+
+  constructor(
+    message: string,
+    /** The API server's HTTP status, if it answered. */
+    readonly status?: number,
+  ) {
+    super(message);
+  }
+}
+
+/** Whether the API server itself said no, so that asking again would not help. */
+export const isDenied = (error: unknown): error is PodUnreadable =>
+  error instanceof PodUnreadable && (error.status === 403 || error.status === 404);
+
+/** Never the message: a parser's quotes the kubeconfig, or a credential plugin's output. */
+export function codeOf(error: unknown): string {
+  const { code, name } = (error ?? {}) as { code?: unknown; name?: unknown };
+  return String([code, name].find((word) => typeof word === "string" && /^\w+$/.test(word)) ?? "unknown");
+}
