@@ -82,6 +82,11 @@ Napi::Value openRoot(const Napi::CallbackInfo& info) {
       });
 }
 
+Napi::Value inspectRoot(const Napi::CallbackInfo& info) {
+  return inBackground(
+      info.Env(), [root = rootOf(info[0])] { return root->inspect(); }, factsToJs);
+}
+
 Napi::Value lockRoot(const Napi::CallbackInfo& info) {
   return inBackground(
       info.Env(), [root = rootOf(info[0])] { return root->lock(); }, factsToJs);
@@ -151,6 +156,7 @@ std::shared_ptr<ops::Root> rootOf(const Napi::Value& handle) {
 
 void exportRoot(Napi::Env env, Napi::Object exports) {
   exports["openRoot"] = Napi::Function::New<openRoot>(env);
+  exports["inspectRoot"] = Napi::Function::New<inspectRoot>(env);
   exports["lockRoot"] = Napi::Function::New<lockRoot>(env);
   exports["unlockRoot"] = Napi::Function::New<call<&ops::Root::unlock>>(env);
   exports["setMark"] = Napi::Function::New<setMark>(env);

@@ -118,6 +118,7 @@ interface Engine {
   findUser(name: string): Promise<number | undefined>;
   findGroup(name: string): Promise<number | undefined>;
   openRoot(trustedPrefix: string, names: string[]): Promise<{ handle: RootHandle; facts: RootFacts }>;
+  inspectRoot(root: RootHandle): Promise<RootFacts>;
   lockRoot(root: RootHandle): Promise<RootFacts>;
   unlockRoot(root: RootHandle): Promise<void>;
   setMark(root: RootHandle, mark: string): Promise<void>;

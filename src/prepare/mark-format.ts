@@ -24,6 +24,9 @@ export interface MarkState {
   since?: number;
 }
 
+/** Stands for a mark that cannot be read. */
+export const damagedMark = "";
+
 export function formatMark(parts: readonly MarkPart[]): string {
   return `v1:${markParts.filter((part) => parts.includes(part)).join(",")}`;
 }
@@ -36,6 +39,17 @@ export function parseMark(text: string): MarkPart[] {
 
 export const withStatus = (parts: readonly MarkPart[], status: MarkStatus | undefined): MarkState["parts"] =>
   Object.fromEntries(parts.map((part) => [part, status]));
+
+/** Each part at its worst, and the earliest time. */
+export function worstOf(states: MarkState[]): MarkState {
+  const worst = (part: MarkPart): MarkStatus | undefined =>
+    markStatuses.find((status) => states.some(({ parts }) => parts[part] === status));
+  const times = states.flatMap(({ since }) => since ?? []);
+  return {
+    parts: Object.fromEntries(markParts.map((part) => [part, worst(part)])),
+    since: times.length > 0 ? Math.min(...times) : undefined,
+  };
+}
 
 /** Undefined where nothing is unfinished. */
 export function formatState({ parts, since = 0 }: MarkState): string | undefined {

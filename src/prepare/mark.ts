@@ -1,8 +1,11 @@
-// The durable note that a tree is unfinished, which keeps a matching root from being trusted.
+// The durable note that a tree is unfinished, which keeps a matching root from being trusted. It belongs to the
+// subtree, however that is reached, and lies in an xattr of the root or else in a record of the state directory.
 import { engine } from "../native/engine.ts";
+import { nfsTypes } from "../tree/nfs-place.ts";
 import type { Root } from "../tree/root.ts";
 import { errnoOf } from "../util/errors.ts";
 import {
+  damagedMark,
   formatState,
   type MarkPart,
   type MarkState,
@@ -10,11 +13,15 @@ import {
   markStatuses,
   parseState,
   withStatus,
+  worstOf,
 } from "./mark-format.ts";
-import { defaultStateDir, readRecord, removeRecord, writeRecord } from "./mark-record.ts";
+import { defaultStateDir, Records } from "./mark-record.ts";
+import { type Ids, SharedMark } from "./mark-shared.ts";
 
 const meansNoMark = new Set([undefined, "ENODATA", "ENOTSUP", "EOPNOTSUPP", "EPERM", "EACCES"]);
-const damaged = "";
+
+const stateOf = (text?: string, error?: string): MarkState =>
+  parseState(meansNoMark.has(error) ? text : damagedMark);
 
 export interface Unfinished {
   status: MarkStatus;
@@ -25,25 +32,38 @@ export class Mark {
   /** Where `set` put the mark. */
   place?: "xattr" | "state-dir";
   readonly #root: Root;
+  readonly #records: Records;
+  readonly #shared: SharedMark | undefined;
   readonly #above: MarkState[];
   #onRoot: MarkState;
+  /** On NFS this takes in the shared mark, and both are written together. */
   #onRecord: MarkState;
 
-  constructor(
+  private constructor(
     root: Root,
     readonly stateDir: string,
-    record: string | undefined,
-    above: string[],
+    records: Records,
+    ids: Ids,
   ) {
-    const { mark, markError } = root.facts;
+    const { mark, markError, sharedMark, sharedMarkError, marksAbove, isDirectory } = root.facts;
     this.#root = root;
-    this.#onRoot = parseState(meansNoMark.has(markError) ? mark : damaged);
-    this.#onRecord = parseState(record);
-    this.#above = above.map(parseState);
+    this.#records = records;
+    this.#onRoot = stateOf(mark, markError);
+    this.#onRecord = worstOf([...records.own.map(parseState), stateOf(sharedMark, sharedMarkError)]);
+    this.#above = [...marksAbove, ...records.above].map(parseState);
+    if (isDirectory && nfsTypes.includes(root.mount.fsType)) {
+      this.#shared = new SharedMark(root, ids, records.own.length > 0);
+    }
   }
 
-  static async read(root: Root, stateDir: string = defaultStateDir()): Promise<Mark> {
-    return new Mark(root, stateDir, await readRecord(stateDir, root), root.facts.marksAbove);
+  /** `ids` are those that the job sets. */
+  static async read(root: Root, stateDir: string = defaultStateDir(), ids: Ids = {}): Promise<Mark> {
+    return new Mark(root, stateDir, await Records.read(root, stateDir), ids);
+  }
+
+  /** What other nodes have done to the tree, or may have done unseen. */
+  get warnings(): string[] {
+    return [...(this.#shared?.warnings ?? [])];
   }
 
   /** The worst that is known of these parts. A job on a directory above has left this tree just as unfinished. */
@@ -57,15 +77,11 @@ export class Mark {
 
   /** Durable on return. `since` counts only for `ownership`, which is the part that changes modes. */
   async set(parts: readonly MarkPart[], status: MarkStatus, since?: number): Promise<void> {
-    const [root, onRoot, onRecord] = [this.#root, this.#onRoot, this.#onRecord];
-    const isWorse = (part: MarkPart): boolean =>
-      onRecord.parts[part] === "interrupted" || !onRoot.parts[part];
-    const fromRecord = Object.entries(onRecord.parts).filter(
-      ([part, had]) => had && isWorse(part as MarkPart),
-    );
+    const root = this.#root;
+    const known = worstOf([this.#onRoot, this.#onRecord]);
     const state: MarkState = {
-      parts: { ...onRoot.parts, ...Object.fromEntries(fromRecord), ...withStatus(parts, status) },
-      since: (parts.includes("ownership") ? since : undefined) ?? onRoot.since ?? onRecord.since,
+      parts: { ...known.parts, ...withStatus(parts, status) },
+      since: (parts.includes("ownership") ? since : undefined) ?? known.since,
     };
     const text = formatState(state);
     if (text === undefined) return;
@@ -75,8 +91,7 @@ export class Mark {
       // Nothing else could be written either.
       if (errnoOf(error) === "EROFS") throw error;
       if (status === "leftovers") await engine().syncFilesystem(root.handle);
-      await writeRecord(this.stateDir, root, text);
-      this.#onRecord = state;
+      await this.#record(state);
       this.place = "state-dir";
       return;
     }
@@ -86,7 +101,17 @@ export class Mark {
     if (status !== "interrupted") await this.#removeFromRecord(parts);
   }
 
+  /** For the moment before the root is changed, which would hide what a job on another node did to it. */
+  async lookForRivals(): Promise<void> {
+    await this.#shared?.lookForRivals().catch(() => {});
+  }
+
+  /** After a rival's work the parts become leftovers instead, so the next job mends IDs and widens nothing else. */
   async remove(parts: readonly MarkPart[]): Promise<void> {
+    await this.#shared?.stopWatching();
+    await this.lookForRivals();
+    if (this.#shared?.isContested) return this.set(parts, "leftovers", Date.now());
+
     const left = without(this.#onRoot, parts);
     const text = formatState(left);
     // The filesystem's journal keeps this behind the walk's writes.
@@ -99,12 +124,17 @@ export class Mark {
 
   async #removeFromRecord(parts: readonly MarkPart[]): Promise<void> {
     const left = without(this.#onRecord, parts);
-    const text = formatState(left);
-    if (text === formatState(this.#onRecord)) return;
+    if (formatState(left) === formatState(this.#onRecord)) return;
     // A record is on another filesystem, so nothing keeps it behind the walk's writes but a sync.
     await engine().syncFilesystem(this.#root.handle);
-    await (text ? writeRecord(this.stateDir, this.#root, text) : removeRecord(this.stateDir, this.#root));
-    this.#onRecord = left;
+    await this.#record(left);
+  }
+
+  async #record(state: MarkState): Promise<void> {
+    const text = formatState(state);
+    await (text ? this.#records.write(text) : this.#records.remove());
+    this.#onRecord = state;
+    await this.#shared?.write(text);
   }
 }
 

@@ -57,7 +57,8 @@ export class Preparation implements Assignment {
 
   /** Reads the root's mark, and decides each part. */
   static async of(assignment: Assignment): Promise<Preparation> {
-    return new Preparation(assignment, await Mark.read(assignment.root, assignment.options.stateDir));
+    const { root, options, desired } = assignment;
+    return new Preparation(assignment, await Mark.read(root, options.stateDir, desired));
   }
 
   get hasWork(): boolean {
@@ -108,6 +109,7 @@ export class Preparation implements Assignment {
     const { project, bestEffort } = this.options;
     await this.#marking.idle();
     if (this.isCancelled) return this.build("cancelled", "incomplete");
+    await mark.lookForRivals();
 
     // The root's own step is not stoppable: it is a few calls, and the rest of the work is already done.
     if (result.hasFailed) {
@@ -132,7 +134,8 @@ export class Preparation implements Assignment {
   build(state: JobState, walked: PartResult["action"]): PrepareResult {
     const { whyNotFaster, ...course } = this.course;
     const result = this.result.build(state, this.decisions, walked, this.mark.place);
-    return { ...result, ...course, ...(whyNotFaster && { whyNotFaster }) };
+    const warnings = [...this.mark.warnings, ...result.warnings];
+    return { ...result, warnings, ...course, ...(whyNotFaster && { whyNotFaster }) };
   }
 
   async #walk(

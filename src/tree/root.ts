@@ -1,4 +1,4 @@
-import { engine, type RootFacts, type RootHandle } from "../native/engine.ts";
+import { engine, type Identity, type RootFacts, type RootHandle } from "../native/engine.ts";
 import { errnoOf, messageOf, Refusal } from "../util/errors.ts";
 import { quote } from "../util/escape.ts";
 import { absolutePath, isAtOrBelow, namesOf, rebase } from "../util/paths.ts";
@@ -8,6 +8,7 @@ import { locateSystemDirectories } from "./system-dirs.ts";
 /** The open root of a tree. It keeps its mount busy until it is closed. */
 export class Root {
   #closing?: Promise<void>;
+  readonly #beforeClose: (() => Promise<void>)[] = [];
 
   constructor(
     /** Absolute, and otherwise as the caller spelt it. */
@@ -55,17 +56,39 @@ export class Root {
 
   /** Names this directory across remounts and reboots, which device numbers do not survive. */
   durableKey(): string {
-    const { filesystemId, ino, bornNs } = this.facts;
-    const { fsType, source } = this.mount;
-    if (filesystemId)
-      return `${fsType}:${Buffer.from(filesystemId, "latin1").toString("hex")}:${ino}:${bornNs}`;
-    // NFS shows the same directory under any split between the export and the path below it.
-    return `${fsType}:${namesOf(`${source}/${this.pathInFilesystem}`).join("/")}`;
+    return this.facts.filesystemId ? this.#keyOfInode(this.facts) : this.#keyOfPath(0);
+  }
+
+  /** The same for the directories above it in its filesystem. */
+  durableKeysAbove(): string[] {
+    if (this.facts.filesystemId) return this.facts.ancestors.map((above) => this.#keyOfInode(above));
+    return this.#namesFromSource().map((_, level) => this.#keyOfPath(level + 1));
+  }
+
+  /** For work in the background that uses the handle, and must end first. */
+  beforeClose(end: () => Promise<void>): void {
+    this.#beforeClose.push(end);
   }
 
   close(): Promise<void> {
-    this.#closing ??= engine().closeRoot(this.handle);
+    this.#closing ??= Promise.all(this.#beforeClose.map((end) => end())).then(() =>
+      engine().closeRoot(this.handle),
+    );
     return this.#closing;
+  }
+
+  #keyOfInode({ filesystemId, ino, bornNs }: Identity): string {
+    return `${this.mount.fsType}:${Buffer.from(filesystemId, "latin1").toString("hex")}:${ino}:${bornNs}`;
+  }
+
+  #keyOfPath(levelsUp: number): string {
+    const names = this.#namesFromSource();
+    return `${this.mount.fsType}:${names.slice(0, names.length - levelsUp).join("/")}`;
+  }
+
+  /** NFS shows the same directory under any split between the export and the path below it. */
+  #namesFromSource(): string[] {
+    return namesOf(`${this.mount.source}/${this.pathInFilesystem}`);
   }
 }
 
