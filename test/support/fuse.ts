@@ -63,6 +63,8 @@ export interface FuseMount {
   stats(): Promise<FuseStats>;
   resetStats(): Promise<unknown>;
   untilHanging(calls?: number): Promise<unknown>;
+  /** Stops the server during `work`. As on a dead NFS server, calls then hang, but their process can end. */
+  whileFrozen(work: () => Promise<void>): Promise<void>;
 }
 
 /** The static program, for use in a guest. Its usage is at the top of tools/faultfs.cc. */
@@ -102,5 +104,9 @@ export async function mountFuse(scratch: Scratch, options: FuseOptions = {}): Pr
     stats: () => send("stats"),
     resetStats: () => send("reset"),
     untilHanging: (calls = 1) => until("a call hangs", async () => (await send("stats")).hanging >= calls),
+    whileFrozen(work) {
+      server.kill("SIGSTOP");
+      return work().finally(() => server.kill("SIGCONT"));
+    },
   };
 }
