@@ -21,7 +21,7 @@ export const examineNode = (): Finding[] => [kernel(), ...systemCalls(), privile
 
 function kernel(): Finding {
   if (isSupportedKernel(release())) return fine("kernel", `Linux ${release()}`);
-  return fail("kernel", `Linux ${release()} is too old`, "upgrade to Linux 5.14 or later");
+  return fail("kernel", `Linux ${release()} is too old`, "upgrade to Linux 5.8 or later");
 }
 
 function systemCalls(): Finding[] {
@@ -37,7 +37,8 @@ function systemCalls(): Finding[] {
       ),
     ];
   }
-  const allow = (call: string): string => `use Linux 5.14 or later, and allow ${call} in any seccomp filter`;
+  const allow = (call: string, since = "5.8"): string =>
+    `use Linux ${since} or later, and allow ${call} in any seccomp filter`;
   return [
     has.statxMountId
       ? fine("statx", "reports mount IDs")
@@ -52,7 +53,11 @@ function systemCalls(): Finding[] {
         ),
     has.quotactlFd
       ? fine("quotactl_fd", "available")
-      : note("quotactl_fd", "not available, so usage comes from walks", allow("quotactl_fd")),
+      : note(
+          "quotactl_fd",
+          "not available, so quotas are unsupported: no limit can be set, and directories are measured by walks",
+          allow("quotactl_fd", "5.14"),
+        ),
   ];
 }
 

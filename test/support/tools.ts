@@ -33,7 +33,18 @@ export function compiledTool(name: string): string {
   return program;
 }
 
-export type Syscall = "fchmodat2" | "openat2" | "unshare" | "setxattrat" | "getxattrat";
+const newerThanFloor = [
+  "fchmodat2",
+  "setxattrat",
+  "getxattrat",
+  "quotactl_fd",
+  "mount_setattr",
+  "close_range",
+  "listmount",
+  "statmount",
+] as const;
+
+export type Syscall = (typeof newerThanFloor)[number] | "openat2" | "unshare";
 
 /** A command prefix under which these system calls answer ENOSYS. */
 export const withoutSyscalls = (...names: Syscall[]): string[] => [
@@ -41,5 +52,5 @@ export const withoutSyscalls = (...names: Syscall[]): string[] => [
   names.join(","),
 ];
 
-/** A command prefix that hides the calls which Linux 5.14 lacks. */
-export const asOldKernel = (): string[] => withoutSyscalls("fchmodat2", "setxattrat", "getxattrat");
+/** A command prefix that hides the calls which Linux 5.8 lacks. */
+export const asOldKernel = (): string[] => withoutSyscalls(...newerThanFloor);

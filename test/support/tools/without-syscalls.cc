@@ -18,7 +18,9 @@ int main(int argc, char** argv) {
   // Calls newer than the C library's headers have one number on every architecture.
   const std::map<std::string, unsigned> numbers = {
       {"fchmodat2", 452},     {"setxattrat", 463},      {"getxattrat", 464},      {"listxattrat", 465},
-      {"removexattrat", 466}, {"openat2", SYS_openat2}, {"unshare", SYS_unshare}, {"io_uring_setup", 425}};
+      {"removexattrat", 466}, {"openat2", SYS_openat2}, {"unshare", SYS_unshare}, {"io_uring_setup", 425},
+      {"close_range", 436},   {"mount_setattr", 442},   {"quotactl_fd", 443},     {"statmount", 457},
+      {"listmount", 458}};
   if (argc < 3) {
     std::fputs("usage: without-syscalls NAME[,NAME...] COMMAND [ARG...]\n", stderr);
     return 125;
