@@ -133,9 +133,16 @@ function keysFromPod(entry: ProxyEntry): ConfigProblem["path"][] {
 }
 
 /** Whether some publish through this proxy cannot do without the pod. */
-export const readsPods = (entry: ProxyEntry): boolean =>
+export const needsPods = (entry: ProxyEntry): boolean =>
   !entry.passthrough &&
   (keysFromPod(entry).length > 0 || entry.rules.some((rule) => rule.namespaces || rule.storageClasses));
+
+/** Whether some publish waits for the pod, given a way to the API server. */
+export const readsPods = (entry: ProxyEntry): boolean =>
+  needsPods(entry) ||
+  (!entry.passthrough &&
+    (entry.allowAttributes.some((name) => name !== "track") ||
+      [entry, ...entry.rules].some(({ idmap = "off" }) => idmap !== "off")));
 
 function socketProblems(entry: ProxyEntry, earlier: ProxyEntry[], all: ProxyEntry[]): ConfigProblem[] {
   const problems: ConfigProblem[] = [];

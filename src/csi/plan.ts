@@ -4,7 +4,7 @@ import type { Claim, PodIdentity } from "../kubernetes/cluster.ts";
 import { changePolicyOf, fileLabelOf, onlyClaimOf, type Pod, runAsUserOf } from "../kubernetes/pod-spec.ts";
 import { PodVolume } from "../kubernetes/pod-volume.ts";
 import type { PodReference } from "../kubernetes/pods.ts";
-import { isDenied } from "../kubernetes/unreadable.ts";
+import { isDenied, NoKubeconfig } from "../kubernetes/unreadable.ts";
 import { limits, type PrepareRequest } from "../schema/request.ts";
 import { within } from "../util/async.ts";
 import { messageOf, Refusal } from "../util/errors.ts";
@@ -73,7 +73,7 @@ class Planner {
   }
 
   async plan(mount: Mount): Promise<PublishPlan | undefined> {
-    const { config, cluster, services } = this.#context;
+    const { config, services } = this.#context;
     const { targetPath: path, attributes } = this.#publish;
     const volume = this.#volume;
     const fromVolume = this.#wishesIn(attributes, "volume attribute");
@@ -98,12 +98,12 @@ class Planner {
     let policy = settings.policy === "pod" ? undefined : settings.policy;
     let runAsUser: number | undefined;
     let inUserNamespace = false;
-    const needsUser = settings.owner === "pod" || (idmap !== "off" && cluster.configured);
-    if (group !== undefined && (!policy || needsUser)) {
-      const pod = await volume.pod();
+    const needsPod = !policy || settings.owner === "pod";
+    const pod = group === undefined ? undefined : await this.#podIf(needsPod, idmap !== "off");
+    if (pod) {
       policy ??= changePolicyOf(pod);
       inUserNamespace = pod.spec.hostUsers === false;
-      if (needsUser) runAsUser = runAsUserOf(pod, await volume.entries());
+      if (settings.owner === "pod" || idmap !== "off") runAsUser = runAsUserOf(pod, await volume.entries());
       if (settings.owner === "pod" && runAsUser === undefined) {
         const why = "the containers that mount the volume do not all name the same runAsUser";
         this.#warn("OwnerUnclear", `the owner is left as it is: ${why}`);
@@ -128,6 +128,15 @@ class Planner {
       runAsUser,
       inUserNamespace,
     };
+  }
+
+  /** A pod that is only `wanted` is done without where the node has no way to the API server. */
+  async #podIf(needed: boolean, wanted: boolean): Promise<Pod | undefined> {
+    if (!needed && !(wanted && this.#context.cluster.configured)) return undefined;
+    return this.#volume.pod().catch((error) => {
+      if (needed || !(error instanceof NoKubeconfig)) throw error;
+      return undefined;
+    });
   }
 
   /** kubelet's supportsFSGroup. */

@@ -3,6 +3,7 @@ import { status } from "@grpc/grpc-js";
 import { gapMs } from "../attach/driver-socket.ts";
 import type { ProxyConfig } from "../config/csi.ts";
 import type { Cluster } from "../kubernetes/cluster.ts";
+import type { Cause } from "../schema/daemon.ts";
 import { stage } from "./capabilities.ts";
 import type { ProxyContext } from "./context.ts";
 import { nodeMethods } from "./messages.ts";
@@ -53,6 +54,14 @@ export class CsiProxy {
       this.#hasPublished = true;
       void this.#publisher.resumeSweeps();
     }
+  }
+
+  /** `socket` is the path that kubelet dials. */
+  causes(socket: string): Cause[] {
+    const { problem: message } = this.#publisher;
+    return message
+      ? [{ cause: "mounts-out-of-sight", socket, driver: this.#context.config.driver, message }]
+      : [];
   }
 
   get isIdle(): boolean {

@@ -27,6 +27,14 @@ export async function examine(path: string | undefined, flags: ConfigFlags): Pro
   if (stateDir) checks.push(examineStateDir(stateDir));
   checks.push(await examineDaemon(socket));
   if (config) checks.push(...(await examineIdmap(config)));
+  if (config?.csi?.length) {
+    // gRPC costs megabytes, so a node with no proxy does not load it.
+    const [{ examineProxies }, { examineCluster }] = await Promise.all([
+      import("./proxies.ts"),
+      import("./cluster.ts"),
+    ]);
+    checks.push(...(await Promise.all([examineProxies(config), examineCluster(config)])).flat());
+  }
   if (path !== undefined) checks.push(...(await examineVolume(path, config)));
   const ok = checks.every(({ status }) => status !== "fail");
   return { ok, version, node: process.versions.node, kernel: release(), arch: process.arch, checks };

@@ -7,7 +7,7 @@ import * as z from "zod/mini";
 import { defaultKubeconfig } from "../config/csi.ts";
 import { errnoOf } from "../util/errors.ts";
 import { quote } from "../util/escape.ts";
-import { codeOf, PodUnreadable } from "./unreadable.ts";
+import { codeOf, NoKubeconfig, PodUnreadable } from "./unreadable.ts";
 
 /** The process's environment, and the directory under which well-known paths lie. */
 export interface Surroundings {
@@ -176,7 +176,7 @@ async function findKubeconfig(usual: string, root: string): Promise<string> {
   for (const path of places) {
     if ((await stat(path).then(() => undefined, errnoOf)) !== "ENOENT") return path;
   }
-  throw new PodUnreadable(`no kubeconfig is at ${places.map(quote).join(", ")}; set kubernetes.kubeconfig`);
+  throw new NoKubeconfig(`no kubeconfig is at ${places.map(quote).join(", ")}; set kubernetes.kubeconfig`);
 }
 
 /** Reads the files anew: they appear only once the node has joined, and tokens and certificates rotate. */

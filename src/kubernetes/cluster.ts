@@ -13,7 +13,7 @@ import { quote } from "../util/escape.ts";
 import { readAccess, type Surroundings } from "./access.ts";
 import { ApiClient, apiPath } from "./client.ts";
 import { EventPoster } from "./events.ts";
-import { findNodeName } from "./node-name.ts";
+import { findNodeName, type NodeName } from "./node-name.ts";
 import { PodReader } from "./pods.ts";
 import { PodUnreadable } from "./unreadable.ts";
 
@@ -41,7 +41,8 @@ export interface Claim {
 export interface Cluster {
   /** False without a `kubernetes` section: then every read fails, and events go nowhere. */
   readonly configured: boolean;
-  readonly pods: Pick<PodReader, "read">;
+  readonly pods: Pick<PodReader, "read" | "all">;
+  readonly nodeName: NodeName;
   readonly podEvents: PodEvents;
   claim(namespace: string, name: string, signal: AbortSignal): Promise<Claim>;
   accessModesOf(persistentVolume: string, signal: AbortSignal): Promise<string[]>;
@@ -76,6 +77,7 @@ export function connectCluster(
   return {
     configured: kubernetes !== undefined,
     pods,
+    nodeName,
     podEvents: kubernetes ? new EventPoster(client, nodeName, log) : { post() {} },
 
     async claim(namespace, name, signal) {

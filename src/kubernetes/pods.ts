@@ -47,6 +47,12 @@ export class PodReader {
     throw new PodUnreadable(`node ${node} has no pod ${quote(uid)}; is kubernetes.nodeName right?`);
   }
 
+  /** With those read earlier, which may have gone since. */
+  async all(signal: AbortSignal): Promise<Pod[]> {
+    await this.#cachedList.join(signal);
+    return [...this.#byUid.values()];
+  }
+
   probe(signal: AbortSignal): Promise<void> {
     return this.#shortList.join(signal);
   }

@@ -11,9 +11,13 @@ export class PodUnreadable extends Error {
   }
 }
 
-/** Whether the API server itself said no, so that asking again would not help. */
+/** The config names no kubeconfig, and the node has none in a known place. */
+export class NoKubeconfig extends PodUnreadable {}
+
+/** Whether asking again would not help: the API server itself said no, or there is no way to it. */
 export const isDenied = (error: unknown): error is PodUnreadable =>
-  error instanceof PodUnreadable && (error.status === 403 || error.status === 404);
+  error instanceof NoKubeconfig ||
+  (error instanceof PodUnreadable && (error.status === 403 || error.status === 404));
 
 /** Never the message: a parser's quotes the kubeconfig, or a credential plugin's output. */
 export function codeOf(error: unknown): string {

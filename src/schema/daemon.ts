@@ -7,6 +7,7 @@ const causeSchema = z.object({
     "silent-driver",
     "unreadable-pods",
     "not-attached",
+    "mounts-out-of-sight",
     "starting",
     "stopping",
   ]),

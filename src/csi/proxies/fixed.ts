@@ -65,7 +65,12 @@ export class FixedFront implements Front {
 
   async causes(): Promise<Cause[]> {
     if (!this.entry) return [];
-    return [...(this.#kept?.causes() ?? []), ...(await driverCauses(this.entry.upstream))];
+    const { listen, upstream } = this.entry;
+    return [
+      ...(this.#kept?.causes() ?? []),
+      ...this.#proxy.causes(listen),
+      ...(await driverCauses(upstream)),
+    ];
   }
 
   async end(): Promise<void> {

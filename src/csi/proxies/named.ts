@@ -37,7 +37,7 @@ export class NamedFront implements Front {
   #proxy: CsiProxy | undefined;
   #attachment: Attachment | undefined;
   #policy: FsGroupPolicy | undefined;
-  #policyFailure = "no answer yet";
+  #policyFailure: string | undefined;
   #readPolicyAt = 0;
   /** Why it is not attached. */
   #obstacle: string | undefined;
@@ -90,7 +90,9 @@ export class NamedFront implements Front {
     const { driver } = this;
     const socket = this.#parts.registry.endpointOf(driver);
     if (!this.entry || socket === undefined) return [];
-    if (this.#attachment && this.isAttached) return driverCauses(this.#attachment.socket.driver, driver);
+    if (this.#attachment && this.#proxy && this.isAttached) {
+      return [...this.#proxy.causes(socket), ...(await driverCauses(this.#attachment.socket.driver, driver))];
+    }
     const message = this.#obstacle ?? "about to attach";
     return [{ cause: "not-attached", socket, driver, message }];
   }
@@ -112,6 +114,9 @@ export class NamedFront implements Front {
     if (!this.entry) return;
     if (!isWanted) return this.#note("`volready detach` was run; `volready reload` attaches again");
     if (endpoint === undefined) return this.#note("no such driver is registered with kubelet on this node");
+
+    const awaitsPolicy = !(this.entry.fsGroupPolicy ?? this.#policy ?? this.#policyFailure);
+    if (awaitsPolicy) return;
 
     this.#attachment ??= this.#attachmentAt(endpoint);
     if (!this.#proxy || this.#attachment.socket.endpoint !== endpoint) return;

@@ -4,10 +4,18 @@ import { isDeepStrictEqual } from "node:util";
 import { Gauge } from "prom-client";
 import { LeaseWatch } from "../../attach/lease-watch.ts";
 import { AttachRecords } from "../../attach/records.ts";
-import { hasSockets, kubernetesOf, type ProxyConfig, type ProxyEntry, readsPods } from "../../config/csi.ts";
+import {
+  hasSockets,
+  kubernetesOf,
+  needsPods,
+  type ProxyConfig,
+  type ProxyEntry,
+  readsPods,
+} from "../../config/csi.ts";
 import type { Config } from "../../config/schema.ts";
 import { canonicalLabel, labelInPolicy } from "../../host/selinux.ts";
 import { type Cluster, connectCluster } from "../../kubernetes/cluster.ts";
+import { NoKubeconfig } from "../../kubernetes/unreadable.ts";
 import type { Cause } from "../../schema/daemon.ts";
 import type { Services } from "../../services/services.ts";
 import { repeat, waitAtMost } from "../../util/async.ts";
@@ -179,15 +187,18 @@ export class Proxies {
       entry && isReachable && readsPods(entry) ? [entry] : [],
     );
     try {
-      if (readers.length > 0) await this.#cluster.probe(AbortSignal.timeout(probeMs));
+      if (readers.length > 0 && this.#cluster.configured)
+        await this.#cluster.probe(AbortSignal.timeout(probeMs));
       return [];
     } catch (error) {
-      return readers.map(({ driver, listen }) => ({
-        cause: "unreadable-pods",
-        socket: driver ? this.#registry.endpointOf(driver) : listen,
-        driver,
-        message: explanationOf(error),
-      }));
+      return (error instanceof NoKubeconfig ? readers.filter(needsPods) : readers).map(
+        ({ driver, listen }) => ({
+          cause: "unreadable-pods",
+          socket: driver ? this.#registry.endpointOf(driver) : listen,
+          driver,
+          message: explanationOf(error),
+        }),
+      );
     }
   }
 

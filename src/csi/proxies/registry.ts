@@ -55,6 +55,10 @@ export class PluginRegistry {
     return newest && (newest[1].info?.endpoint || newest[0]);
   }
 
+  get drivers(): string[] {
+    return [...this.#sockets.values()].flatMap(({ info }) => (info?.type === "CSIPlugin" && info.name) || []);
+  }
+
   #list(): string[] {
     try {
       return readdirSync(this.directory, { recursive: true, encoding: "utf8" })

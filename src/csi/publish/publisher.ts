@@ -39,6 +39,8 @@ export class Publisher {
   readonly #reporter: PublishReporter;
   /** By target: when its pod's first call came, until one is answered OK. */
   readonly #waitingSince = new Map<string, number>();
+  /** By target: published volumes that needed nothing, so that publishing one again asks the API server nothing. */
+  readonly #needNothing = new Map<string, string>();
   readonly #sweeps: Sweeps;
   readonly #loaded: Promise<void>;
   #idmapProblem: Promise<string | undefined> | undefined;
@@ -122,10 +124,11 @@ export class Publisher {
     const known = this.#records.get(target);
     const running =
       !isHeld(known) && known?.volumeId === volumeId && known.mountGroup === mountGroup ? known : undefined;
+    const asked = JSON.stringify([volumeId, mountGroup, publish.readOnly, standsAside]);
     let plan: PublishPlan | undefined;
     try {
       const timeUp = AbortSignal.timeout(budgetMs(call, podLookUpMs));
-      if (!standsAside)
+      if (!standsAside && this.#needNothing.get(target) !== asked)
         plan = running ? planForRunningPod(running) : await planPublish(publish, this.#context, timeUp);
     } catch (error) {
       return this.#refuse(target, error);
@@ -137,6 +140,7 @@ export class Publisher {
       : askDriver(config.upstream, forwarded));
     if (answer.status.code !== status.OK) return answer;
     if (!plan) {
+      this.#needNothing.set(target, asked);
       if (known) await this.#records.remove(target);
       metrics.published("not-applicable");
       return answer;
@@ -273,6 +277,7 @@ export class Publisher {
   async #release(target: string): Promise<void> {
     const { services, volumes } = this.#context;
     this.#waitingSince.delete(target);
+    this.#needNothing.delete(target);
     const removed = this.#records.remove(target);
     try {
       const released = Promise.all([services.jobs.releasePath(target), volumes.detach(target), removed]);

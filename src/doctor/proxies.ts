@@ -1,0 +1,105 @@
+// Calls through each proxy as kubelet would, and adds what the daemon says about itself.
+import { accessSync, constants } from "node:fs";
+import { status } from "@grpc/grpc-js";
+import { DriverSocket } from "../attach/driver-socket.ts";
+import { callDaemon } from "../client/http.ts";
+import type { ProxyEntry } from "../config/csi.ts";
+import type { Config } from "../config/schema.ts";
+import { nodeCapabilities, nodeMethods, readCapabilities } from "../csi/messages.ts";
+import { PluginRegistry } from "../csi/proxies/registry.ts";
+import { askEmpty } from "../csi/upstream.ts";
+import type { Cause, Readiness } from "../schema/daemon.ts";
+import { errnoOf, explanationOf } from "../util/errors.ts";
+import { escapeName, quote } from "../util/escape.ts";
+import { didYouMean } from "../util/nearest.ts";
+import { type Finding, fail, fine, note, patienceSeconds, warn } from "./finding.ts";
+
+const remedies: Record<Cause["cause"], string> = {
+  "lost-listener": "the daemon listens again as soon as it can; its log says what is in the way",
+  "silent-driver": "see that the driver's pod runs on this node",
+  "unreadable-pods": "check the kubernetes section, and the daemon's way to the API server",
+  "not-attached": "mend that; until then kubelet walks for itself",
+  "mounts-out-of-sight": "mend that, and restart the daemon",
+  starting: "try again",
+  stopping: "try again",
+};
+
+export async function examineProxies({ csi = [], kubeletDir, socket }: Config): Promise<Finding[]> {
+  const registry = new PluginRegistry(kubeletDir);
+  const scanned = csi.some(({ driver }) => driver) ? registry.scan() : Promise.resolve();
+  const calls = csi.map((entry) =>
+    entry.listen
+      ? callThrough(entry, entry.listen)
+      : scanned.then(
+          () => examineNamed(entry, registry),
+          (error) => warn("proxy", `cannot look for drivers: ${explanationOf(error)}`, "run as root"),
+        ),
+  );
+  return (await Promise.all([...calls, examineReadiness(socket)])).flat();
+}
+
+async function examineNamed(entry: ProxyEntry, registry: PluginRegistry): Promise<Finding> {
+  const { driver = "" } = entry;
+  const endpoint = registry.endpointOf(driver);
+  if (endpoint) return callThrough(entry, endpoint);
+  const hint = escapeName(didYouMean(driver, registry.drivers));
+  const detail = `no driver ${quote(driver)} is registered in ${quote(registry.directory)}${hint}`;
+  return (hint ? warn : note)(
+    "proxy",
+    detail,
+    "if it should run on this node, check its name and kubeletDir",
+  );
+}
+
+async function callThrough({ driver, upstream, passthrough }: ProxyEntry, socket: string): Promise<Finding> {
+  const place = driver ? `driver ${quote(driver)} at ${quote(socket)}` : quote(socket);
+  if (isForbidden(socket)) return warn("proxy", `no permission to call ${place}`, "run as root");
+  const answer = await askEmpty(socket, nodeMethods.capabilities, patienceSeconds * 1000);
+  const capabilities = answer.response && readCapabilities(answer.response);
+  if (!capabilities) {
+    // The driver's own text may hold secrets.
+    const outcome = answer.response ? "gets a malformed answer" : `ends with ${status[answer.status.code]}`;
+    const remedy = `see that the daemon runs, and the driver${upstream ? ` at ${quote(upstream)}` : ""}`;
+    return fail("proxy", `a call to ${place} ${outcome}, so its volumes cannot be mounted`, remedy);
+  }
+  if (driver && !new DriverSocket(socket).isAttached) {
+    const remedy = "start the daemon, or run `volready reload`";
+    return warn("proxy", `${place} answers, but volready is not attached to it`, remedy);
+  }
+  if (passthrough) {
+    return note(
+      "proxy",
+      `${place} answers, and only forwards`,
+      "remove passthrough to have volumes prepared",
+    );
+  }
+  return capabilities.includes(nodeCapabilities.mountGroup)
+    ? fine("proxy", `${place} answers, and offers VOLUME_MOUNT_GROUP`)
+    : warn(
+        "proxy",
+        `${place} does not offer VOLUME_MOUNT_GROUP, so kubelet walks`,
+        "run `volready reload`, and see the daemon's log",
+      );
+}
+
+function isForbidden(socket: string): boolean {
+  try {
+    accessSync(socket, constants.W_OK);
+    return false;
+  } catch (error) {
+    return errnoOf(error) === "EACCES";
+  }
+}
+
+/** A daemon that does not answer has a finding of its own. */
+async function examineReadiness(socket: string): Promise<Finding[]> {
+  const said = await callDaemon<Partial<Readiness>>(socket, "GET", "/readyz", {
+    patienceSeconds,
+    answers: [503],
+  }).catch(() => undefined);
+  return (said?.causes ?? []).map(({ cause, socket: at, message }) => {
+    const finding = ["lost-listener", "silent-driver", "unreadable-pods"].includes(cause) ? fail : warn;
+    const detail = `${escapeName(cause)}${at ? ` at ${quote(at)}` : ""}: ${escapeName(message)}`;
+    return finding("readiness", detail, remedies[cause] ?? "see the daemon's log");
+  });
+}
