@@ -87,14 +87,16 @@ function labels({ facts, mount }: Root): Finding {
 }
 
 function mark({ facts }: Root): Finding {
-  if (facts.mark !== undefined) {
+  const text = facts.mark ?? facts.sharedMark;
+  if (text !== undefined) {
     return warn(
       "mark",
-      `a job is unfinished here: ${quote(facts.mark)}`,
+      `a job is unfinished here: ${quote(text)}`,
       "let it end, or run the same prepare again",
     );
   }
-  if (!isFault(facts.markError)) return fine("mark", "the root shows no unfinished job");
+  const isShared = facts.sharedMarkError === "ENODATA";
+  if (isShared || !isFault(facts.markError)) return fine("mark", "the root shows no unfinished job");
   return note(
     "mark",
     `the root cannot hold one (${facts.markError}), so it goes to the state directory and stays on this node`,
