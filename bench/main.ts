@@ -32,8 +32,8 @@ const engineSuites: Record<string, (bench: Bench) => unknown> = {
   neighbour: benchNeighbour,
   starts: benchStarts,
 };
-/** These are programs of their own; the last two boot a guest. */
-const serviceSuites = ["daemon", "attach", "quota", "kubelet"];
+/** These are programs of their own; the last three boot a guest. */
+const serviceSuites = ["daemon", "attach", "quota", "kubelet", "survey"];
 
 const program = new Command("npm run bench --")
   .addArgument(

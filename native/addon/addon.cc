@@ -27,6 +27,7 @@ Napi::Object init(Napi::Env env, Napi::Object exports) {
   exportRoot(env, exports);
   exportMounts(env, exports);
   exportWalk(env, exports);
+  exportPeek(env, exports);
   exportStarts(env, exports);
   exportQuota(env, exports);
   exportService(env, exports);

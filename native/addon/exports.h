@@ -8,3 +8,4 @@ void exportWalk(Napi::Env env, Napi::Object exports);
 void exportQuota(Napi::Env env, Napi::Object exports);
 void exportService(Napi::Env env, Napi::Object exports);
 void exportStarts(Napi::Env env, Napi::Object exports);
+void exportPeek(Napi::Env env, Napi::Object exports);

@@ -1,4 +1,4 @@
-// ID-mapped mounts, from Linux 5.12. Each call returns 0 or errno.
+// ID-mapped and read-only copies of a mount, from Linux 5.12. Each call returns 0 or errno.
 #pragma once
 
 #include <cstdint>
@@ -17,6 +17,8 @@ struct IdSwap {
 int makeUserNamespace(IdSwap users, IdSwap groups, Fd& out);
 // A copy of the mount whose root `fd` is, attached nowhere. It ends with its descriptor.
 int cloneMount(int fd, Fd& out);
+// The same for any directory and the mounts below it. Nothing read through it gets a new access time.
+int cloneReadOnly(int fd, Fd& out);
 // EINVAL where the filesystem cannot be mapped, and EPERM where the mount is mapped already.
 int mapIds(int clone, int userNamespace);
 // Does not wait for the mount's users, who keep it until they are done.

@@ -9,6 +9,7 @@ type Commands = () => Promise<{ register(program: Command): void }>;
 
 // Only the module of the command in hand is started: a hook or a skip would pay for all the others.
 const modules: [names: string[], load: Commands][] = [
+  [["survey"], () => import("./commands/survey.ts")],
   [["prepare", "check", "usage"], () => import("./commands/tree.ts")],
   [["track", "untrack", "volumes"], () => import("./commands/volumes.ts")],
   [["jobs", "cancel"], () => import("./commands/jobs.ts")],
@@ -22,6 +23,7 @@ const modules: [names: string[], load: Commands][] = [
 
 const overview = `
 Examples:
+  volready survey                           see what this node would gain
   volready prepare /mnt/data --group 2000   give a volume to a pod's group
   volready check /mnt/data --group 2000     see what differs
   volready usage /mnt/data                  bytes and inodes

@@ -8,6 +8,7 @@ import { runWalk } from "../tree/walk.ts";
 import { escapeName } from "../util/escape.ts";
 import { type Decision, decide, orderFor } from "./decide.ts";
 import type { DesiredState } from "./desired.ts";
+import { warnOfIdleExcludes } from "./excludes.ts";
 import { Mark } from "./mark.ts";
 import { ResultBuilder } from "./result.ts";
 
@@ -57,6 +58,7 @@ export async function checkRoot(
   await options.beforeWalk?.().catch((error: unknown) => {
     if (!options.signal?.aborted) throw error;
   });
+  await warnOfIdleExcludes(root, desired.exclude, result);
   const report = await runWalk(root, order, options).catch((error: unknown) => result.fail("walk", error));
   if (report) result.add(report);
   const finished = result.hasFailed ? "failed" : "done";

@@ -5,6 +5,7 @@ import { lockTree, refuseOtherWriters } from "../tree/lock.ts";
 import type { Root } from "../tree/root.ts";
 import { refuseSystemDirectory } from "../tree/system-dirs.ts";
 import type { DesiredState } from "./desired.ts";
+import { warnOfIdleExcludes } from "./excludes.ts";
 import { planFor } from "./plan.ts";
 import { Preparation } from "./preparation.ts";
 import { refuseWithoutPrivilege } from "./privilege.ts";
@@ -28,7 +29,11 @@ export async function prepareRoot(
     startedAt: Date.now(),
   };
   let plan = planFor(await Preparation.of(assignment));
-  if (plan.strategy.writes) refuseWithoutPrivilege(root, plan.preparation.decisions, desired);
+  if (plan.strategy.writes) {
+    refuseWithoutPrivilege(root, plan.preparation.decisions, desired);
+    // A proxy's excludes are meant for all its volumes, and few hold each of them.
+    if (!options.start) await warnOfIdleExcludes(root, desired.exclude, assignment.result);
+  }
   for (;;) {
     if (plan.strategy.writes) {
       await lockTree(root);

@@ -1,0 +1,59 @@
+// Finds the CSI volumes that kubelet has published, from its own directories. It touches no volume.
+import { readdir, readFile } from "node:fs/promises";
+import { join } from "node:path";
+import * as z from "zod/mini";
+import { errnoOf, Refusal } from "../util/errors.ts";
+import { quote } from "../util/escape.ts";
+
+export interface Target {
+  path: string;
+  podUid: string;
+  /** The name of the PersistentVolume, or of an inline volume. */
+  volume: string;
+  driver?: string;
+}
+
+const volumeDataSchema = z.object({ driverName: z.string() });
+
+/** A pod may go while it is being listed. */
+function namesIn(directory: string): Promise<string[]> {
+  return readdir(directory).catch((error: unknown) => {
+    const errno = errnoOf(error);
+    if (errno === "ENOENT" || errno === "ENOTDIR") return [];
+    const isDenied = errno === "EACCES";
+    throw new Refusal(
+      isDenied ? "forbidden-path" : "unavailable",
+      `cannot read ${quote(directory)} (${errno})`,
+      {
+        remedy: isDenied ? "run as root" : undefined,
+      },
+    );
+  });
+}
+
+function driverOf(directory: string): Promise<string | undefined> {
+  return readFile(join(directory, "vol_data.json"), "utf8")
+    .then((text) => z.parse(volumeDataSchema, JSON.parse(text)).driverName)
+    .catch(() => undefined);
+}
+
+export async function findTargets(kubeletDir: string): Promise<Target[]> {
+  if (!(await namesIn(kubeletDir)).includes("pods")) {
+    throw new Refusal("not-found", `${quote(kubeletDir)} has no directory "pods"`, {
+      remedy: "run this on a node, and give kubelet's --root-dir as --kubelet-dir",
+    });
+  }
+  const targets: Target[] = [];
+  for (const podUid of await namesIn(join(kubeletDir, "pods"))) {
+    const plugin = join(kubeletDir, "pods", podUid, "volumes/kubernetes.io~csi");
+    for (const volume of await namesIn(plugin)) {
+      const directory = join(plugin, volume);
+      if (!(await namesIn(directory)).includes("mount")) continue;
+      targets.push({ path: join(directory, "mount"), podUid, volume, driver: await driverOf(directory) });
+    }
+  }
+  return targets;
+}
+
+/** `kubectl debug node/NAME` shows the node's root at /host. */
+export const nodeRootOf = (kubeletDir: string): string => (kubeletDir.startsWith("/host/") ? "/host" : "");

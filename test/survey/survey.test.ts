@@ -1,0 +1,200 @@
+import { mkdirSync, rmdirSync, symlinkSync } from "node:fs";
+import { describe, expect, it } from "vitest";
+import { parseConfig } from "../../src/config/parse.ts";
+import { kubeletSeconds } from "../../src/survey/estimate.ts";
+import { startApiServer } from "../kubernetes/api-server.ts";
+import { runCli } from "../support/cli.ts";
+import { mountFuse } from "../support/fuse.ts";
+import { mountBind, mountDisk, mountTmpfs, unmount } from "../support/mounts.ts";
+import { describeWith, disk, fuse, program, useScratch } from "../support/needs.ts";
+import { du, snapshot, touchedBetween } from "../support/oracle.ts";
+import { run, shell } from "../support/run.ts";
+import { fillDirectory, fillTree } from "../support/trees.ts";
+import { publish, surveyOf } from "./node.ts";
+
+describeWith([fuse, disk("ext4"), program("chattr", "openssl")], "survey", () => {
+  const scratch = useScratch();
+  const survey = async (node, ...flags) => (await runCli([...surveyOf(node), "--json", ...flags])).json;
+
+  it("counts as find does, enters no mount or symlink, and changes nothing", async () => {
+    const node = scratch().dir();
+    const path = publish(node, "pv");
+    fillTree(path, 7, 30);
+    shell(path, "mkdir -p a/b/c/d mounted; touch a/b/c/d/f $'bad\\xff'; ln -s ../d1 a/link; mkfifo a/pipe");
+    fillTree(mountTmpfs(scratch(), `${path}/mounted`), 2, 2);
+    const found = run("find", path, "-xdev", "-printf", "x").length;
+    const before = snapshot(node);
+    expect((await survey(node, "--seconds", 60)).volumes).toMatchObject([
+      { path, volume: "pv", inodes: found, estimated: false, risks: [], strategy: "walked" },
+    ]);
+    expect(touchedBetween(before, snapshot(node))).toEqual([]);
+  });
+
+  it("leaves every access time, a symlink's too", async () => {
+    const node = scratch().dir();
+    const path = mountTmpfs(scratch(), publish(node, "pv"));
+    run("mount", "-o", "remount,strictatime", path);
+    shell(path, "mkdir d; touch d/f; ln -s /x d/link; touch -hat 200001010000 . d d/f d/link");
+    expect((await survey(node)).volumes[0].risks).toEqual([{ kind: "outside-symlink", path: "d/link" }]);
+    // With -c, stat does not read the link.
+    expect(shell(path, "stat -c %x . d d/f d/link | cut -c -4 | uniq").trim()).toBe("2000");
+  });
+
+  it("names pods and claims, and tells from each pod and driver whether kubelet walks", async () => {
+    const [node, api] = [scratch().dir(), await startApiServer(scratch())];
+    const drivers = { file: "File", never: "None", once: "ReadWriteOnceWithFSType" };
+    for (const [name, fsGroupPolicy] of Object.entries(drivers))
+      api.objects.set(`/apis/storage.k8s.io/v1/csidrivers/${name}`, { spec: { fsGroupPolicy } });
+    const cases = {
+      again: ["swept", { fsGroup: 2000 }],
+      careful: ["skipped", { fsGroup: 2000, fsGroupChangePolicy: "OnRootMismatch" }],
+      restored: ["walked", { fsGroup: 3000, fsGroupChangePolicy: "OnRootMismatch" }],
+      groupless: ["none", {}],
+      exempt: ["none", { fsGroup: 2000 }, "never"],
+      shared: ["none", { fsGroup: 2000 }, "once", "ReadWriteMany"],
+      single: ["swept", { fsGroup: 2000 }, "once", "ReadWriteOncePod"],
+    };
+    const wanted = Object.entries(cases).map(
+      ([volume, [strategy, securityContext, driver = "file", mode]]) => {
+        const claims = ["other", `claim-${volume}`];
+        const volumes = claims.map((claimName) => ({
+          name: claimName,
+          persistentVolumeClaim: { claimName },
+        }));
+        const { uid, name } = api.addPod({ securityContext, volumes }, "shop");
+        api.objects.set(`/api/v1/namespaces/shop/persistentvolumeclaims/claim-${volume}`, {
+          spec: { volumeName: volume },
+        });
+        api.objects.set(`/api/v1/persistentvolumes/${volume}`, { spec: { accessModes: [mode] } });
+        shell(publish(node, volume, { podUid: uid, driver }), "chgrp 2000 .; chmod 2775 .");
+        return [volume, { strategy, pod: { namespace: "shop", name, claim: `claim-${volume}` } }];
+      },
+    );
+    const { json } = await runCli(
+      ["survey", "--kubelet-dir", node, "--kubeconfig", api.kubeconfig(), "--json"],
+      {
+        env: { NODE_NAME: "node-one" },
+      },
+    );
+    expect(json.warnings).toEqual([]);
+    expect(Object.fromEntries(json.volumes.map((each) => [each.volume, each]))).toMatchObject(
+      Object.fromEntries(wanted),
+    );
+    expect(
+      json.volumes
+        .slice(0, 3)
+        .map(({ volume }) => volume)
+        .sort(),
+    ).toEqual(["again", "restored", "single"]);
+  });
+
+  it("names each risk by its path, and gives a config that loads", async () => {
+    const [node, filesystem] = [scratch().dir(), mountDisk(scratch(), "ext4", { megabytes: 64 })];
+    shell(
+      filesystem,
+      `mkdir v; touch outside; cd v; chmod 2775 .; mkdir -m 700 lost+found pgdata pgdata/base $'\\e[2J'; touch frozen one
+       chattr +i frozen; ln ../outside shared; ln one two; ln -s ../../x pgdata/away; ln -s ../one pgdata/near`,
+    );
+    mountBind(`${filesystem}/v`, publish(node, "db"));
+    const { volumes, config } = await survey(node, "--seconds", 60);
+    expect(volumes[0].risks).toEqual([
+      { kind: "private-directory", path: "\\x1b[2J" },
+      { kind: "private-directory", path: "pgdata" },
+      { kind: "immutable", path: "frozen" },
+      { kind: "outside-link", path: "shared" },
+      { kind: "outside-symlink", path: "pgdata/away" },
+    ]);
+    expect(parseConfig(config, "survey")).toMatchObject({
+      kubeletDir: node,
+      csi: [
+        { driver: "disk.csi.example.com", policy: "pod", modes: "keep-private", backgroundAfterSeconds: 2 },
+      ],
+    });
+    const { stdout } = await runCli(surveyOf(node));
+    expect(stdout).toMatch(/private: \\x1b\[2J and 1 more.*an estimate/s);
+    expect(stdout.split("\n").filter((line) => line.length > 80 || line.includes("\x1b"))).toEqual([]);
+  });
+
+  it("extrapolates a tree that it cannot finish, and puts the worst wait first", async () => {
+    const node = scratch().dir();
+    fillDirectory(publish(node, "a-small"), 10);
+    const slow = await mountFuse(scratch(), { point: publish(node, "slow"), delayMicroseconds: 2000 });
+    for (let top = 0; top < 20; top++) {
+      mkdirSync(`${slow.backing}/${top}`);
+      fillTree(`${slow.backing}/${top}`, 15 + (top % 10), 10);
+    }
+    const [first, second] = (await survey(node, "--seconds", 3)).volumes;
+    expect([first.volume, first.estimated, second.volume]).toEqual(["slow", true, "a-small"]);
+    const { inodes } = du(slow.backing);
+    expect(first.inodes / inodes).toBeGreaterThan(0.5);
+    expect(first.inodes / inodes).toBeLessThan(2);
+    // Each entry costs kubelet three delayed calls.
+    expect(first.kubeletSeconds).toBeGreaterThan(first.inodes * 3 * 0.002);
+    expect((await slow.stats()).peakInFlight.all).toBeLessThanOrEqual(2);
+  });
+
+  it("takes a whole filesystem's count from the filesystem, and frees its mount", async () => {
+    const node = scratch().dir();
+    const path = mountTmpfs(scratch(), publish(node, "pv"));
+    fillTree(path, 1, 20_000);
+    fillTree(scratch().dir(path), 30, 0);
+    expect((await survey(node, "--seconds", 0.001)).volumes).toMatchObject([
+      { inodes: du(path).inodes, estimated: true },
+    ]);
+    unmount(path);
+  });
+
+  it("gives a hung or refused volume its own row, and ends while the calls still hang", async () => {
+    const node = scratch().dir();
+    const hung = await mountFuse(scratch(), { point: publish(node, "hung"), cacheSeconds: 0 });
+    fillDirectory(hung.backing, 3);
+    await hung.inject({ ops: ["readdir"], error: "hang" });
+    const link = publish(node, "link");
+    rmdirSync(link);
+    symlinkSync(scratch().dir(), link);
+    fillDirectory(publish(node, "well"), 3);
+    try {
+      const { volumes } = await survey(node, "--seconds", 1);
+      expect(Object.fromEntries(volumes.map((each) => [each.volume, each.problem ?? each.inodes]))).toEqual({
+        hung: expect.stringContaining("may be hung"),
+        link: expect.stringContaining("symlink"),
+        well: 4,
+      });
+      expect((await hung.stats()).hanging).toBe(1);
+    } finally {
+      await hung.clear();
+    }
+  });
+
+  it("refuses a directory that is not kubelet's, and says so of a node with no volume", async () => {
+    const node = scratch().dir();
+    expect(await runCli(surveyOf(node))).toMatchObject({
+      status: 2,
+      stderr: expect.stringContaining("--kubelet-dir"),
+    });
+    mkdirSync(`${node}/pods`);
+    expect(await survey(node)).toEqual({ volumes: [], warnings: [] });
+  });
+});
+
+describe("the estimate of kubelet's walk", () => {
+  const warm = {
+    entries: 200_000,
+    directories: 3400,
+    directoriesWithBlocks: 3400,
+    listed: 1000,
+    statted: 1000,
+    listSeconds: 0,
+    statSeconds: 0.001,
+    cachedStatSeconds: 1e-6,
+    freshStatSeconds: 1e-6,
+  };
+  const disk = { fsType: "xfs", readSeconds: 0.001 };
+
+  it("adds the reads of a cold disk only if the sample was spared them", () => {
+    // Any walk of such a tree on XFS takes about 9,800 reads.
+    expect(kubeletSeconds(warm, disk) - kubeletSeconds(warm)).toBeCloseTo(9.8, -0.5);
+    const cold = { ...warm, statSeconds: 0.06 };
+    expect(kubeletSeconds(cold, disk)).toBe(kubeletSeconds(cold));
+  });
+});
