@@ -15,6 +15,7 @@ export function parseListenAddress(text: string): { host: string; port: number }
   return { host: match[1] ?? match[2] ?? "", port: Number(match[3]) };
 }
 
+const groupForm = "must be a group's name or ID";
 const addressForm = 'must be "HOST:PORT", such as "127.0.0.1:9846"';
 const listenAddress = z.string(addressForm).check(z.refine((text) => parseListenAddress(text), addressForm));
 
@@ -42,8 +43,8 @@ export const configKeys = z.strictObject({
   socket: z._default(socketPath, defaultSocket),
   socketGroup: z.optional(
     z.union(
-      [wholeNumber(0, limits.maxId), z.string().check(z.regex(/^\w[\w.@-]*\$?$/))],
-      "must be a group's name or ID",
+      [wholeNumber(0, limits.maxId), z.string().check(z.regex(/^\w[\w.@-]*\$?$/, groupForm))],
+      groupForm,
     ),
   ),
   stateDir: z._default(absolutePath, "/var/lib/volready"),
