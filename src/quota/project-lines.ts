@@ -18,7 +18,7 @@ const idIn = (pattern: RegExp, line: string): number | undefined => {
 };
 const idInProjects = (line: string): number | undefined => idIn(/^\s*(\d+)\s*:/, line);
 const idInProjid = (line: string): number | undefined => idIn(/^(?!\s*#)[^:]*:\s*(\d+)/, line);
-const idClaimedIn = (line: string): number | undefined => idIn(/^volready-(\d+):\1\n?$/, line);
+const ownIdIn = (line: string): number | undefined => idIn(/^volready-(\d+):\1\n?$/, line);
 
 const projidLine = (id: number): string => `volready-${id}:${id}\n`;
 const projectsLine = (id: number, path: string): string =>
@@ -42,15 +42,15 @@ export function withListing(
   const wantedPaths = new Set(Array.from(wanted, ([id, path]) => projectsLine(id, path)));
   const wantedNames = new Set(Array.from(wanted.keys(), projidLine));
   const retiredPaths = new Set(Array.from(retired, ([id, path]) => projectsLine(id, path)));
-  const claimed = new Set(linesOf(texts.projid).map(idClaimedIn));
-  claimed.delete(undefined);
+  const ownIds = new Set(linesOf(texts.projid).map(ownIdIn));
+  ownIds.delete(undefined);
   return {
     projects: edit(
       texts.projects,
       wantedPaths,
-      (line) => claimed.has(idInProjects(line)) || retiredPaths.has(line),
+      (line) => ownIds.has(idInProjects(line)) || retiredPaths.has(line),
     ),
-    projid: edit(texts.projid, wantedNames, (line) => idClaimedIn(line) !== undefined),
+    projid: edit(texts.projid, wantedNames, (line) => ownIdIn(line) !== undefined),
   };
 }
 

@@ -1,3 +1,4 @@
+import { countsItsOwnUse } from "../quota/estimate.ts";
 import type { WalkOptions } from "../schema/options.ts";
 import type { UsageRequest } from "../schema/request.ts";
 import type { UsageResult } from "../schema/results.ts";
@@ -49,9 +50,6 @@ export async function usageOfRoot(
 }
 
 export type Reading = { usage: UsageResult } | { unavailable: string };
-
-// Others count what a server or a pool holds, or, as btrfs does, count no inodes.
-const countsItsOwnUse = new Set(["xfs", "ext2", "ext3", "ext4", "f2fs", "jfs"]);
 
 export function readStatfsUsage(root: Root): Reading {
   const { fsType } = root.mount;

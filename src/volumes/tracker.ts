@@ -13,6 +13,7 @@ import { within } from "../util/async.ts";
 import { Refusal } from "../util/errors.ts";
 import { escapeName, quote } from "../util/escape.ts";
 import type { Admission, Admitted } from "./steps/admission.ts";
+import { allowsFastStart } from "./steps/eligibility.ts";
 import type { Reconciler } from "./steps/reconciler.ts";
 import { interrupted, type Tagger } from "./steps/tagger.ts";
 import { orErrno } from "./store/locator.ts";
@@ -45,46 +46,21 @@ export class Tracker {
     this.#parts = parts;
   }
 
-  async track(
-    { path, name, limitBytes: size, limitInodes }: TrackRequest,
-    requester: Requester,
-  ): Promise<Volume> {
-    const { opener, store, admission, reconciler } = this.#parts;
-    const limitBytes = typeof size === "string" ? parseQuantity(size) : size && checkedLimit(size);
-    const limits = {
-      ...(limitBytes !== undefined && { limitBytes }),
-      ...(limitInodes !== undefined && { limitInodes }),
-    };
-    const source = sourceOf(requester);
-    return opener.use(path, async ({ signal }) => {
-      const { volume, isNew } = await admission.admit({ ...requester, path, name, limits, source, signal });
-      // A pod does not wait for what is being done for another.
-      if (source === "csi" && volume.busy) return volume.describe();
-      return volume.inTurn(async () => {
-        if (!store.has(volume) || volume.state === "releasing") {
-          throw new Refusal("conflict", `${quote(path)} was untracked at the same time`, {
-            path,
-            remedy: "try again",
-          });
-        }
-        await reconciler.reconcile(volume, { caller: requester.caller, signal });
-        if (isNew) this.#logTracked(volume, requester);
-        signal.throwIfAborted();
-        return volume.describe();
-      }, signal);
-    });
+  async track(request: TrackRequest, requester: Requester): Promise<Volume> {
+    return (await this.#track(request, requester)).describe();
   }
 
   async prepareAndTrack(submission: Submission): Promise<Job> {
     const { opener, jobs, walks, admission } = this.#parts;
-    const { caller, trustedPrefix, bestEffort, pod, start } = submission;
+    const { caller, trustedPrefix, patient, bestEffort, pod, start } = submission;
     const { track: _, ...request } = submission.request;
     const { path } = request;
     const plain = { ...submission, request };
     const desired = await resolveDesiredState(request);
+    if (allowsFastStart(submission)) return this.#trackThenPrepare(plain);
     const source = sourceOf(submission);
     const admitted = await opener.use(path, ({ signal }) =>
-      admission.admit({ path, caller, trustedPrefix, limits: {}, source, signal }),
+      admission.admit({ path, caller, trustedPrefix, patient, limits: {}, source, signal }),
     );
     const { volume, candidate } = admitted;
 
@@ -151,6 +127,45 @@ export class Tracker {
     // A request that is under way may yet put a volume on record.
     if (store.at(path).length === 0) await opener.release(path, reason);
     await Promise.all(store.at(path).map((volume) => volume.hold(() => letGo(volume))));
+  }
+
+  async #track(
+    { path, name, limitBytes: size, limitInodes }: TrackRequest,
+    requester: Requester,
+  ): Promise<TrackedVolume> {
+    const { opener, store, admission, reconciler } = this.#parts;
+    const limitBytes = typeof size === "string" ? parseQuantity(size) : size && checkedLimit(size);
+    const limits = {
+      ...(limitBytes !== undefined && { limitBytes }),
+      ...(limitInodes !== undefined && { limitInodes }),
+    };
+    const source = sourceOf(requester);
+    return opener.use(path, async ({ signal }) => {
+      const { volume, isNew } = await admission.admit({ ...requester, path, name, limits, source, signal });
+      // A pod does not wait for what is being done for another.
+      if (source === "csi" && volume.busy) return volume;
+      return volume.inTurn(async () => {
+        if (!store.has(volume) || volume.state === "releasing") {
+          throw new Refusal("conflict", `${quote(path)} was untracked at the same time`, {
+            path,
+            remedy: "try again",
+          });
+        }
+        await reconciler.reconcile(volume, { caller: requester.caller, signal });
+        if (isNew) this.#logTracked(volume, requester);
+        signal.throwIfAborted();
+        return volume;
+      }, signal);
+    });
+  }
+
+  /** The pod may start before its preparation ends, so any tagging comes first. */
+  async #trackThenPrepare(submission: Submission): Promise<Job> {
+    const volume = await this.#track({ path: submission.request.path }, submission);
+    const submitted = this.#parts.walks.submit(submission);
+    // While its mount is being replaced by a mapped one, the scan would take the volume for gone.
+    volume.hold(async () => (await submitted).ready).catch(() => {});
+    return submitted;
   }
 
   /** The job of `prepareAndTrack`. Its one walk also gives out the project ID. */

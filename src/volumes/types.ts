@@ -8,7 +8,8 @@ import type { TrackRequest, UntrackResult, Volume } from "../schema/volumes.ts";
 import type { Opening } from "../tree/opener.ts";
 import type { Root } from "../tree/root.ts";
 
-export interface Requester {
+/** `start` is that of the pod that waits for the request. */
+export interface Requester extends Pick<Submission, "start" | "patient"> {
   caller: Caller;
   /** The leading part of the path that may hold symlinks. Default: all but the last name. */
   trustedPrefix?: string;
@@ -23,8 +24,8 @@ export interface Volumes {
   /** Resolves once the tree is tagged. For a volume that is tracked already, it walks nothing. */
   track(request: TrackRequest, requester: Requester): Promise<Volume>;
   /**
-   * `Jobs.submit` for a prepare with `track: true`: the same pass assigns the project ID. A retry joins.
-   * The job's `finished` settles once the volume is on record as tagged.
+   * `Walks.submit` for a prepare with `track: true`. The same pass assigns the project ID, unless the pod may
+   * start before that pass ends. A retry joins. The job finishes once the volume is on record as tagged.
    */
   prepareAndTrack(submission: Submission): Promise<Job>;
   untrack(path: string, requester: Requester): Promise<UntrackResult>;

@@ -126,8 +126,8 @@ export class PublishJob implements JobSpec {
     const { services, volumes, config } = this.#context;
     const { trustedPrefix } = services.allowedPaths.admit(request.path);
     if (onlyTracks(request)) {
-      if (request.track)
-        await this.#inTurn(job, () => volumes.track({ path: request.path }, { caller, trustedPrefix }));
+      const requester = { caller, trustedPrefix, start, patient: true };
+      if (request.track) await this.#inTurn(job, () => volumes.track({ path: request.path }, requester));
       return job.partialResult(request.track ? "done" : "skipped");
     }
     const submission: Submission = {

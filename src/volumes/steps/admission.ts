@@ -35,7 +35,7 @@ interface Parts {
   store: VolumeStore;
   files: ProjectFiles;
   locator: Locator;
-  tagger: Pick<Tagger, "check">;
+  tagger: Pick<Tagger, "check" | "holdsAtMost">;
   reconciler: Pick<Reconciler, "reconcile" | "forget">;
 }
 
@@ -89,8 +89,8 @@ export class Admission {
     });
   }
 
-  #inspect({ path, trustedPrefix }: AdmissionRequest): Promise<Candidate> {
-    return this.#parts.opener.withRoot(path, { trustedPrefix }, async (root) => {
+  #inspect({ path, trustedPrefix, patient }: AdmissionRequest): Promise<Candidate> {
+    return this.#parts.opener.withRoot(path, { trustedPrefix, patient }, async (root) => {
       refuseSystemDirectory(root);
       if (!root.facts.isDirectory) {
         throw new Refusal("invalid-request", `${quote(path)} is not a directory`, {

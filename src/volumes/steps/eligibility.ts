@@ -38,13 +38,22 @@ export const holdsForeignEntries = "some entries belong to another project, whic
 export const holdsUntaggableEntries =
   "it holds symlinks, FIFOs, sockets or devices, which could no longer be renamed once it had a project ID";
 
+const tooLargeForFastStart =
+  "tagging so many entries would have delayed a pod's fast start; `volready track` tags them";
+
+/** A pod that is not to wait on its file count waits for the tagging of no more entries than this. */
+const mostEntriesBeforeFastStart = 1000;
+
+export const allowsFastStart = ({ start }: Requester): boolean =>
+  start !== undefined && (start.backgroundAfterSeconds !== undefined || start.idmap !== "off");
+
 export const wantsLimit = ({ limits }: AdmissionRequest): boolean =>
   Boolean(limits.limitBytes || limits.limitInodes);
 
 /** Why the tree must do without a project of ours. Throws where that is not good enough for the request. */
 export async function findObstacle(
   { mode, lastProjectId }: Pick<QuotaConfig, "mode" | "lastProjectId">,
-  tagger: Pick<Tagger, "check">,
+  tagger: Pick<Tagger, "check" | "holdsAtMost">,
   request: AdmissionRequest,
   candidate: Candidate,
   recorded: Project | undefined,
@@ -69,6 +78,13 @@ export async function findObstacle(
     if (found?.foreign) obstacle = { reason: holdsForeignEntries, lasting: true };
     else if (found?.untaggable && source === "discover")
       obstacle = { reason: holdsUntaggableEntries, lasting: true };
+  }
+  // Nor may tagging go on behind the pod: in a half-tagged tree, rename(2) fails with EXDEV (xfs_rename,
+  // ext4_rename). For the same reason, a tagging that has begun is finished first, whatever the size.
+  const isUntouched = ours === undefined && facts.mark === undefined;
+  if (!obstacle && isUntouched && allowsFastStart(request)) {
+    const isSmall = await tagger.holdsAtMost(path, candidate.place, mostEntriesBeforeFastStart);
+    if (!isSmall) obstacle = { reason: tooLargeForFastStart, lasting: true };
   }
   if (limited && obstacle) throw refusal("enforce a limit on", obstacle.reason);
   return obstacle;

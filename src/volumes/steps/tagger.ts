@@ -6,12 +6,14 @@ import { markFor } from "../../quota/mark.ts";
 import type { Caller } from "../../schema/jobs.ts";
 import type { DesiredProject } from "../../schema/options.ts";
 import type { PrepareResult } from "../../schema/results.ts";
+import { runWalk } from "../../tree/walk.ts";
 import { Refusal } from "../../util/errors.ts";
 import type { Locator } from "../store/locator.ts";
-import type { Project } from "../store/record.ts";
+import type { Place, Project } from "../store/record.ts";
 import type { TrackedVolume } from "../store/volume.ts";
 
 const mostPasses = 5;
+const countingPollMilliseconds = 5;
 
 export interface WalkSettings {
   caller: Caller;
@@ -47,6 +49,21 @@ export class Tagger {
   ): Promise<PrepareResult["project"]> {
     const check = { kind: "check", request: { path }, project: { id }, caller, trustedPrefix } as const;
     return (await this.#run(check, signal)).project;
+  }
+
+  /** Stops counting soon after `most` entries, so it takes no longer on a huge tree. */
+  holdsAtMost(path: string, place: Place, most: number): Promise<boolean> {
+    return this.#locator.withRoot(path, place, async (root) => {
+      let poll: NodeJS.Timeout | undefined;
+      let hasMore = false;
+      const { inodes } = await runWalk(root, { task: "usage" }, {}, undefined, (walk) => {
+        poll = setInterval(() => {
+          hasMore = walk.counters().scanned > most;
+          if (hasMore) walk.stop();
+        }, countingPollMilliseconds);
+      }).finally(() => clearInterval(poll));
+      return !hasMore && inodes <= most;
+    });
   }
 
   /** Returns the root's path without symlinks. */
