@@ -10,7 +10,6 @@
 namespace {
 
 struct Walk {
-  std::string task;
   ops::DesiredState desired;
   walk::Excludes excludes;
   walk::Pacing pacing;
@@ -22,18 +21,29 @@ struct Walk {
 
   walk::Counters counters;
   ops::Problems problems;
-  walk::CountedList<ops::Difference> differences;
+  ops::Differences differences;
   ops::Usage usage;
-
-  void run(int rootFd) {
-    walk::Tree tree(rootFd, excludes, pacing, stop, counters);
-    if (task == "prepare-below") ops::prepareBelowRoot(tree, desired, problems, gate);
-    if (task == "prepare-root") ops::prepareRoot(tree, desired, problems, gate);
-    if (task == "check" || task == "check-root")
-      ops::check(tree, desired, task != "check", problems, differences);
-    if (task == "usage") usage = ops::measure(tree);
-  }
 };
+
+// The tasks. `WalkOrder` in src/native/engine.ts has a member for each, with the fields that it reads.
+using Task = void (*)(Walk&, walk::Tree&);
+
+void prepareBelow(Walk& walk, walk::Tree& tree) {
+  ops::prepareBelowRoot(tree, walk.desired, walk.problems, walk.gate);
+}
+
+void prepareRoot(Walk& walk, walk::Tree& tree) {
+  ops::prepareRoot(tree, walk.desired, walk.problems, walk.gate);
+}
+
+template <bool RootOnly>
+void check(Walk& walk, walk::Tree& tree) {
+  ops::check(tree, walk.desired, RootOnly, walk.problems, walk.differences);
+}
+
+void measure(Walk& walk, walk::Tree& tree) {
+  walk.usage = ops::measure(tree);
+}
 
 uint64_t nanosecondsOf(const Napi::Value& milliseconds) {
   return static_cast<uint64_t>(milliseconds.As<Napi::Number>().Int64Value()) * std::micro::den;
@@ -54,7 +64,6 @@ ops::KeptModes keptModesOf(Walk& walk, const Napi::Value& value) {
 }
 
 void configure(Walk& walk, const Napi::Object& order) {
-  walk.task = textAt(order, "task");
   walk.desired = {.owner = numberAt(order, "owner"),
                   .group = numberAt(order, "group"),
                   .fileBits = numberAt(order, "fileBits").value_or(0),
@@ -124,14 +133,20 @@ Napi::Object reportToJs(Napi::Env env, const std::shared_ptr<Walk>& walk) {
   out["foreign"] = toNumber(env, walk->problems.foreign);
   out["labelsUnsupported"] = walk->problems.labelsUnsupported.load();
   out["differing"] = toNumber(env, walk->differences.count());
+  auto differingBy = Napi::Object::New(env);
+  differingBy["owner"] = toNumber(env, walk->differences.inOwner);
+  differingBy["group"] = toNumber(env, walk->differences.inGroup);
+  differingBy["mode"] = toNumber(env, walk->differences.inMode);
+  differingBy["label"] = toNumber(env, walk->differences.inLabel);
+  out["differingBy"] = differingBy;
   out["differences"] = toArray(env, walk->differences.items(), differenceToJs);
   out["bytes"] = toNumber(env, walk->usage.bytes);
   out["inodes"] = toNumber(env, walk->usage.inodes);
   return out;
 }
 
-// startWalk(root, order, onFirstWrite)
-Napi::Value startWalk(const Napi::CallbackInfo& info) {
+// Takes (root, order, onFirstWrite).
+Napi::Value startWalk(Task task, const Napi::CallbackInfo& info) {
   const Napi::Env env = info.Env();
   auto root = rootOf(info[0]);
   auto walk = std::make_shared<Walk>();
@@ -141,8 +156,9 @@ Napi::Value startWalk(const Napi::CallbackInfo& info) {
   std::shared_ptr<void> closer(nullptr, [walk](void*) { walk->firstWrite->close(); });
 
   auto out = Napi::Object::New(env);
-  auto work = [walk, root = std::move(root), closer = std::move(closer)] {
-    walk->run(root->fd());
+  auto work = [task, walk, root = std::move(root), closer = std::move(closer)] {
+    walk::Tree tree(root->fd(), walk->excludes, walk->pacing, walk->stop, walk->counters);
+    task(*walk, tree);
     return walk;
   };
   out["report"] = inBackground(env, std::move(work), reportToJs);
@@ -160,5 +176,14 @@ Napi::Value startWalk(const Napi::CallbackInfo& info) {
 }  // namespace
 
 void exportWalk(Napi::Env env, Napi::Object exports) {
-  exports["startWalk"] = Napi::Function::New<startWalk>(env);
+  const auto starterOf = [&](Task task) {
+    return Napi::Function::New(env, [task](const Napi::CallbackInfo& info) { return startWalk(task, info); });
+  };
+  auto walks = Napi::Object::New(env);
+  walks["prepare-below"] = starterOf(prepareBelow);
+  walks["prepare-root"] = starterOf(prepareRoot);
+  walks["check"] = starterOf(check<false>);
+  walks["check-root"] = starterOf(check<true>);
+  walks["usage"] = starterOf(measure);
+  exports["walks"] = walks;
 }

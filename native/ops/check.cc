@@ -1,6 +1,6 @@
 #include "ops/check.h"
 
-#include "ops/inode_set.h"
+#include "ops/inode_map.h"
 #include "ops/inspect.h"
 #include "walk/walker.h"
 
@@ -9,8 +9,7 @@ namespace {
 
 class Checker : public walk::Visitor {
  public:
-  Checker(walk::Tree& tree, const DesiredState& desired, Problems& problems,
-          walk::CountedList<Difference>& differences)
+  Checker(walk::Tree& tree, const DesiredState& desired, Problems& problems, Differences& differences)
       : desired_(desired), inspector_(tree, desired, problems), differences_(differences) {}
 
   bool enter(const walk::Entry& entry, int fd, const sys::Stat& stat) override {
@@ -28,8 +27,13 @@ class Checker : public walk::Visitor {
   void compare(const walk::Entry& entry, sys::Target target, const sys::Stat& stat) {
     const Needs needs = inspector_.needsOf(entry, target, stat);
     if ((!needs.ownership && !needs.label) || !counted_.isFirstSight(stat)) return;
+    const Ownership want = desired_.ownershipOf(stat);
+    if (want.uid != stat.uid) ++differences_.inOwner;
+    if (want.gid != stat.gid) ++differences_.inGroup;
+    if (want.mode != stat.permissions()) ++differences_.inMode;
+    if (needs.label) ++differences_.inLabel;
     differences_.add([&] {
-      return Difference{entry.path(), Ownership::of(stat), desired_.ownershipOf(stat),
+      return Difference{entry.path(), Ownership::of(stat), want,
                         needs.label ? std::optional(Inspector::lastLabel()) : std::nullopt};
     });
   }
@@ -37,14 +41,14 @@ class Checker : public walk::Visitor {
  private:
   const DesiredState& desired_;
   Inspector inspector_;
-  walk::CountedList<Difference>& differences_;
+  Differences& differences_;
   InodeSet counted_;
 };
 
 }  // namespace
 
 void check(walk::Tree& tree, const DesiredState& desired, bool rootOnly, Problems& problems,
-           walk::CountedList<Difference>& differences) {
+           Differences& differences) {
   const DesiredState ofRoot = desired.ofRoot();
   Checker(tree, ofRoot, problems, differences).compare(tree.rootEntry(), tree.rootTarget(), tree.root);
   Checker checker(tree, desired, problems, differences);

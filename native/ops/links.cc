@@ -1,13 +1,25 @@
 #include "ops/links.h"
 
-#include <dirent.h>
-
 #include <algorithm>
 
 #include "sys/open.h"
 #include "walk/walker.h"
 
 namespace ops {
+namespace {
+
+using walk::Place;
+
+uint32_t stampOf(const sys::Stat& stat) {
+  return static_cast<uint32_t>(stat.changedNs ^ (stat.changedNs >> 32U));
+}
+
+// A cached link count may still include a name that is long gone.
+int statFromServer(const sys::Fd& pinned, sys::Stat& stat) {
+  return sys::stat(sys::Target::pinned(pinned.get()), stat, sys::Freshness::kFromServer);
+}
+
+}  // namespace
 
 class LinkGuard::Collector : public walk::Visitor {
  public:
@@ -26,18 +38,21 @@ class LinkGuard::Collector : public walk::Visitor {
   LinkGuard& guard_;
 };
 
-bool LinkGuard::isLastName(const sys::Stat& stat) {
-  const std::lock_guard lock(mutex_);
-  Pending& pending = pending_[stat.id];
-  if (std::exchange(pending.changedNs, stat.changedNs) != stat.changedNs) pending.names = 0;
-  if (++pending.names < stat.links) return false;
-  pending_.erase(stat.id);
-  return true;
+bool LinkGuard::isLastName(const walk::Entry& entry, const sys::Stat& stat) {
+  bool isLast = false;
+  counts_.update(stat.id, [&](Count& count, bool /*isNew*/) {
+    if (std::exchange(count.stamp, stampOf(stat)) != stampOf(stat)) count.names = 0;
+    if (!entry.isRevisit) ++count.names;
+    isLast = count.names >= stat.links || !stat.hasOtherNames();
+    return !isLast;
+  });
+  return isLast;
 }
 
 void LinkGuard::noteSplit(sys::InodeId id) {
+  counts_.update(id, [](Count& /*count*/, bool /*isNew*/) { return true; });
   const std::lock_guard lock(mutex_);
-  pending_[id].splits = true;
+  split_.insert(id);
 }
 
 LinkGuard::Verdict LinkGuard::judge(sys::InodeId id, Pending& pending, const Apply& apply) {
@@ -58,23 +73,21 @@ LinkGuard::Verdict LinkGuard::judge(sys::InodeId id, Pending& pending, const App
     sys::Fd fd;
     sys::Stat stat;
     if (tree_.directories.acquire(*place.directory, directory) != 0 ||
-        sys::pin(directory->get(), place.name.c_str(), fd) != 0 ||
-        sys::stat(sys::Target::pinned(fd.get()), stat) != 0 || stat.id != id || stat.isMountRoot) {
+        sys::pin(directory->get(), place.name.c_str(), fd) != 0 || statFromServer(fd, stat) != 0 ||
+        stat.id != id || stat.isMountRoot) {
       continue;
     }
     if (names++ > 0) continue;
     std::tie(first, firstDirectory, pinned, before) = std::tuple(&place, directory, std::move(fd), stat);
   }
   sys::Stat after;
-  if (first == nullptr || sys::stat(sys::Target::pinned(pinned.get()), after) != 0) return Verdict::kRestless;
+  if (first == nullptr || statFromServer(pinned, after) != 0) return Verdict::kRestless;
 
   if (pending.splits || after.links <= 1 || (after.changedNs == before.changedNs && names >= after.links)) {
-    const walk::Entry entry{
-        first->directory, firstDirectory->get(), first->name.c_str(), id.ino, DT_UNKNOWN, 0};
-    apply(entry, sys::Target::pinned(pinned.get()), after);
+    apply(first->entry(firstDirectory->get(), 0), sys::Target::pinned(pinned.get()), after);
     return Verdict::kApplied;
   }
-  return after.changedNs == pending.changedNs ? Verdict::kOutside : Verdict::kRestless;
+  return stampOf(after) == pending.stamp ? Verdict::kOutside : Verdict::kRestless;
 }
 
 bool LinkGuard::resolve(sys::InodeId id, Pending& pending, const Apply& apply, bool isLastPass,
@@ -98,14 +111,22 @@ bool LinkGuard::resolve(sys::InodeId id, Pending& pending, const Apply& apply, b
     pending.places.clear();
     return false;
   }
-  if (verdict != Verdict::kApplied) {
-    const Place& place = pending.places.front();
-    tree_.fail({place.directory, -1, place.name.c_str(), 0, DT_UNKNOWN, 0}, "link", EMLINK);
-  }
+  if (verdict != Verdict::kApplied) tree_.fail(pending.places.front().entry(-1, 0), "link", EMLINK);
   return true;
 }
 
 void LinkGuard::settle(const Apply& apply) {
+  // Places take far more memory than counts, so many inodes are settled in slices, at a walk for each.
+  constexpr size_t kLeastSlice = 65536;
+  constexpr size_t kMostSlices = 16;
+  const size_t slice = std::max(kLeastSlice, counts_.size() / kMostSlices);
+  while (counts_.size() > 0 && !tree_.stop.requested()) {
+    for (const auto& [id, count] : counts_.take(slice)) pending_[id] = {count.stamp, split_.contains(id), {}};
+    settlePending(apply);
+  }
+}
+
+void LinkGuard::settlePending(const Apply& apply) {
   // These bound the time that a tenant can win by keeping its files restless.
   constexpr int kMostPasses = 4;
   constexpr int kRetriesPerPass = 400;

@@ -8,8 +8,10 @@
 #include <functional>
 #include <mutex>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
+#include "ops/inode_map.h"
 #include "walk/tree.h"
 
 namespace ops {
@@ -21,32 +23,34 @@ class LinkGuard {
   explicit LinkGuard(walk::Tree& tree) : tree_(tree) {}
 
   // Counts one name of an inode that needs a change. True once it is the last.
-  bool isLastName(const sys::Stat& stat);
+  bool isLastName(const walk::Entry& entry, const sys::Stat& stat);
   // A write gave one name a copy of its own, as overlayfs does, so each other name needs the write too.
   void noteSplit(sys::InodeId id);
   // After the first pass: applies what proves to be wholly inside, and fails the rest.
   void settle(const Apply& apply);
 
  private:
-  struct Place {
-    std::shared_ptr<walk::Directory> directory;
-    std::string name;
+  struct Count {
+    uint32_t stamp = 0;  // Stands for the ctime.
+    uint32_t names = 0;
   };
   struct Pending {
-    uint64_t changedNs = 0;
-    uint32_t names = 0;
+    uint32_t stamp = 0;
     bool splits = false;
-    std::vector<Place> places;
+    std::vector<walk::Place> places;
   };
   class Collector;
   enum class Verdict : uint8_t { kApplied, kOutside, kRestless };
 
+  void settlePending(const Apply& apply);
   Verdict judge(sys::InodeId id, Pending& pending, const Apply& apply);
   // False if the inode should be looked for in another pass.
   bool resolve(sys::InodeId id, Pending& pending, const Apply& apply, bool isLastPass, int& retriesLeft);
 
   walk::Tree& tree_;
+  InodeMap<Count> counts_;
   std::mutex mutex_;
+  std::unordered_set<sys::InodeId, sys::InodeIdHash> split_;
   std::unordered_map<sys::InodeId, Pending, sys::InodeIdHash> pending_;
 };
 

@@ -1,5 +1,7 @@
 #include "ops/outcomes.h"
 
+#include <bit>
+
 namespace ops {
 namespace {
 
@@ -22,29 +24,38 @@ bool Outcomes::record(Write write, int error, const walk::Entry& entry, const sy
   }
 
   const char* name = kWriteNames.at(static_cast<size_t>(write));
-  if (!tree_.fail(entry, name, error)) return false;
-  if (!stat.isImmutable && failsEverywhere(write, error, entry)) {
+  // s3fs answers ENOENT for a directory that has no object of its own. A file gets a second try first.
+  const bool isDisproved =
+      (stat.isDirectory() || entry.isRevisit) && tree_.saysGone(entry, error) && isStillThere(entry, stat);
+  if (!(isDisproved ? tree_.failOutright(entry, name, error) : tree_.fail(entry, name, error))) return false;
+  if (!stat.isImmutable && failsEverywhere(write, error, entry, stat)) {
     history.givenUp = true;
     if (!desired_.bestEffort || error == EROFS || !hasOtherWork()) tree_.abort({entry.path(), name, error});
   }
   return false;
 }
 
-bool Outcomes::failsEverywhere(Write write, int error, const walk::Entry& entry) {
-  constexpr unsigned kConvincingFailures = 64;
+bool Outcomes::isStillThere(const walk::Entry& entry, const sys::Stat& stat) const {
+  sys::Stat now;
+  return tree_.storage.isRemote && sys::stat(entry.target(), now, sys::Freshness::kFromServer) == 0 &&
+         now.id == stat.id;
+}
+
+// The entries that come first say nothing of the rest: they may all be in read-only snapshots, or immutable.
+bool Outcomes::failsEverywhere(Write write, int error, const walk::Entry& entry, const sys::Stat& stat) {
+  constexpr unsigned kConvincingRejections = 64;
   History& history = history_.at(static_cast<size_t>(write));
   if (!entry.parent || (history.everSucceeded && error != EROFS)) return false;
 
   // A chown that changes nothing asks the filesystem itself whether it takes any.
-  const unsigned failures = ++history.failures;
   const sys::Stat& root = tree_.root;
-  if ((error == EROFS || (write == Write::kChown && failures == 1)) && !root.isImmutable &&
-      sys::chown(sys::Target::pinned(tree_.rootFd), sys::kKeepId, root.gid) == error) {
+  if ((error == EROFS || write == Write::kChown) && std::has_single_bit(++history.failures) &&
+      !root.isImmutable && sys::chown(sys::Target::pinned(tree_.rootFd), sys::kKeepId, root.gid) == error) {
     return true;
   }
-  // One bad subtree, such as a snapshot directory, must not end the walk just because it came first.
-  if (entry.parent->depth() == 0) ++history.failuresAtTop;
-  return !history.everSucceeded && failures >= kConvincingFailures && history.failuresAtTop > 1;
+  // These reject the call or its value, such as a label that the policy lacks, and not the entry.
+  const bool isRejected = error == EINVAL || error == EOPNOTSUPP || error == ENOSYS;
+  return isRejected && !stat.isSymlink() && ++history.rejections >= kConvincingRejections;
 }
 
 bool Outcomes::hasOtherWork() const {

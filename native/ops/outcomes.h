@@ -36,10 +36,11 @@ class Outcomes {
     std::atomic<bool> everSucceeded = false;
     std::atomic<bool> givenUp = false;
     std::atomic<unsigned> failures = 0;
-    std::atomic<unsigned> failuresAtTop = 0;
+    std::atomic<unsigned> rejections = 0;
   };
 
-  bool failsEverywhere(Write write, int error, const walk::Entry& entry);
+  [[nodiscard]] bool isStillThere(const walk::Entry& entry, const sys::Stat& stat) const;
+  bool failsEverywhere(Write write, int error, const walk::Entry& entry, const sys::Stat& stat);
   [[nodiscard]] bool hasOtherWork() const;
 
   walk::Tree& tree_;

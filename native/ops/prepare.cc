@@ -1,5 +1,6 @@
 #include "ops/prepare.h"
 
+#include "ops/aliases.h"
 #include "ops/links.h"
 #include "ops/writer.h"
 #include "sys/open.h"
@@ -14,10 +15,17 @@ thread_local bool expectsToPin = false;
 class Preparer : public walk::Visitor {
  public:
   Preparer(walk::Tree& tree, const DesiredState& desired, Problems& problems, WriteGate& gate)
-      : desired_(desired),
+      : tree_(tree),
+        desired_(desired),
         inspector_(tree, desired, problems),
         writer_(tree, desired, problems, gate),
-        links_(tree) {}
+        links_(tree),
+        aliases_(
+            tree,
+            [this](auto& entry, auto target, auto& stat) {
+              return inspector_.needsOf(entry, target, stat).any();
+            },
+            [this](auto& entry, auto target, auto& stat) { apply(entry, target, stat); }) {}
 
   [[nodiscard]] bool writes() const override { return true; }
 
@@ -53,7 +61,7 @@ class Preparer : public walk::Visitor {
 
   void visit(const walk::Entry& entry, const sys::Stat& seen) override {
     if (seen.hasOtherNames()) return visitLinked(entry, seen);
-    if (!writer_.needsPin(seen)) return apply(entry, entry.target(), seen);
+    if (!writer_.needsPin(seen)) return applyByName(entry, seen);
     sys::Fd pinned;
     sys::Stat stat = seen;
     if (!inspector_.pin(entry, pinned, stat)) return;
@@ -67,9 +75,22 @@ class Preparer : public walk::Visitor {
 
   void settleLinks() {
     links_.settle([this](auto& entry, auto target, auto& stat) { apply(entry, target, stat); });
+    aliases_.settle();
   }
 
  private:
+  // A server may have put another file under the name, unknown to the kernel's cache. The writes then went to
+  // that file, and their replies have brought its attributes.
+  void applyByName(const walk::Entry& entry, const sys::Stat& seen) {
+    apply(entry, entry.target(), seen);
+    if (!tree_.storage.isRemote || entry.hasFailed || desired_.ownershipOf(seen) == Ownership::of(seen))
+      return;
+    sys::Stat now;
+    if (sys::stat(entry.target(), now, sys::Freshness::kCached) != 0) return;
+    const bool isAnother = now.id != seen.id || now.mode != seen.mode;
+    if (isAnother && desired_.ownershipOf(now) != Ownership::of(now)) tree_.fail(entry, "stat", ESTALE);
+  }
+
   // Reading a label spares a correct entry a write. One whose ownership is wrong is written anyway, so in a
   // long run of wrong labels most of those go unread. The rest are read, to notice where the run ends.
   Needs needsOf(const walk::Entry& entry, sys::Target target, const sys::Stat& stat) {
@@ -104,13 +125,14 @@ class Preparer : public walk::Visitor {
   void visitLinked(const walk::Entry& entry, sys::Stat stat) {
     const bool mayBeRight = !desired_.project && desired_.ownershipOf(stat) == Ownership::of(stat);
     if (mayBeRight && !inspector_.needsLabel(entry, entry.target())) return;
+    if (desired_.guardLinks && aliases_.covers(entry, stat)) return aliases_.add(entry);
     // Two workers on one inode would count it twice, and could undo each other's care for set-ID bits.
     const std::lock_guard lock(lockOf(stat.id.ino));
     sys::Fd pinned;
     if (!inspector_.pin(entry, pinned, stat)) return;
     const auto target = sys::Target::pinned(pinned.get());
     const Needs needs = inspector_.needsOf(entry, target, stat);
-    if (!needs.any() || (desired_.guardLinks && !links_.isLastName(stat))) return;
+    if (!needs.any() || (desired_.guardLinks && !links_.isLastName(entry, stat))) return;
     writer_.write(entry, target, target, stat, needs);
     sys::Stat now;
     if (desired_.guardLinks && sys::stat(target, now, sys::Freshness::kCached) == 0 && now.id != stat.id) {
@@ -120,10 +142,12 @@ class Preparer : public walk::Visitor {
 
   std::mutex& lockOf(uint64_t ino) { return inodeLocks_[ino % inodeLocks_.size()]; }
 
+  walk::Tree& tree_;
   const DesiredState& desired_;
   Inspector inspector_;
   Writer writer_;
   LinkGuard links_;
+  AliasGuard aliases_;
   std::vector<std::mutex> inodeLocks_{2039};
   struct alignas(64) Run {
     uint64_t length = 0;

@@ -1,6 +1,6 @@
 #include "ops/usage.h"
 
-#include "ops/inode_set.h"
+#include "ops/inode_map.h"
 #include "walk/walker.h"
 
 namespace ops {
@@ -8,25 +8,30 @@ namespace {
 
 class Measurer : public walk::Visitor {
  public:
-  explicit Measurer(uint64_t device) : device_(device) {}
+  explicit Measurer(walk::Tree& tree) : tree_(tree) {}
 
   void visit(const walk::Entry& entry, const sys::Stat& stat) override { count(entry, stat); }
   bool enter(const walk::Entry& entry, int /*fd*/, const sys::Stat& stat) override {
-    return count(entry, stat);
+    // A btrfs subvolume is another device on the same mount. It may be a snapshot, whose blocks are shared.
+    const bool isInside = stat.id.dev == tree_.root.id.dev;
+    if (isInside) {
+      count(entry, stat);
+    } else {
+      tree_.counters.mounts.add([&] { return entry.path(); });
+    }
+    return isInside;
   }
 
-  // A btrfs subvolume is another device on the same mount.
-  bool count(const walk::Entry& entry, const sys::Stat& stat) {
-    if (stat.id.dev != device_ || !counted_.isFirstSight(stat)) return false;
+  void count(const walk::Entry& entry, const sys::Stat& stat) {
+    if (!counted_.isFirstSight(stat)) return;
     blocks_.add(entry.lane, stat.blocks);
     inodes_.add(entry.lane);
-    return true;
   }
 
   [[nodiscard]] Usage total() const { return {blocks_.total() * S_BLKSIZE, inodes_.total()}; }
 
  private:
-  uint64_t device_;
+  walk::Tree& tree_;
   InodeSet counted_;
   walk::Counter blocks_;
   walk::Counter inodes_;
@@ -35,7 +40,7 @@ class Measurer : public walk::Visitor {
 }  // namespace
 
 Usage measure(walk::Tree& tree) {
-  Measurer measurer(tree.root.id.dev);
+  Measurer measurer(tree);
   measurer.count(tree.rootEntry(), tree.root);
   walk::walkBelowRoot(tree, measurer);
   return measurer.total();

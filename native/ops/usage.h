@@ -10,6 +10,7 @@ struct Usage {
 };
 
 // Counts as `du -x` does: allocated blocks, the root included, each inode once.
+// Subvolumes are left out, and listed with the mounts.
 Usage measure(walk::Tree& tree);
 
 }  // namespace ops

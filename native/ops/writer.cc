@@ -64,9 +64,9 @@ void Writer::write(const walk::Entry& entry, sys::Target target, sys::Target lab
 }
 
 bool Writer::writeOwnership(const walk::Entry& entry, sys::Target target, const sys::Stat& stat) {
-  Ownership want = desired_.ownershipOf(stat);
+  const Ownership want = desired_.ownershipOf(stat);
   std::optional<SetIdGuard> guard;
-  if (isSetIdFile(stat) && (want.mode & kSetIdBits) != 0) guard.emplace(target, stat);
+  if (isSetIdFile(stat) && (want.mode & kSetIdBits) != 0) guard.emplace(target, stat, tree_.storage.isNfs);
 
   bool chowned = false;
   if (want.uid != stat.uid || want.gid != stat.gid) {
@@ -80,11 +80,16 @@ bool Writer::writeOwnership(const walk::Entry& entry, sys::Target target, const 
 
   const bool modeIsRight = want.mode == stat.permissions() && !(chowned && isSetIdFile(stat));
   if (modeIsRight || outcomes_.isGivenUp(Write::kChmod)) return chowned;
-  if (guard && !guard->holds()) {
-    want.mode &= ~kSetIdBits;
-    problems_.droppedSetId.add([&] { return entry.path(); });
+  const auto chmodTo = [&](uint32_t mode) {
+    return outcomes_.record(Write::kChmod, setMode(target, stat, mode), entry, stat);
+  };
+  if (!guard) return chmodTo(want.mode) || chowned;
+  if (guard->holds()) {
+    if (!chmodTo(want.mode)) return chowned;
+    if (guard->hasHeld()) return true;
   }
-  return outcomes_.record(Write::kChmod, setMode(target, stat, want.mode), entry, stat) || chowned;
+  problems_.droppedSetId.add([&] { return entry.path(); });
+  return chmodTo(want.mode & ~kSetIdBits) || chowned;
 }
 
 }  // namespace ops

@@ -37,6 +37,28 @@ struct flock lockOf(TreeLock kind, short type) {
 
 }  // namespace
 
+Storage storageOf(int fd) {
+  constexpr uint32_t kZfsMagic = 0x2fc12fc1;
+  struct statfs raw {};
+  if (errorOf([&] { return fstatfs(fd, &raw); }) != 0) return {};
+  switch (static_cast<uint32_t>(raw.f_type)) {
+    case BTRFS_SUPER_MAGIC:
+      return {.isRemote = false, .listsTrueInodes = true, .hasSubvolumes = true};
+    case XFS_SUPER_MAGIC:
+    case EXT4_SUPER_MAGIC:
+    case F2FS_SUPER_MAGIC:
+    case TMPFS_MAGIC:
+      return {.isRemote = false, .listsTrueInodes = true};
+    case OVERLAYFS_SUPER_MAGIC:
+    case kZfsMagic:
+      return {.isRemote = false};
+    case NFS_SUPER_MAGIC:
+      return {.isNfs = true};
+    default:
+      return {};
+  }
+}
+
 int statFilesystem(int fd, FilesystemStat& out) {
   struct statfs raw {};
   if (const int error = errorOf([&] { return fstatfs(fd, &raw); })) return error;

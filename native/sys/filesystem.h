@@ -22,6 +22,17 @@ struct FilesystemStat {
   std::string id;
 };
 
+// How far a walk can believe what a filesystem says. One that is not known gets the least trust.
+struct Storage {
+  // Its errnos, inode numbers and attributes come from a server or a cache, and are only hints.
+  bool isRemote = true;
+  bool isNfs = false;
+  // A listing gives the inode number that stat does.
+  bool listsTrueInodes = false;
+  bool hasSubvolumes = false;
+};
+
+Storage storageOf(int fd);
 int statFilesystem(int fd, FilesystemStat& out);
 // Tells apart the inodes that have had one number.
 int readGeneration(int fd, long& out);

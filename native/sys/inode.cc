@@ -26,7 +26,7 @@ int atFlags(Target target) {
 unsigned fieldsFor(Target target, Freshness freshness) {
   unsigned fields =
       STATX_TYPE | STATX_MODE | STATX_NLINK | STATX_UID | STATX_GID | STATX_INO | STATX_BLOCKS | STATX_MNT_ID;
-  if (target.kind != Target::Kind::kNamed) fields |= STATX_CTIME | STATX_MTIME;
+  if (target.kind != Target::Kind::kNamed) fields |= STATX_SIZE | STATX_CTIME | STATX_MTIME;
   if (target.kind == (freshness == Freshness::kCached ? Target::Kind::kOpen : Target::Kind::kPinned)) {
     fields |= STATX_BTIME;
   }
@@ -88,6 +88,7 @@ int stat(Target target, Stat& out, Freshness freshness) {
   out = {.id = {makedev(raw.stx_dev_major, raw.stx_dev_minor), raw.stx_ino},
          .mountId = raw.stx_mnt_id,
          .blocks = raw.stx_blocks,
+         .size = raw.stx_size,
          .changedNs = nanoseconds(raw.stx_ctime),
          .modifiedNs = nanoseconds(raw.stx_mtime),
          .bornNs = (raw.stx_mask & STATX_BTIME) != 0 ? nanoseconds(raw.stx_btime) : 0,

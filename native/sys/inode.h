@@ -24,7 +24,8 @@ struct Stat {
   InodeId id;
   uint64_t mountId = 0;
   uint64_t blocks = 0;
-  // The times are read only through a descriptor.
+  // The size and the times are read only through a descriptor.
+  uint64_t size = 0;
   uint64_t changedNs = 0;
   uint64_t modifiedNs = 0;
   uint64_t bornNs = 0;

@@ -62,7 +62,7 @@ struct Job {
 
   uint64_t countDiffering() {
     walk::Tree walked = tree();
-    walk::CountedList<ops::Difference> differences;
+    ops::Differences differences;
     ops::check(walked, desired, false, problems, differences);
     return differences.count();
   }

@@ -1,6 +1,7 @@
 #include <random>
 #include <thread>
 
+#include "ops/inode_map.h"
 #include "ops/label.h"
 #include "ops/root.h"
 #include "test/harness.h"
@@ -74,6 +75,26 @@ TEST(locksShowToParentsAndChildren) {
   expect(writersOf({"tree"}) == 1 && writersOf({"tree", "d0"}) == 1 && writersOf({"tree", "d1"}) == 0);
   writer.unlock();
   expect(writersOf({"tree"}) == 0);
+}
+
+TEST(inodeMapAgreesWithAnOrderedMap) {
+  std::seed_seq seed{1};
+  std::mt19937 random(seed);
+  ops::InodeMap<unsigned> map;
+  std::map<std::pair<uint64_t, uint64_t>, unsigned> model;
+  for (int step = 0; step < 100000; ++step) {
+    const sys::InodeId id{random() % 2, random() % 5000};
+    const bool keeps = random() % 3 != 0;
+    map.update(id, [&](unsigned& count, bool isNew) {
+      expect(isNew == (count == 0) && ++count == ++model[{id.dev, id.ino}]);
+      return keeps;
+    });
+    if (!keeps) model.erase({id.dev, id.ino});
+  }
+  while (map.size() > 0) {
+    for (const auto& [id, count] : map.take(100)) expect(model.extract({id.dev, id.ino}).mapped() == count);
+  }
+  expect(model.empty());
 }
 
 TEST(parsesDamagedLabelsSafely) {

@@ -131,6 +131,37 @@ TEST(leavesADirectoryThatWasMovedOut) {
   expect(recorder.paths.size() == 1 && job.counters.vanished > 0 && job.counters.failures.count() == 0);
 }
 
+TEST(followsDirectoriesThatAreRenamedWhileClosed) {
+  fs::path path = home / "before";
+  for (int level = 0; level < 150; ++level, path /= "d1") fill(path, 3, 1);
+  const size_t names = pathsBelow(home).size();
+  const DescriptorLimit limit(96);
+  Job job(home, 1);
+  Recorder recorder;
+  recorder.onEntry = [&](const walk::Entry& entry) {
+    std::error_code renamedAlready;
+    if (entry.parent->depth() == 150) fs::rename(home / "before", home / "after", renamedAlready);
+  };
+  recorder.walk(job);
+  expect(fs::exists(home / "after") && recorder.paths.size() == names && job.counters.vanished == 0);
+}
+
+TEST(findsDirectoriesThatChangePlaces) {
+  fill(home / "a", 1, 3);
+  fill(home / "b", 1, 7);
+  Job job(home, 1);
+  Recorder recorder;
+  std::set<std::string> files;
+  bool swapped = false;
+  recorder.onEntry = [&](const walk::Entry& entry) {
+    if (entry.parent->depth() == 2) files.insert(std::to_string(entry.listedIno));
+    if (std::exchange(swapped, true)) return;
+    expect(renameat2(AT_FDCWD, (home / "a").c_str(), AT_FDCWD, (home / "b").c_str(), RENAME_EXCHANGE) == 0);
+  };
+  recorder.walk(job);
+  expect(files.size() == 10 && job.counters.failures.count() == 0);
+}
+
 TEST(endsWhenMemoryRunsOut) {
   fill(home, 10, 10);
   Job job(home);

@@ -8,11 +8,13 @@
 namespace walk {
 
 Directory::Directory(DirectoryCache& cache, std::shared_ptr<Directory> parent, std::string name,
-                     sys::InodeId id, const Excludes* excludes)
-    : cache_(cache),
+                     uint64_t listedIno, const sys::Stat& stat, const Excludes* excludes)
+    : cursor{.reader = {stat.modifiedNs, cache.isRemote_}, .through = {}, .seen = {}},
+      cache_(cache),
       parent_(std::move(parent)),
       name_(std::move(name)),
-      id_(id),
+      listedIno_(listedIno),
+      id_(stat.id),
       depth_(parent_ ? parent_->depth_ + 1 : 0),
       excludes_(excludes) {}
 
@@ -32,6 +34,10 @@ Directory::~Directory() {
   nextToFree = &next;
   while (next) std::exchange(next, nullptr).reset();
   nextToFree = nullptr;
+}
+
+bool Directory::isRemote() const {
+  return cache_.isRemote_;
 }
 
 std::string Directory::pathOf(std::string_view name) const {
@@ -74,6 +80,33 @@ int DirectoryCache::openChild(int parent, const char* name, sys::Fd& out) {
   return sys::openDirectory(parent, name, out);
 }
 
+// ENOENT if the name leads elsewhere, and EXDEV if a mount hides what it leads to.
+int DirectoryCache::openIfSame(int parent, const std::string& name, sys::InodeId id, sys::Fd& out) {
+  sys::Stat stat;
+  int error = openChild(parent, name.c_str(), out);
+  if (error == 0) error = sys::stat(sys::Target::open(out.get()), stat);
+  if (error != 0) return error == ENOTDIR || error == ELOOP ? ENOENT : error;
+  if (stat.isMountRoot) return EXDEV;
+  return stat.id == id ? 0 : ENOENT;
+}
+
+int DirectoryCache::reopen(int parent, const Directory& directory, sys::Fd& out) {
+  constexpr int kMostRenames = 64;
+  int error = openIfSame(parent, directory.name_, directory.id_, out);
+  // A server's inode numbers may not last, so there the walker starts the directory anew instead.
+  for (int renames = 0; error == ENOENT && !isRemote_; ++renames) {
+    if (renames == kMostRenames) return EAGAIN;
+    std::string name;
+    out = {};
+    error = sys::NameReader(0, isRemote_).readAfresh(parent, [&](const sys::Name& listed) {
+      if (listed.ino == directory.listedIno_) name = listed.text;
+    });
+    if (error != 0 || name.empty()) return error != 0 ? error : ENOENT;
+    error = openIfSame(parent, name, directory.id_, out);
+  }
+  return error == EXDEV ? ENOENT : error;
+}
+
 int DirectoryCache::acquire(Directory& directory, Handle& out) {
   std::vector<Directory*> closed;
   {
@@ -86,13 +119,7 @@ int DirectoryCache::acquire(Directory& directory, Handle& out) {
   for (; !closed.empty(); closed.pop_back()) {
     Directory& next = *closed.back();
     sys::Fd fd;
-    sys::Stat stat;
-    int error = openChild(out->get(), next.name_.c_str(), fd);
-    if (error == 0) error = sys::stat(sys::Target::open(fd.get()), stat);
-    const bool replaced = error == 0 ? stat.id != next.id_ || stat.isMountRoot
-                                     : error == ENOTDIR || error == ELOOP || error == EXDEV;
-    if (replaced) return ENOENT;
-    if (error != 0) return error;
+    if (const int error = reopen(out->get(), next, fd)) return error;
     out = std::make_shared<const sys::Fd>(std::move(fd));
     // The walk is climbing, so it needs the nearest ancestors next.
     if (closed.size() <= budget_.openDirectories() / 2 + 1) keep(next, out);

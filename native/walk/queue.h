@@ -20,6 +20,7 @@ struct Task {
   std::shared_ptr<const Listing> listing;  // Null: read more of the directory.
   size_t begin = 0;
   size_t end = 0;
+  bool looksForMissed = false;  // With no listing: read the directory again.
 
   [[nodiscard]] size_t size() const { return listing ? end - begin : 1; }
 };

@@ -16,22 +16,28 @@ bool Tree::isHopeless(int code) const {
   return sys::stat(sys::Target::pinned(rootFd), stat, sys::Freshness::kFromServer) != 0;
 }
 
+bool Tree::saysGone(const Entry& entry, int code) const {
+  if (!entry.parent || isLastRound) return false;
+  if (!storage.isRemote) return code == ENOENT;
+  // No listing can bear out the loss of the root.
+  if (entry.parent->depth() == 0 && *entry.name == '\0') return false;
+  // NFS reports what another client deleted or replaced as stale.
+  return code == ENOENT || (code == ESTALE && !isHopeless(code));
+}
+
 bool Tree::fail(const Entry& entry, const char* op, int code) {
-  const bool hopeless = isHopeless(code);
-  sys::Stat stat;
-  // NFS reports a file that another client deleted as stale.
-  const bool gone = code == ENOENT || (code == ESTALE && !hopeless && entry.parentFd >= 0 &&
-                                       sys::stat(entry.target(), stat) == ENOENT);
-  if (gone && entry.parent) {
-    if (!std::exchange(entry.hasVanished, true)) ++counters.vanished;
-    return false;
-  }
+  if (!saysGone(entry, code)) return failOutright(entry, op, code);
+  if (!std::exchange(entry.hasVanished, true)) ++counters.vanished;
+  return false;
+}
+
+bool Tree::failOutright(const Entry& entry, const char* op, int code) {
   // Workers that meet the cause of an early end at the same moment add nothing to it.
   if (stop.requested()) return false;
   if (!std::exchange(entry.hasFailed, true)) {
     counters.failures.add([&] { return Failure{entry.path(), op, code}; });
   }
-  if (hopeless) abort({entry.path(), op, code});
+  if (isHopeless(code)) abort({entry.path(), op, code});
   return true;
 }
 

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <dirent.h>
+
 #include <memory>
 #include <mutex>
 
+#include "sys/filesystem.h"
 #include "sys/inode.h"
 #include "sys/stop.h"
 #include "walk/counters.h"
@@ -19,12 +22,24 @@ struct Entry {
   uint64_t listedIno;
   uint8_t listedType;
   unsigned lane;
+  // The walk may have met it before, so it must not count as one more name of its inode.
+  mutable bool isRevisit = false;
   // An entry counts once, however many of its calls fail.
   mutable bool hasFailed = false;
   mutable bool hasVanished = false;
 
   [[nodiscard]] sys::Target target() const { return sys::Target::named(parentFd, name); }
   [[nodiscard]] std::string path() const { return parent ? parent->pathOf(name) : "."; }
+};
+
+// An entry to come back to after its batch has ended.
+struct Place {
+  std::shared_ptr<Directory> directory;
+  std::string name;
+
+  [[nodiscard]] Entry entry(int directoryFd, unsigned lane) const {
+    return {directory, directoryFd, name.c_str(), 0, DT_UNKNOWN, lane, true};
+  }
 };
 
 // What the passes over one tree share. It must outlive every Directory.
@@ -36,8 +51,12 @@ struct Tree {
     return root.isDirectory() ? sys::Target::open(rootFd) : sys::Target::pinned(rootFd);
   }
 
-  // Records a failed call, as a vanished entry where that explains it. Returns whether it was a failure.
+  // Records a failed call. Returns whether it was a failure. If the errno says that the entry is gone, it
+  // counts as vanished instead, until the walker finds it in a new listing of its directory.
   bool fail(const Entry& entry, const char* op, int code);
+  // Records a failure, whatever the errno says.
+  bool failOutright(const Entry& entry, const char* op, int code);
+  [[nodiscard]] bool saysGone(const Entry& entry, int code) const;
   // Ends the walk, with a failure that is already recorded as its cause.
   void abort(Failure cause);
 
@@ -47,8 +66,11 @@ struct Tree {
   const Pacing& pacing;
   sys::Stop& stop;
   Counters& counters;
+  const sys::Storage storage = sys::storageOf(rootFd);
   Budget budget;
-  DirectoryCache directories{budget};
+  DirectoryCache directories{budget, storage.isRemote};
+  // No listing will follow, so an entry that is missed now is a failure.
+  bool isLastRound = false;
 
  private:
   [[nodiscard]] bool isHopeless(int code) const;

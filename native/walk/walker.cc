@@ -3,6 +3,7 @@
 #include <dirent.h>
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "sys/error.h"
 
@@ -10,6 +11,12 @@ namespace walk {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+
+constexpr unsigned kMostLocalRounds = 32;
+constexpr unsigned kMostRemoteRounds = 8;
+// A busy directory always has new names, and tears every long listing, so neither may prolong a walk for
+// long.
+constexpr unsigned kLastRoundForUnseen = 4;
 
 // Sized by time, so that batches are long on fast storage and a single name on slow storage.
 size_t nextBatchSize(size_t size, size_t done, Clock::duration took) {
@@ -32,25 +39,39 @@ class Walker {
   void run() {
     sys::Fd fd;
     sys::check("open", tree_.directories.openChild(tree_.rootFd, ".", fd));
-    auto root = std::make_shared<Directory>(tree_.directories, nullptr, "", tree_.root.id, &tree_.excludes);
+    auto root = std::make_shared<Directory>(tree_.directories, nullptr, "", 0, tree_.root, &tree_.excludes);
     tree_.directories.keep(*root, std::make_shared<const sys::Fd>(std::move(fd)));
-    queue_.push(0, {std::move(root), nullptr});
-    Pool(queue_, tree_.budget, tree_.pacing, tree_.stop, [this](unsigned lane) {
+    queue_->push(0, {std::move(root), nullptr});
+    runRound();
+    while (!missed_.empty() && !tree_.stop.requested()) {
+      tree_.isLastRound = ++round_ == (tree_.storage.isRemote ? kMostRemoteRounds : kMostLocalRounds);
+      sought_ = std::exchange(missed_, {});
+      queue_ = std::make_unique<Queue>();
+      for (const auto& [directory, misses] : sought_) queue_->push(0, {directory, nullptr, 0, 0, true});
+      runRound();
+    }
+    tree_.isLastRound = false;
+  }
+
+ private:
+  using Misses = std::unordered_map<std::shared_ptr<Directory>, std::vector<Miss>>;
+
+  void runRound() {
+    Pool(*queue_, tree_.budget, tree_.pacing, tree_.stop, [this](unsigned lane) {
       work(lane);
     }).run(tree_.counters.threads);
   }
 
- private:
   void work(unsigned lane) {
     try {
       size_t batch = 1;
       size_t finished = 0;
       Yielding yielding(tree_.pacing, tree_.stop);
-      while (const auto task = queue_.take(lane, batch, finished)) {
+      while (const auto task = queue_->take(lane, batch, finished)) {
         finished = task->size();
         const auto start = Clock::now();
         perform(*task, lane);
-        if (tree_.stop.requested()) queue_.abandon();
+        if (tree_.stop.requested()) queue_->abandon();
         if (task->listing && task->begin < task->listing->firstDirectory) {
           batch = nextBatchSize(batch, finished, Clock::now() - start);
         }
@@ -68,27 +89,86 @@ class Walker {
     if (error == 0 && writes_ && isDueForInsideTest(directory.depth())) {
       error = verifyInside(handle->get(), directory.depth(), tree_.root.id);
     }
-    if (error != 0) return fail({task.directory, -1, "", 0, DT_DIR, lane}, "open", error);
+    if (error != 0) return failDirectory(task.directory, lane, "open", error);
+    if (task.looksForMissed) return listAgain(task.directory, handle, lane);
     if (!task.listing) return list(task.directory, handle, lane);
 
     sys::forgetDirectory();
+    const Listing& listing = *task.listing;
+    const bool isRevisit = listing.isRevisit || directory.isRevisit;
     size_t at = task.begin;
     for (; at < task.end && !tree_.stop.requested(); ++at) {
-      const Listing::Name& name = task.listing->names[at];
-      visit({task.directory, handle->get(), task.listing->textOf(name), name.ino, name.type, lane});
+      const Listing::Name& name = listing.names[at];
+      const Entry entry{task.directory, handle->get(), listing.textOf(name), name.ino, name.type,
+                        lane,           isRevisit};
+      visit(entry);
+      if (entry.hasVanished) seekNextRound(task.directory, {{entry.name, name.ino, name.type}});
     }
-    if (reports_) tree_.counters.scanned.add(lane, at - task.begin);
+    if (reports_ && !listing.isRevisit) tree_.counters.scanned.add(lane, at - task.begin);
   }
 
   void list(const std::shared_ptr<Directory>& directory, const Handle& handle, unsigned lane) {
     auto listing = std::make_shared<Listing>();
+    const sys::NameReader& reader = directory->cursor.reader;
     if (const int error = listing->read(*directory, handle)) {
-      fail({directory, -1, "", 0, DT_DIR, lane}, "readdir", error);
+      failDirectory(directory, lane, "readdir", error);
+    } else if (reader.hasMore()) {
+      // The rest goes below this run, so it is read only when this worker or an idle one has room for it.
+      queue_->push(lane, {directory, nullptr});
+    } else if (reader.isTorn() && round_ < kLastRoundForUnseen) {
+      seekNextRound(directory, {});
     }
-    // The rest goes below this run, so it is read only when this worker or an idle one has room for it.
-    if (listing->hasMore) queue_.push(lane, {directory, nullptr});
+    enqueue(directory, std::move(listing), lane);
+  }
+
+  void listAgain(const std::shared_ptr<Directory>& directory, const Handle& handle, unsigned lane) {
+    auto listing = std::make_shared<Listing>();
+    std::vector<Miss> misses = std::move(sought_.at(directory));
+    const size_t count = misses.size();
+    const int error = listing->readMissed(*directory, handle, misses, round_ <= kLastRoundForUnseen);
+    const size_t found = count - misses.size();
+    if (reports_) tree_.counters.vanished -= found;
+    if (error != 0) {
+      failDirectory(directory, lane, "readdir", error);
+    } else if (directory->cursor.reader.isTorn() &&
+               (round_ < kLastRoundForUnseen || (found > 0 && found < count))) {
+      // Names are being renamed here, so those that were not found may only have dodged this listing.
+      if (tree_.isLastRound) {
+        failDirectory(directory, lane, "readdir", ENOENT);
+      } else {
+        seekNextRound(directory, misses);
+      }
+    }
+    enqueue(directory, std::move(listing), lane);
+  }
+
+  void enqueue(const std::shared_ptr<Directory>& directory, std::shared_ptr<Listing> listing, unsigned lane) {
     const size_t count = listing->names.size();
-    if (count > 0) queue_.push(lane, {directory, std::move(listing), 0, count});
+    if (count > 0) queue_->push(lane, {directory, std::move(listing), 0, count});
+  }
+
+  void seekNextRound(const std::shared_ptr<Directory>& directory, const std::vector<Miss>& misses) {
+    const std::lock_guard lock(missedMutex_);
+    std::vector<Miss>& all = missed_[directory];
+    all.insert(all.end(), misses.begin(), misses.end());
+  }
+
+  // A directory that a server no longer knows is sought in the nearest ancestor that it does know.
+  void failDirectory(std::shared_ptr<Directory> directory, unsigned lane, const char* op, int code) {
+    const Entry entry{directory, -1, "", 0, DT_DIR, lane};
+    if (!tree_.storage.isRemote || !tree_.saysGone(entry, code)) return fail(entry, op, code);
+    while (directory->depth() > 1 && !isAlive(*directory->parent())) directory = directory->parent();
+    if (directory->isLost.exchange(true)) return;
+    if (reports_) ++tree_.counters.vanished;
+    seekNextRound(directory->parent(), {{directory->name(), directory->listedIno(), DT_DIR}});
+  }
+
+  bool isAlive(Directory& directory) {
+    Handle handle;
+    sys::Stat stat;
+    return tree_.directories.acquire(directory, handle) == 0 &&
+           sys::stat(sys::Target::open(handle->get()), stat, sys::Freshness::kFromServer) == 0 &&
+           stat.links > 0;
   }
 
   void visit(const Entry& entry) {
@@ -101,13 +181,26 @@ class Walker {
     if (!descend(entry)) fail(entry, "open", ENOENT);
   }
 
+  [[nodiscard]] bool isSwapped(const Entry& entry, const sys::Stat& stat) const {
+    // btrfs lists a subvolume by its ID, while stat gives BTRFS_FIRST_FREE_OBJECTID or less.
+    constexpr uint64_t kLastSubvolumeIno = 256;
+    const bool isSubvolume = tree_.storage.hasSubvolumes && stat.id.ino <= kLastSubvolumeIno;
+    return tree_.storage.listsTrueInodes && stat.id.ino != entry.listedIno && !isSubvolume;
+  }
+
   bool admits(const Entry& entry, const sys::Stat& stat) {
     if (stat.mountId != tree_.root.mountId) {
       passMount(entry);
       return false;
     }
-    // Not the inode that was listed: it may have been put there while its directory was outside the tree.
-    if (!writes_ || stat.id.ino == entry.listedIno) return true;
+    if (stat.id.ino == entry.listedIno) return true;
+    if (isSwapped(entry, stat)) {
+      // Another inode took the name. The one that was listed may live on under another.
+      entry.isRevisit = true;
+      fail(entry, "stat", ENOENT);
+    }
+    // It may have been put there while its directory was outside the tree.
+    if (!writes_) return true;
     const int error = verifyInside(entry.parentFd, entry.parent->depth(), tree_.root.id);
     if (error != 0) fail(entry, "stat", error);
     return error == 0;
@@ -130,8 +223,11 @@ class Walker {
       fail(entry, "stat", error);
     } else if (admits(entry, stat) && visitor_.enter(entry, fd.get(), stat)) {
       const Excludes* excludes = entry.parent->excludes();
-      auto child = std::make_shared<Directory>(tree_.directories, entry.parent, entry.name, stat.id,
+      // A directory that was swapped in is known by its own number, not by the one listed under its name.
+      auto child = std::make_shared<Directory>(tree_.directories, entry.parent, entry.name,
+                                               isSwapped(entry, stat) ? stat.id.ino : entry.listedIno, stat,
                                                excludes != nullptr ? excludes->below(entry.name) : nullptr);
+      child->isRevisit = entry.isRevisit;
       const auto handle = std::make_shared<const sys::Fd>(std::move(fd));
       tree_.directories.keep(*child, handle);
       list(child, handle, entry.lane);
@@ -144,15 +240,23 @@ class Walker {
   }
 
   void fail(const Entry& entry, const char* op, int code) {
-    // A repeated pass that misses entries must not pass for complete.
-    if (reports_ || (code != ENOENT && tree_.counters.failures.count() == 0)) tree_.fail(entry, op, code);
+    if (!reports_ && tree_.saysGone(entry, code)) {
+      entry.hasVanished = true;
+    } else if (reports_ || tree_.counters.failures.count() == 0) {
+      // A repeated pass that misses entries must not pass for complete.
+      tree_.fail(entry, op, code);
+    }
   }
 
   Tree& tree_;
   Visitor& visitor_;
   const bool reports_;
   const bool writes_;
-  Queue queue_;
+  std::unique_ptr<Queue> queue_ = std::make_unique<Queue>();
+  unsigned round_ = 1;
+  Misses sought_;  // In this round.
+  std::mutex missedMutex_;
+  Misses missed_;
 };
 
 }  // namespace

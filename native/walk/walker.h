@@ -1,5 +1,9 @@
 // The one parallel walker. It shows a visitor every entry below the root that is on the root's mount and
 // not excluded, a directory before its contents. It follows no symlink, and builds no path but for a report.
+//
+// An entry that is not found where it was listed may be gone, renamed or replaced, or the storage may have
+// erred. Only a new listing tells which. So a pass runs in rounds: each lists again the directories in which
+// the one before missed something, and visits just those entries. What the last round misses is a failure.
 #pragma once
 
 #include "walk/tree.h"

@@ -54,8 +54,16 @@ export interface KeptModes {
 
 export type Identity = Pick<RootFacts, "ino" | "bornNs" | "filesystemId">;
 
-export interface WalkOrder extends Pacing {
-  task: "prepare-below" | "prepare-root" | "check" | "check-root" | "usage";
+/** One walk, as the addon takes it. Each task is a function in native/addon/walk.cc. */
+export type WalkOrder = StateOrder | UsageOrder;
+
+interface UsageOrder extends Pacing {
+  task: "usage";
+}
+
+/** Brings a tree to a desired state, or compares it with one: see native/ops/desired.h. */
+export interface StateOrder extends Pacing {
+  task: "prepare-below" | "prepare-root" | "check" | "check-root";
   owner?: number;
   group?: number;
   fileBits?: number;
@@ -99,6 +107,8 @@ export interface WalkReport extends Counters {
   foreign: number;
   labelsUnsupported: boolean;
   differing: number;
+  /** Inodes, each of which may count in several. */
+  differingBy: Record<"owner" | "group" | "mode" | "label", number>;
   differences: RawDifference[];
   bytes: number;
   inodes: number;
@@ -131,7 +141,7 @@ interface Engine {
   syncFilesystem(root: RootHandle): Promise<void>;
   closeRoot(root: RootHandle): Promise<void>;
   /** The first write waits until `onFirstWrite` has led to `allowWrites` or `stop`. */
-  startWalk(root: RootHandle, order: WalkOrder, onFirstWrite: () => void): Walk;
+  walks: Record<WalkOrder["task"], (root: RootHandle, order: WalkOrder, onFirstWrite: () => void) => Walk>;
 }
 
 export const engine = (): Engine => loadAddon<Engine>();

@@ -1,7 +1,7 @@
 // What to do about each part, decided from the root alone.
 
 import { labelsAgree, selinuxState } from "../host/selinux.ts";
-import type { KeptModes, WalkOrder } from "../native/engine.ts";
+import type { KeptModes, StateOrder } from "../native/engine.ts";
 import type { PodStart, PrepareOptions } from "../schema/options.ts";
 import type { SkipReason, WhyNotFaster } from "../schema/results.ts";
 import { contextOf } from "../tree/mountinfo.ts";
@@ -148,12 +148,12 @@ function keptModesFor(root: Root, { owed }: Decisions, desired: DesiredState): K
 
 /** The native order for the parts that are to be walked. */
 export function orderFor(
-  task: WalkOrder["task"],
+  task: StateOrder["task"],
   root: Root,
   decisions: Decisions,
   desired: DesiredState,
   { project, bestEffort }: PrepareOptions,
-): WalkOrder {
+): StateOrder {
   const { group, owner, label, exclude } = desired;
   return {
     task,

@@ -13,24 +13,43 @@ const mostListed = 100;
 
 const advice: Record<string, string> = {
   EROFS: "the filesystem is read-only; mount it read-write",
-  ESTALE: "the filesystem is stale; mount it again",
+  ESTALE: "the mount is stale, or its directory was deleted on the server; mount it again",
   ENOTCONN: "the filesystem's server is gone; mount it again",
   EIO: "the storage reports I/O errors",
   ENOSPC: "the filesystem is full",
   EDQUOT: "a quota is used up",
   EMFILE: "the process has no descriptors left; raise its limit",
   EAGAIN: "no thread could be started, or the file is in use; try again",
+  ENOMEM: "the process has no memory left; raise its limit",
   EMLINK: "it also has a name outside the tree; remove that link, or allow outside links",
 };
 
-function explain({ path, op, code }: Failure, endedEarly: boolean): string {
+/** For a failure that left the rest of the walk to go on, and so concerns only a part of the tree. */
+const adviceOnEntry: Record<string, string> = {
+  EROFS: "it is in a read-only part of the volume, such as a snapshot; exclude that part",
+  ENOENT: "it is listed, but it is renamed again and again, or the storage denies that it exists; try again",
+  ESTALE: "it is listed, but the server calls it stale again and again; try again",
+};
+
+function whyDenied(root: Root, endedEarly: boolean): string {
+  if (root.mount.fsType.startsWith("nfs") && process.geteuid?.() === 0) {
+    return "the server denies this to root, as an export with root squash does; export it with no_root_squash, or make the change on the server";
+  }
+  return endedEarly
+    ? "the filesystem refuses this everywhere, as NFS with root squash does; change the export, or do not ask for it"
+    : "it may be immutable (see lsattr) or not yours; mend it, or exclude it";
+}
+
+function explain(root: Root, { path, op, code }: Failure, endedEarly: boolean): string {
   if (op === "verify") {
     return "the root did not keep its new owner, group or mode: the mount may fix them (see its options), or CAP_FSETID is missing";
   }
-  const denied = endedEarly
-    ? "the filesystem refuses this everywhere, as NFS with root squash does; change the export, or do not ask for it"
-    : "it may be immutable (see lsattr) or not yours; mend it, or exclude it";
-  const hint = code === "EPERM" || code === "EACCES" ? denied : advice[code];
+  if (op === "link" && code === "ENOMEM") {
+    return "over 100,000 files have hard links that this mount's inode numbers do not show; allow outside links";
+  }
+  const onEntry = endedEarly || path === "." ? undefined : adviceOnEntry[code];
+  const hint =
+    code === "EPERM" || code === "EACCES" ? whyDenied(root, endedEarly) : (onEntry ?? advice[code]);
   const what = op === "link" ? `"${path}" was left alone` : `${op} of "${path}" failed with ${code}`;
   return hint ? `${what}: ${hint}` : what;
 }
@@ -64,7 +83,7 @@ export class ResultBuilder {
     for (const path of report.droppedSetId) {
       this.warn(`${quote(path)} lost its set-ID bits, because another user may have written to it meanwhile`);
     }
-    if (report.fatal) this.#cause ??= `ended early: ${explain(toFailure(report.fatal), true)}`;
+    if (report.fatal) this.#cause ??= `ended early: ${explain(this.#root, toFailure(report.fatal), true)}`;
   }
 
   warn(warning: string): void {
@@ -78,7 +97,7 @@ export class ResultBuilder {
     const failure = { path: ".", op, code };
     this.#counts.failed++;
     this.#failures.push(failure);
-    this.#cause ??= cause ?? `ended early: ${explain(failure, true)}`;
+    this.#cause ??= cause ?? `ended early: ${explain(this.#root, failure, true)}`;
   }
 
   /** `walked` is the action of each part that is not skipped. */
@@ -91,7 +110,7 @@ export class ResultBuilder {
     const part = (decision: Decision): PartResult =>
       decision === "walk" ? { action: walked } : { action: "skipped", reason: decision };
     const [first] = this.#failures;
-    const cause = this.#cause ?? (first && explain(first, false));
+    const cause = this.#cause ?? (first && explain(this.#root, first, false));
     const { id = newJobId(), project } = this.#options;
     return {
       id,

@@ -32,10 +32,14 @@ export async function runWalk(
     walk.stop();
   };
   let admission: Promise<void> | undefined;
-  const walk = engine().startWalk(root.handle, { ...order, threads, maxCallsPerSecond, ioPriority }, () => {
-    if (signal?.aborted) return;
-    admission = beforeWrite().then((allowed) => (allowed ? walk.allowWrites() : walk.stop()), stopFor);
-  });
+  const walk = engine().walks[order.task](
+    root.handle,
+    { ...order, threads, maxCallsPerSecond, ioPriority },
+    () => {
+      if (signal?.aborted) return;
+      admission = beforeWrite().then((allowed) => (allowed ? walk.allowWrites() : walk.stop()), stopFor);
+    },
+  );
   onStart?.(walk);
   const tell = (): void => {
     const { scanned, changed, failed, threads } = walk.counters();

@@ -50,6 +50,8 @@ export interface FuseOptions {
   /** How long the kernel may keep names and attributes. Default: 1. */
   cacheSeconds?: number;
   xattrs?: boolean;
+  /** False gives each name an inode number of its own, and listings none. */
+  inodes?: boolean;
 }
 
 export interface FuseMount {
@@ -74,6 +76,7 @@ export async function mountFuse(scratch: Scratch, options: FuseOptions = {}): Pr
   const { backing = scratch.dir(), point = scratch.dir(), delayMicroseconds = 0, cacheSeconds = 1 } = options;
   const flags = ["--control", "--delay-us", `${delayMicroseconds}`, "--cache-seconds", `${cacheSeconds}`];
   if (options.xattrs === false) flags.push("--no-xattrs");
+  if (options.inodes === false) flags.push("--no-inodes");
   const server = spawn(fuseProgram(), [backing, point, ...flags], { stdio: ["pipe", "pipe", "inherit"] });
   const exited = once(server, "exit");
   const answers = createInterface(server.stdout)[Symbol.asyncIterator]();

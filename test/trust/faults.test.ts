@@ -35,6 +35,12 @@ describeWith([fuse, program("getfattr")], "faults of the storage", () => {
     ["chown", "EIO", "d1/f2"],
     ["chown", "EDQUOT", "d1/f2"],
     ["chown", "ESTALE", "d1/f2"],
+    ["chown", "ENOENT", "d1"],
+    ["chown", "ENOENT", "d1/f2"],
+    ["chmod", "ENOENT", "d1"],
+    ["setxattr", "ENOENT", "d1/f2"],
+    ["lookup", "ENOENT", "d1"],
+    ["readdir", "ENOENT", "d1"],
     ["chown", "EROFS", "d1"],
     ["chown", "EIO", "."],
     ["chmod", "EIO", "d1/f2"],
@@ -107,7 +113,7 @@ describeWith([fuse, program("getfattr")], "faults of the storage", () => {
     const mount = await volume();
     await mount.inject({ ops: ["chown", "getxattr", "setxattr"], error: "ENOENT", path: "d0/f0" });
     await mount.inject({ ops: ["chown", "setxattr"], error: "EIO", path: "d1/f1" });
-    expect((await prepare(mount.path, ...wishes)).json).toMatchObject({ vanished: 1, failed: 1 });
+    expect((await prepare(mount.path, ...wishes)).json).toMatchObject({ vanished: 0, failed: 2 });
   });
 
   it("does not skip when the mark cannot be read", async () => {

@@ -27,6 +27,18 @@ function nest(tree, levels, name) {
   return fd;
 }
 
+/** Runs a command on four threads, and gives its result with its peak memory in kilobytes. */
+async function measured(scratch, command, ...args) {
+  const hook = `${scratch().dir()}/peak.cjs`;
+  writeFileSync(
+    hook,
+    'process.on("exit", () => fs.writeFileSync(__filename, fs.readFileSync("/proc/self/status")));const fs = require("fs");',
+  );
+  const hooked = commands(scratch, () => ({ env: { NODE_OPTIONS: `--require ${hook}` } }));
+  const { json } = await hooked[command](...args, "--threads", 4);
+  return { json, peak: Number(readFileSync(hook, "utf8").match(/VmHWM:\s*(\d+)/)[1]) };
+}
+
 describeWith([disk("xfs"), program("g++", "getfattr", "prlimit", "chattr")], "extreme shapes", () => {
   const scratch = useScratch();
   const newTree = treesOn(scratch, "xfs");
@@ -64,18 +76,10 @@ describeWith([disk("xfs"), program("g++", "getfattr", "prlimit", "chattr")], "ex
     const peakKilobytes = async (files) => {
       const tree = newTree();
       fillDirectory(tree, files);
-      const hook = `${scratch().dir()}/peak.cjs`;
-      writeFileSync(
-        hook,
-        'process.on("exit", () => fs.writeFileSync(__filename, fs.readFileSync("/proc/self/status")));const fs = require("fs");',
-      );
-      const measured = commands(scratch, () => ({ env: { NODE_OPTIONS: `--require ${hook}` } }));
-      expect((await measured.prepare(tree, ...wishes, "--threads", 4)).json).toMatchObject({
-        state: "done",
-        changed: files + 1,
-      });
+      const { json, peak } = await measured(scratch, "prepare", tree, ...wishes);
+      expect(json).toMatchObject({ state: "done", changed: files + 1 });
       expect(notPreparedFor(tree, 2000)).toEqual([]);
-      return Number(readFileSync(hook, "utf8").match(/VmHWM:\s*(\d+)/)[1]);
+      return peak;
     };
     expect((await peakKilobytes(sized(50_000, 1_000_000))) - (await peakKilobytes(1000))).toBeLessThan(
       12_000,
@@ -102,6 +106,36 @@ describeWith([disk("xfs"), program("g++", "getfattr", "prlimit", "chattr")], "ex
     expect((await prepare(tree, "--group", 3000)).json.state).toBe("failed");
     expect((await check(`${tree}/many`, "--group", 2000)).json.differing).toBe(1);
   });
+});
+
+describeWith([mounts], "hard-linked pairs by the million", () => {
+  const scratch = useScratch();
+
+  it(
+    "are checked, measured and prepared at a rate of memory that fits a million in 128 MB",
+    long,
+    async () => {
+      const pairs = sized(100_000, 1_000_000);
+      const top = mountTmpfs(scratch(), undefined, "nr_inodes=0");
+      // Each first name is in one half and each second in the other, so most pairs are open at once.
+      shell(top, "mkdir -p empty tree/first");
+      fillTree(`${top}/tree/first`, pairs / 1000, 1000);
+      shell(top, "cp -al tree/first tree/second");
+      const directories = 3 + pairs / 500;
+      const { peak: idle } = await measured(scratch, "check", `${top}/empty`, "--group", 2000);
+      for (const [expected, command, path, ...flags] of [
+        [{ differing: pairs + directories }, "check", "tree", "--group", 2000],
+        [{ inodes: pairs + directories }, "usage", "tree"],
+        [{ state: "done", changed: pairs + directories }, "prepare", "tree", "--group", 2000],
+        ...sized([], [[{ failed: pairs }, "prepare", "tree/first", "--group", 3000]]),
+      ]) {
+        const { json, peak } = await measured(scratch, command, `${top}/${path}`, ...flags);
+        expect(json).toMatchObject(expected);
+        expect(idle + ((peak - idle) * 1_000_000) / pairs, `${command} ${path}`).toBeLessThan(128 * 1024);
+      }
+      expect(notPreparedFor(`${top}/tree/second/d7`, 2000)).toEqual([]);
+    },
+  );
 });
 
 describeWith([mounts, program("getfattr")], "tmpfs and overlayfs", () => {
@@ -167,7 +201,7 @@ describeWith([disk("btrfs"), program("btrfs", "getfattr")], "btrfs", () => {
   const scratch = useScratch();
   const { prepare, usage } = commands(scratch);
 
-  it("prepares subvolumes, whose inode numbers repeat, and measures as du -x does", async () => {
+  it("prepares subvolumes, whose inode numbers repeat, measures as du -x does, and names what that leaves out", async () => {
     const tree = `${mountDisk(scratch(), "btrfs")}/tree`;
     shell(
       dirname(tree),
@@ -176,8 +210,22 @@ describeWith([disk("btrfs"), program("btrfs", "getfattr")], "btrfs", () => {
     );
     expect((await prepare(tree, ...wishes)).json).toMatchObject({ state: "done", scanned: 7, changed: 5 });
     expect(notPreparedFor(tree, 2000)).toEqual([]);
-    expect((await usage(tree)).json).toMatchObject(du(tree));
+    expect((await usage(tree)).json).toMatchObject({ ...du(tree), mountsSkipped: ["one", "two"] });
     expect((await usage(`${tree}/one`)).json).toMatchObject({ method: "walk", ...du(`${tree}/one`) });
+  });
+
+  it("leaves only the read-only snapshots that it meets first, and prepares the live data beside them", async () => {
+    const top = mountDisk(scratch(), "btrfs");
+    const names = shell(
+      top,
+      `btrfs -q subvolume create tree; btrfs -q subvolume create old; touch old/{1..100}; cd tree
+      for n in {1..4}; do btrfs -q subvolume snapshot -r ../old snapshot$n; done
+      mkdir live; touch live/{1..100}; find snapshot* | wc -l`,
+    );
+    const { json } = await prepare(`${top}/tree`, "--group", 2000, "--threads", 1);
+    expect(json).toMatchObject({ state: "failed", failed: Number(names), changed: 101 });
+    expect(json.cause).toMatch(/^chown .* such as a snapshot/);
+    expect(notPreparedFor(`${top}/tree/live`, 2000)).toEqual([]);
   });
 
   it("names a read-only snapshot as the cause, and is done without it", async () => {

@@ -31,7 +31,7 @@ export function problems({
   mountsSkipped = [],
 }: PrepareResult | UsageResult): string[] {
   const failureLines = failures.map(({ path, op, code }) => `${path}: ${op} ${code}`);
-  const mountLines = mountsSkipped.map((path) => `${path}: a mount, left alone`);
+  const mountLines = mountsSkipped.map((path) => `${path}: a mount or subvolume, left out`);
   return [...listed(failureLines, failed), ...listed(mountLines, mountLines.length)];
 }
 

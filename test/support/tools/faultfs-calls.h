@@ -18,6 +18,7 @@ constexpr unsigned kMaxTransfer = 64 * 1024;
 struct Filesystem {
   Weather weather;
   bool hasXattrs = true;
+  bool hasInodes = true;
   uint64_t cacheSeconds = 1;
   std::mutex mutex;
   std::unordered_map<uint64_t, std::string> paths{{FUSE_ROOT_ID, "."}};
@@ -125,10 +126,10 @@ class Call {
 
   std::string child(const std::string& parent) { return (parent == "." ? "" : parent + "/") + takeText(); }
 
-  static fuse_attr attributesOf(const std::string& path) {
+  fuse_attr attributesOf(const std::string& path) const {
     struct stat st {};
     must(lstat(path.c_str(), &st));
-    return {st.st_ino,
+    return {fs_.hasInodes ? st.st_ino : std::hash<std::string>()(path) >> 8U,
             uint64_t(st.st_size),
             uint64_t(st.st_blocks),
             uint64_t(st.st_atim.tv_sec),
@@ -217,8 +218,8 @@ class Call {
     size_t used = 0;
     for (long at = 0; at < length;) {
       const auto* from = reinterpret_cast<const dirent64*>(&listing[at]);
-      const fuse_dirent to{from->d_ino, uint64_t(from->d_off), uint32_t(std::strlen(from->d_name)),
-                           from->d_type};
+      const fuse_dirent to{fs_.hasInodes ? from->d_ino : UINT32_MAX, uint64_t(from->d_off),
+                           uint32_t(std::strlen(from->d_name)), from->d_type};
       if (used + FUSE_DIRENT_SIZE(&to) > room) break;
       std::memcpy(out_ + used, &to, FUSE_NAME_OFFSET);
       std::memcpy(out_ + used + FUSE_NAME_OFFSET, from->d_name, to.namelen);

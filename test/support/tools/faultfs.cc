@@ -2,7 +2,11 @@
 // It speaks the kernel's FUSE protocol itself, so it links statically and runs in any guest with /dev/fuse.
 // It checks no permissions, and cannot rename or make links.
 //
-// usage: faultfs BACKING MOUNTPOINT [--delay-us N] [--cache-seconds N] [--no-xattrs] [--control]
+// usage: faultfs BACKING MOUNTPOINT [--delay-us N] [--cache-seconds N] [--no-xattrs] [--no-inodes]
+// [--control]
+//
+// With --no-inodes each name is a node of its own and listings give no numbers, as in libfuse without
+// use_ino.
 //
 // It returns once mounted, and serves until unmounted. With --control it stays in the foreground, obeys
 // lines on standard input (see Weather::command), and detaches the mount when that input ends.
@@ -58,6 +62,8 @@ int main(int argc, char** argv) {
       controlled = true;
     } else if (flag == "--no-xattrs") {
       fs.hasXattrs = false;
+    } else if (flag == "--no-inodes") {
+      fs.hasInodes = false;
     } else if (flag == "--delay-us" && at + 1 < argc) {
       fs.weather.command(std::string("delay ") + argv[++at]);
     } else if (flag == "--cache-seconds" && at + 1 < argc) {
@@ -67,8 +73,8 @@ int main(int argc, char** argv) {
     }
   }
   if (!understood) {
-    std::cerr
-        << "usage: faultfs BACKING MOUNTPOINT [--delay-us N] [--cache-seconds N] [--no-xattrs] [--control]\n";
+    std::cerr << "usage: faultfs BACKING MOUNTPOINT [--delay-us N] [--cache-seconds N] [--no-xattrs] "
+                 "[--no-inodes] [--control]\n";
     return 2;
   }
 
