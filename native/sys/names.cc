@@ -34,6 +34,18 @@ int64_t parse(std::span<const char> records, const NameReader::OnName& onName) {
   return position;
 }
 
+// NFS lists on with READDIRPLUS, which saves a LOOKUP for each name, only if over 8 attributes were used
+// since the last getdents64 (nfs_use_readdirplus). The first stat also fetches the directory's ACCESS, for
+// which every worker would otherwise ask at the same moment.
+void useAttributes(int fd, std::span<const char> records) {
+  constexpr unsigned kConvincingUses = 12;
+  unsigned uses = 0;
+  parse(records, [&](const Name& name) {
+    Stat unused;
+    if (uses++ < kConvincingUses) stat(Target::named(fd, name.text.data()), unused, Freshness::kCached);
+  });
+}
+
 }  // namespace
 
 bool NameReader::hasChanged(int fd) {
@@ -45,7 +57,8 @@ bool NameReader::hasChanged(int fd) {
 bool NameReader::looksLikeEnd(size_t filled, size_t room) const {
   // FUSE answers a page at a time, whatever the room; with READDIRPLUS that is 600 bytes of records or more.
   constexpr size_t kLeastFullPage = 512;
-  return isRemote_ ? filled < std::max(kLeastFullPage, largestRead_ / 4) : filled + sizeof(dirent64) < room;
+  return storage_.isRemote ? filled < std::max(kLeastFullPage, largestRead_ / 4)
+                           : filled + sizeof(dirent64) < room;
 }
 
 int NameReader::readRun(int fd, const OnName& onName) {
@@ -62,16 +75,20 @@ int NameReader::readRun(int fd, const OnName& onName) {
     const std::span<char> buffer = hasty ? std::span<char>(*hasty) : usual;
 
     size_t filled = 0;
-    if (const int error = readDirectory(fd, buffer, filled)) return error;
+    // From Linux 6.5, btrfs leaves out names made since the open or the last seek (btrfs_dir_llseek).
+    const bool rewinds = storage_.hasSubvolumes && largestRead_ == 0;
+    if (const int error = (rewinds ? rewindAndReadDirectory : readDirectory)(fd, buffer, filled))
+      return error;
     if (filled == 0) break;
     position_ = parse(buffer.first(filled), onName);
+    if (storage_.isNfs) useAttributes(fd, buffer.first(filled));
     total += filled;
     const bool isShort = looksLikeEnd(filled, buffer.size());
-    isInPieces_ = isInPieces_ || (isRemote_ ? largestRead_ > 0 : !isShort);
+    isInPieces_ = isInPieces_ || (storage_.isRemote ? largestRead_ > 0 : !isShort);
     shortReads = isShort ? shortReads + 1 : 0;
     largestRead_ = std::max(largestRead_, filled);
   }
-  isTorn_ = isInPieces_ && hasChanged(fd);
+  isTorn_ = (isInPieces_ || storage_.hasSubvolumes) && hasChanged(fd);
   return 0;
 }
 
@@ -81,7 +98,7 @@ int NameReader::readAfresh(int fd, const OnName& onName) {
   Fd own;
   int error = stat(Target::open(fd), now, Freshness::kFromServer);
   if (error == 0) error = openDirectory(fd, ".", own);
-  *this = NameReader(now.modifiedNs, isRemote_);
+  *this = NameReader(now.modifiedNs, storage_);
   isInHaste_ = true;
   for (bool goesOn = true; error == 0 && goesOn; goesOn = hasMore_) error = readRun(own.get(), onName);
   return error;

@@ -5,10 +5,12 @@
 #include <functional>
 #include <string_view>
 
+#include "sys/filesystem.h"
+
 namespace sys {
 
 struct Name {
-  std::string_view text;
+  std::string_view text;  // A NUL follows it.
   uint64_t ino;
   uint8_t type;  // DT_*
 };
@@ -20,7 +22,7 @@ class NameReader {
   using OnName = std::function<void(const Name&)>;
 
   // `modifiedNs` is the directory's mtime from before the first read.
-  NameReader(uint64_t modifiedNs, bool isRemote) : modifiedNs_(modifiedNs), isRemote_(isRemote) {}
+  NameReader(uint64_t modifiedNs, Storage storage) : modifiedNs_(modifiedNs), storage_(storage) {}
 
   // Reads on, leaving out "." and "..". Returns 0 or errno.
   int readRun(int fd, const OnName& onName);
@@ -39,7 +41,7 @@ class NameReader {
   uint64_t modifiedNs_;
   int64_t position_ = 0;
   size_t largestRead_ = 0;
-  bool isRemote_;
+  Storage storage_;
   bool isInHaste_ = false;
   bool isInPieces_ = false;
   bool hasChanged_ = false;

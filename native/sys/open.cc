@@ -64,6 +64,14 @@ int readDirectory(int fd, std::span<char> buffer, size_t& filled) {
   return size < 0 ? static_cast<int>(-size) : 0;
 }
 
+int rewindAndReadDirectory(int fd, std::span<char> buffer, size_t& filled) {
+  const long size = attempt([&] {
+    return lseek(fd, 0, SEEK_SET) < 0 ? -1 : syscall(SYS_getdents64, fd, buffer.data(), buffer.size());
+  });
+  filled = std::max(size, 0L);
+  return size < 0 ? static_cast<int>(-size) : 0;
+}
+
 int seekDirectory(int fd, int64_t position) {
   return errorOf([&] { return lseek(fd, position, SEEK_SET); });
 }

@@ -20,6 +20,8 @@ int pinTrustedDirectory(const char* path, Fd& out);
 int reopenForReading(int pinned, Fd& out);
 
 int readDirectory(int fd, std::span<char> buffer, size_t& filled);
+// The same from the start, with no wait between the seek and the read.
+int rewindAndReadDirectory(int fd, std::span<char> buffer, size_t& filled);
 int seekDirectory(int fd, int64_t position);
 int readLink(int parent, const char* name, std::string& target);
 int readFile(const char* path, std::string& content);

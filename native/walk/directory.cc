@@ -9,7 +9,7 @@ namespace walk {
 
 Directory::Directory(DirectoryCache& cache, std::shared_ptr<Directory> parent, std::string name,
                      uint64_t listedIno, const sys::Stat& stat, const Excludes* excludes)
-    : cursor{.reader = {stat.modifiedNs, cache.isRemote_}, .through = {}, .seen = {}},
+    : cursor{.reader = {stat.modifiedNs, cache.storage_}, .through = {}, .seen = {}},
       cache_(cache),
       parent_(std::move(parent)),
       name_(std::move(name)),
@@ -37,7 +37,7 @@ Directory::~Directory() {
 }
 
 bool Directory::isRemote() const {
-  return cache_.isRemote_;
+  return cache_.storage_.isRemote;
 }
 
 std::string Directory::pathOf(std::string_view name) const {
@@ -94,11 +94,11 @@ int DirectoryCache::reopen(int parent, const Directory& directory, sys::Fd& out)
   constexpr int kMostRenames = 64;
   int error = openIfSame(parent, directory.name_, directory.id_, out);
   // A server's inode numbers may not last, so there the walker starts the directory anew instead.
-  for (int renames = 0; error == ENOENT && !isRemote_; ++renames) {
+  for (int renames = 0; error == ENOENT && !storage_.isRemote; ++renames) {
     if (renames == kMostRenames) return EAGAIN;
     std::string name;
     out = {};
-    error = sys::NameReader(0, isRemote_).readAfresh(parent, [&](const sys::Name& listed) {
+    error = sys::NameReader(0, storage_).readAfresh(parent, [&](const sys::Name& listed) {
       if (listed.ino == directory.listedIno_) name = listed.text;
     });
     if (error != 0 || name.empty()) return error != 0 ? error : ENOENT;

@@ -66,7 +66,7 @@ class Directory {
 
 class DirectoryCache {
  public:
-  DirectoryCache(const Budget& budget, bool isRemote) : budget_(budget), isRemote_(isRemote) {}
+  DirectoryCache(const Budget& budget, sys::Storage storage) : budget_(budget), storage_(storage) {}
 
   void keep(Directory& directory, const Handle& handle);
   // Returns 0 or errno; ENOENT where the directory is no longer in its parent.
@@ -82,7 +82,7 @@ class DirectoryCache {
   int openIfSame(int parent, const std::string& name, sys::InodeId id, sys::Fd& out);
 
   const Budget& budget_;
-  const bool isRemote_;
+  const sys::Storage storage_;
   std::mutex mutex_;
   std::list<Directory*> recentFirst_;  // Never the root, which stays open.
 };

@@ -68,7 +68,7 @@ struct Tree {
   Counters& counters;
   const sys::Storage storage = sys::storageOf(rootFd);
   Budget budget;
-  DirectoryCache directories{budget, storage.isRemote};
+  DirectoryCache directories{budget, storage};
   // No listing will follow, so an entry that is missed now is a failure.
   bool isLastRound = false;
 

@@ -45,6 +45,7 @@ class Walker {
     runRound();
     while (!missed_.empty() && !tree_.stop.requested()) {
       tree_.isLastRound = ++round_ == (tree_.storage.isRemote ? kMostRemoteRounds : kMostLocalRounds);
+      outwaitCaches();
       sought_ = std::exchange(missed_, {});
       queue_ = std::make_unique<Queue>();
       for (const auto& [directory, misses] : sought_) queue_->push(0, {directory, nullptr, 0, 0, true});
@@ -55,6 +56,13 @@ class Walker {
 
  private:
   using Misses = std::unordered_map<std::shared_ptr<Directory>, std::vector<Miss>>;
+
+  // A name that keeps missing may be in the kernel's cache, where libfuse leaves it for a second by default.
+  void outwaitCaches() {
+    constexpr std::chrono::milliseconds kFirstPause(80);
+    if (!tree_.storage.isRemote || round_ <= kLastRoundForUnseen) return;
+    tree_.stop.sleepUntil(Clock::now() + kFirstPause * (1U << (round_ - kLastRoundForUnseen - 1)));
+  }
 
   void runRound() {
     Pool(*queue_, tree_.budget, tree_.pacing, tree_.stop, [this](unsigned lane) {
@@ -102,7 +110,12 @@ class Walker {
       const Entry entry{task.directory, handle->get(), listing.textOf(name), name.ino, name.type,
                         lane,           isRevisit};
       visit(entry);
-      if (entry.hasVanished) seekNextRound(task.directory, {{entry.name, name.ino, name.type}});
+      if (!entry.hasVanished) continue;
+      if (!entry.hasFailed) {
+        seekNextRound(task.directory, {{entry.name, name.ino, name.type}});
+      } else if (reports_) {
+        --tree_.counters.vanished;
+      }
     }
     if (reports_ && !listing.isRevisit) tree_.counters.scanned.add(lane, at - task.begin);
   }
