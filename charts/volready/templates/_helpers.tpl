@@ -74,8 +74,6 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 - name: config
   mountPath: /etc/volready
   readOnly: true
-- name: run
-  mountPath: /run/volready
 - name: kubelet
   mountPath: {{ clean .Values.kubeletDir | quote }}
   mountPropagation: {{ .propagation }}

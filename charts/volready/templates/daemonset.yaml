@@ -52,8 +52,8 @@ spec:
             allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]
-              # A driver's socket and its directory may belong to another user.
-              add: [DAC_OVERRIDE]
+              # A driver's socket and its directory may belong to another user, and the guard links to that socket.
+              add: [DAC_OVERRIDE, FOWNER]
           volumeMounts:
             {{- include "volready.mounts" (dict "Values" .Values "propagation" "HostToContainer") | nindent 12 }}
       containers:
@@ -109,6 +109,8 @@ spec:
             {{- end }}
           volumeMounts:
             {{- include "volready.mounts" (dict "Values" .Values "propagation" ($mapsMounts | ternary "Bidirectional" "HostToContainer")) | nindent 12 }}
+            - name: run
+              mountPath: /run/volready
             - name: state
               mountPath: {{ clean .Values.stateDir | quote }}
             - name: credentials
