@@ -1,0 +1,148 @@
+// What the chart renders. test/cluster installs it.
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, it } from "vitest";
+import { parse } from "yaml";
+import manifest from "../../package.json" with { type: "json" };
+import { runCli } from "../support/cli.ts";
+import { describeWith, program, useScratch } from "../support/needs.ts";
+import { projectRoot } from "../support/run.ts";
+import { chart, helm, render } from "./helm.ts";
+
+const driver = "example.csi.test";
+const drivers = [driver];
+
+describeWith([program("micromamba")], "the chart", () => {
+  const scratch = useScratch();
+
+  /** The rendered config, as the daemon understands it. */
+  async function configFor(values: object) {
+    const file = join(scratch().dir(), "config.yaml");
+    writeFileSync(file, (await render({ drivers, ...values })).config);
+    const { status, stdout, stderr } = await runCli(["serve", "--check", "--config", file], {
+      env: { VOLREADY_STATE_DIR: undefined },
+    });
+    expect(status, stderr).toBe(0);
+    return parse(stdout);
+  }
+  const propagationIn = (container) =>
+    container.volumeMounts.find(({ name }) => name === "kubelet").mountPropagation;
+
+  it("passes helm lint, and has the package's version", async () => {
+    await helm("lint", "--strict", chart, "--set", `drivers={${driver}}`);
+    const { version } = manifest;
+    expect(parse(await helm("show", "chart", chart))).toMatchObject({ version, appVersion: version });
+  });
+
+  it("gives kubelet's own outcome by default, with no privileged container", async () => {
+    const { config, daemon, guard, objects } = await render({ drivers });
+    expect(parse(config).csi).toEqual([{ driver, policy: "pod" }]);
+    expect(await configFor({})).toMatchObject({ metrics: { listen: `:${daemon.ports[0].containerPort}` } });
+    for (const container of [daemon, guard]) {
+      expect(container.securityContext).not.toHaveProperty("privileged");
+      expect(container.securityContext.capabilities.drop).toEqual(["ALL"]);
+      expect(propagationIn(container)).toBe("HostToContainer");
+    }
+    expect(Object.keys(objects).sort().join()).toBe(
+      "ClusterRole,ClusterRoleBinding,ConfigMap,DaemonSet,ServiceAccount",
+    );
+  });
+
+  it("may write nothing but events, and keeps the token from the guard", async () => {
+    const { objects, pod, guard } = await render({ drivers });
+    const writing = objects.ClusterRole.rules.filter(({ verbs }) =>
+      verbs.some((verb) => !["get", "list", "watch"].includes(verb)),
+    );
+    expect(writing.flatMap(({ resources }) => resources)).toEqual(["events"]);
+    expect(pod.automountServiceAccountToken).toBe(false);
+    expect(guard.volumeMounts.map(({ name }) => name)).not.toContain("credentials");
+  });
+
+  it("turns on both fast starts with one value", async () => {
+    expect((await configFor({ fastStarts: true })).csi).toMatchObject([
+      { driver, policy: "pod", backgroundAfterSeconds: 0.5, idmap: "group" },
+    ]);
+  });
+
+  it.each([
+    [{ fastStarts: true }, true],
+    [{ csi: { idmap: "group-and-owner" } }, true],
+    [{ csi: { allowAttributes: ["idmap"] } }, true],
+    [{ rules: [{ namespaces: ["trial"], idmap: "group" }] }, true],
+    [{ drivers: ["other.csi.test", { driver, idmap: "group" }] }, true],
+    [{ fastStarts: true, csi: { idmap: "off" } }, false],
+    // As Helm reads a bare `off`.
+    [{ fastStarts: true, csi: { idmap: false } }, false],
+    [{ csi: { backgroundAfterSeconds: 1 } }, false],
+  ])("is privileged only where a mount may be mapped: %j", async (values, privileged) => {
+    const { daemon, guard } = await render({ drivers, ...values });
+    expect(daemon.securityContext.privileged ?? false).toBe(privileged);
+    expect(propagationIn(daemon)).toBe(privileged ? "Bidirectional" : "HostToContainer");
+    expect(guard.securityContext).not.toHaveProperty("privileged");
+    await configFor(values);
+  });
+
+  it("passes rules and other config through, and mounts kubelet's directory where it is", async () => {
+    const kubeletDir = "/var/snap/microk8s/common/var/lib/kubelet";
+    const values = {
+      drivers: [driver, { driver: "other.csi.test", onFailure: "continue" }],
+      kubeletDir: `${kubeletDir}/`,
+      rules: [{ storageClasses: ["database"], modes: "keep-private" }],
+      csi: { onFailure: "fail" },
+      config: { maxCallsPerSecond: 2_000_000, limits: { walks: 8 } },
+      projectQuotas: true,
+    };
+    expect(await configFor(values)).toMatchObject({
+      ...values.config,
+      allowedPaths: [expect.stringContaining(`${kubeletDir}/pods`)],
+      quota: { mode: "auto", projectsFile: "/host/etc/projects" },
+      csi: [
+        { driver, onFailure: "fail", rules: values.rules },
+        { driver: "other.csi.test", onFailure: "continue", rules: values.rules },
+      ],
+    });
+    const { pod, daemon } = await render(values);
+    expect(pod.volumes).toContainEqual({
+      name: "kubelet",
+      hostPath: { path: kubeletDir, type: "Directory" },
+    });
+    expect(daemon.volumeMounts.map(({ mountPath }) => mountPath)).toEqual(
+      expect.arrayContaining([kubeletDir, "/host/etc"]),
+    );
+  });
+
+  it("replaces the pods when the config changes", async () => {
+    const [before, after] = await Promise.all([
+      render({ drivers }),
+      render({ drivers, config: { logLevel: "debug" } }),
+    ]);
+    expect(after.pod.volumes).not.toEqual(before.pod.volumes);
+    expect(after.pod.volumes[0].configMap.name).toBe(after.objects.ConfigMap.metadata.name);
+  });
+
+  it("offers the shipped alert rules, and a PodMonitor that gives the job name they expect", async () => {
+    const enabled = { enabled: true };
+    const { objects, daemon } = await render({ drivers, podMonitor: enabled, prometheusRule: enabled });
+    const alerts = readFileSync(join(projectRoot, "monitoring/alerts.yaml"), "utf8");
+    expect(objects.PrometheusRule.spec).toEqual(parse(alerts));
+
+    const { labels } = objects.DaemonSet.spec.template.metadata;
+    const monitor = objects.PodMonitor.spec;
+    expect(labels).toMatchObject(monitor.selector.matchLabels);
+    expect(alerts).toContain(`job="${labels[monitor.jobLabel]}"`);
+    expect(monitor.podMetricsEndpoints[0].port).toBe(daemon.ports[0].name);
+  });
+
+  it.each([
+    [{ drivers: [] }, /--set drivers=/],
+    [{ drivers: driver }, /drivers.*want array/],
+    [{ drivers: ["two words"] }, /drivers\/0/],
+    [{ fastStart: true }, /'fastStart' not allowed/],
+    [{ kubeletDir: "var/lib/kubelet" }, /kubeletDir/],
+    [{ stateDir: "/var/lib/kubelet/volready" }, /must lie outside kubeletDir/],
+    [{ config: { kubeletDir: "/data/kubelet" } }, /set the value kubeletDir/],
+  ])("refuses %j, and says why", async (values, message) => {
+    const refusal = await render({ drivers, ...values }).catch((error) => error.stderr);
+    expect(refusal).toMatch(message);
+  });
+});
