@@ -31,22 +31,30 @@ cp -a "%{staged_root}/." "%{buildroot}"
 /usr/lib/volready
 /usr/libexec/volready
 /usr/share/volready
+/usr/share/bash-completion/completions/volready
+/usr/share/fish/vendor_completions.d/volready.fish
+/usr/share/zsh/site-functions/_volready
+%doc /usr/share/man/man1/volready.1.gz
 %doc /usr/share/doc/volready
 
+# The guard starts first and stops last, so that the daemon is never attached without it.
 %post
 if [ "$1" = 1 ]; then
-  systemctl --quiet enable volready.service || :
-  # After an upgrade, the restart waits until the old version's files are gone.
+  systemctl --quiet enable volready-guard.service volready.service || :
   if [ -d /run/systemd/system ]; then
     systemctl daemon-reload
-    systemctl restart volready.service || echo "volready did not start: see journalctl -u volready" >&2
+    for unit in volready-guard volready; do
+      systemctl restart $unit || echo "$unit did not start: see journalctl -u $unit" >&2
+    done
   fi
 fi
 
 %preun
 if [ "$1" = 0 ]; then
-  [ ! -d /run/systemd/system ] || systemctl stop volready.service || :
-  systemctl --quiet disable volready.service || :
+  if [ -d /run/systemd/system ]; then
+    for unit in volready volready-guard; do systemctl stop $unit || :; done
+  fi
+  systemctl --quiet disable volready.service volready-guard.service || :
 fi
 
 %postun
@@ -56,5 +64,8 @@ if [ "$1" = 0 ]; then
   # It may hold the only record of an unfinished walk or of a project ID, so it is never emptied here.
   [ ! -d /var/lib/volready ] || find /var/lib/volready -xdev -type d -empty -delete || :
 elif [ -d /run/systemd/system ]; then
-  systemctl try-restart volready.service || echo "volready did not start: see journalctl -u volready" >&2
+  # An upgrade, and the old version's files are now gone.
+  for unit in volready-guard volready; do
+    systemctl try-restart $unit || echo "$unit did not start: see journalctl -u $unit" >&2
+  done
 fi

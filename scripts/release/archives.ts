@@ -1,5 +1,5 @@
 // The packages for nodes. Each function writes one into `directory`, and gives its path.
-import { cpSync } from "node:fs";
+import { cpSync, renameSync } from "node:fs";
 import { join } from "node:path";
 import manifest from "../../package.json" with { type: "json" };
 import { checkout } from "./modules.ts";
@@ -30,6 +30,8 @@ export function buildDeb(directory: string, runtime: Runtime): string {
   const archive = join(directory, `volready_${version}_${architecture}.deb`);
   staged((stage) => {
     fillRoot(stage, runtime);
+    // Debian's zsh looks elsewhere than all others.
+    renameSync(join(stage, "usr/share/zsh/site-functions"), join(stage, "usr/share/zsh/vendor-completions"));
     cpSync(join(checkout, "packaging/debian"), join(stage, "DEBIAN"), { recursive: true });
     const control = {
       Package: "volready",

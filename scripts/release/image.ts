@@ -12,7 +12,14 @@ const neededOfGlibc = /^(ld-linux-.*|lib(c|dl|m|nss_dns|nss_files|pthread|resolv
 
 function fillRoot(root: string, runtime: Runtime, glibc: string): void {
   fillPrefix(join(root, "usr"), runtime);
-  for (const unused of ["lib/systemd", "share/volready"])
+  for (const unused of [
+    "lib/systemd",
+    "share/volready",
+    "share/man",
+    "share/bash-completion",
+    "share/zsh",
+    "share/fish",
+  ])
     rmSync(join(root, "usr", unused), { recursive: true });
   const launcher = '#!/usr/libexec/volready/bin/node\nrequire("/usr/lib/volready/dist/cli.cjs");\n';
   write(join(root, "usr/bin/volready"), launcher);
