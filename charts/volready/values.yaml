@@ -32,8 +32,9 @@ image:
 imagePullSecrets: []
 
 # No CPU limits: throttling would slow every walk, and the pods that wait for one.
+# On a busy node, the CPU request sets the share that a walk gets.
 resources:
-  requests: { cpu: 50m, memory: 160Mi }
+  requests: { cpu: 200m, memory: 160Mi }
   limits: { memory: 512Mi }
 guard:
   resources:

@@ -70,9 +70,9 @@ spec:
               containerPort: {{ .Values.metrics.port }}
           startupProbe:
             httpGet: { path: /healthz, port: metrics }
-            periodSeconds: 2
+            periodSeconds: 5
             timeoutSeconds: 5
-            failureThreshold: 150
+            failureThreshold: 60
           # The guard lets kubelet past a hung daemon long before this replaces it.
           livenessProbe:
             httpGet: { path: /healthz, port: metrics }
