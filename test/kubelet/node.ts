@@ -47,7 +47,10 @@ export class TestNode {
   }
 
   /** A node that runs neither the drivers nor volready yet. */
-  static async boot(scratch: Scratch, { cpus = 1, controllers = false } = {}): Promise<TestNode> {
+  static async boot(
+    scratch: Scratch,
+    { cpus = 1, controllers = false, kubeletFlags = "" } = {},
+  ): Promise<TestNode> {
     const programs = await kubernetesPrograms();
     const api = await startControlPlane(scratch, programs, { controllers });
     // With restrict=on, the API server's port is all that the guest can reach.
@@ -65,7 +68,7 @@ export class TestNode {
     scratch.defer(async () => (await booting.catch(() => undefined))?.stop());
     const [guest] = await Promise.all([booting, api.ready]);
     const node = new TestNode(guest, api);
-    await node.#explained(node.#join());
+    await node.#explained(node.#join(kubeletFlags));
     return node;
   }
 
@@ -97,7 +100,7 @@ export class TestNode {
     });
   }
 
-  async #join(): Promise<void> {
+  async #join(kubeletFlags: string): Promise<void> {
     const { guest, api } = this;
     writeFileSync(join(guest.share, "kubeconfig"), api.nodeKubeconfig);
     writeFileSync(join(guest.share, "volready.yaml"), stringify(daemonConfig));
@@ -118,7 +121,7 @@ export class TestNode {
       await api.storage.createCSIDriver({ body: { metadata: { name }, spec } });
     }
 
-    await guest.output("bash /volready/test/kubelet/inside/start-node.sh");
+    await guest.output(`bash /volready/test/kubelet/inside/start-node.sh ${kubeletFlags}`);
   }
 
   async #startDriversAndDaemon(): Promise<void> {

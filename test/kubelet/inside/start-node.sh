@@ -1,5 +1,5 @@
 #!/bin/bash
-# Turns a plain guest into a node: disks, network, containerd and kubelet.
+# Turns a plain guest into a node: disks, network, containerd and kubelet, which gets the arguments.
 set -euo pipefail
 [ -d /share/.guest ] || { echo "this script is for the test guest only" >&2; exit 1; }
 export PATH=/programs/bin:$PATH
@@ -46,4 +46,4 @@ ln -s /volready/{build,prebuilds,package.json} /opt/volready/
 containerd -c /etc/containerd.toml &> /var/log/containerd.log &
 until [ -S /run/containerd/containerd.sock ]; do sleep 0.5; done
 ctr -n k8s.io images import /programs/image.tar
-kubelet --config /etc/kubelet.yaml --kubeconfig /share/kubeconfig --node-ip 10.0.2.15 -v 2 &> /var/log/kubelet.log &
+kubelet --config /etc/kubelet.yaml --kubeconfig /share/kubeconfig --node-ip 10.0.2.15 -v 2 "$@" &> /var/log/kubelet.log &
