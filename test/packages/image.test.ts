@@ -6,6 +6,8 @@ import { beforeAll, expect, it } from "vitest";
 import manifest from "../../package.json" with { type: "json" };
 import { mountDisk } from "../support/mounts.ts";
 import { describeWith, disk, program, useScratch } from "../support/needs.ts";
+import { snapshot } from "../support/oracle.ts";
+import { surveyOf } from "../survey/node.ts";
 import { render } from "./helm.ts";
 import { bash, buildRelease, canPack } from "./release.ts";
 
@@ -80,5 +82,21 @@ describeWith([canPack, disk("ext4"), program("umoci", "skopeo", "runc")], "the i
     for (const dropped of all.filter((name) => name !== "SYS_ADMIN")) {
       expect(await prepareWith(all.filter((name) => name !== dropped)), dropped).not.toBe(prepared);
     }
+  });
+
+  it("surveys a node from a one-off pod that has the node's root at /host", async () => {
+    const host = scratch().dir(volumes);
+    const volume = "var/lib/kubelet/pods/0b5c/volumes/kubernetes.io~csi/data";
+    await bash(
+      host,
+      `mkdir -p ${volume}/mount/db; cd ${volume}; touch mount/db/{1,2,3}; chown -R 77 mount/db; chmod 700 mount/db
+       echo '{"driverName": "example.csi.test", "specVolID": "data"}' > vol_data.json; mount --bind mount mount`,
+    );
+    const before = snapshot(join(host, volume, "mount"));
+    const args = [...surveyOf("/host/var/lib/kubelet"), "--json"];
+    expect(JSON.parse(await runImage(args, { "/host": host }, ["DAC_OVERRIDE"])).volumes).toMatchObject([
+      { path: `/host/${volume}/mount`, inodes: 5, risks: [{ path: expect.stringContaining("db") }] },
+    ]);
+    expect(snapshot(join(host, volume, "mount"))).toEqual(before);
   });
 });

@@ -10,6 +10,7 @@ import { describeWith, program, root, useScratch } from "../support/needs.ts";
 import { notPreparedFor } from "../support/oracle.ts";
 import { projectRoot, until } from "../support/run.ts";
 import type { Scratch } from "../support/scratch.ts";
+import { publish, surveyOf } from "../survey/node.ts";
 import { bash, buildRelease, canPack } from "./release.ts";
 
 const group = process.getuid?.() === 0 ? 2000 : Number(process.getgid?.());
@@ -111,6 +112,26 @@ describeWith([canPack], "the tarball", () => {
     const notices = readFileSync(join(prefix, "share/doc/volready/LICENSE.modules"), "utf8");
     for (const name of ["zod", "commander", "fastify", "node-addon-api"])
       expect(notices).toContain(`==== ${name} `);
+  });
+
+  it("holds the manual page, the completions, both units and what goes with them", async () => {
+    await bash(
+      prefix,
+      `zcat share/man/man1/volready.1.gz | cmp - <(bin/volready manual)
+       cmp share/bash-completion/completions/volready <(bin/volready completion bash)
+       cmp share/zsh/site-functions/_volready <(bin/volready completion zsh)
+       cmp share/fish/vendor_completions.d/volready.fish <(bin/volready completion fish)
+       diff share/volready '${projectRoot}/systemd' -x '*.service' -x hooks.d -x monitoring`,
+    );
+    expect(await bash(prefix, "ls lib/systemd/system")).toBe("volready-guard.service\nvolready.service\n");
+  });
+
+  it("surveys a node, for which it starts its own runtime again", async () => {
+    const kubeletDir = scratch().dir();
+    const path = publish(kubeletDir, "data");
+    await bash(path, "touch 1 2 3");
+    const report = await bash("/", `${prefix}/bin/volready ${surveyOf(kubeletDir).join(" ")} --json`);
+    expect(JSON.parse(report).volumes).toMatchObject([{ path, inodes: 4 }]);
   });
 
   it("holds Node 24, with its licence and those of its libraries", async () => {
