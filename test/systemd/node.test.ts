@@ -1,8 +1,10 @@
 // The life of the package on one node, in order: each test starts where the last one ended.
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import type { Guest } from "../guest/guest.ts";
+import { buildRelease } from "../packages/release.ts";
 import { describeWith } from "../support/needs.ts";
-import { bootNode, needs, podVolumes, socket } from "./node.ts";
+import { stress } from "../support/run.ts";
+import { bootNode, call, driver, needs, podVolumes, socket, startDriver } from "./node.ts";
 
 const fileLabel = (level: string) => `system_u:object_r:container_file_t:${level}`;
 
@@ -37,6 +39,9 @@ describeWith(needs, "a node with systemd and SELinux enforcing", () => {
       expect((await guest.run("PATH=/usr/sbin:/usr/bin command -v node")).status).toBe(1);
       expect(await unit("ActiveState"), await output("journalctl -u volready")).toBe("active");
       expect(await unit("UnitFileState")).toBe("enabled");
+      expect(await output("systemctl is-enabled volready-guard; systemctl is-active volready-guard")).toBe(
+        "enabled\nactive",
+      );
       expect(await unit("Before")).toContain("kubelet.service");
       expect(await output(`stat -c %a ${socket}`)).toBe("600");
       await output(`curl -fsS --unix-socket ${socket} http://volready/healthz`);
@@ -171,7 +176,97 @@ describeWith(needs, "a node with systemd and SELinux enforcing", () => {
     });
   });
 
+  describe("a proxy with idmap", () => {
+    const sockets = "/var/lib/kubelet/plugins/proxied.csi.test";
+    const dropIns = "/etc/systemd/system/volready.service.d";
+    const doctor = async () => (await guest.run("volready doctor")).stdout;
+
+    beforeAll(async () => {
+      await startDriver(guest);
+      const proxy = {
+        listen: `${sockets}/volready.sock`,
+        upstream: `${sockets}/csi.sock`,
+        fsGroupPolicy: "File",
+        policy: "on-root-mismatch",
+        idmap: "group",
+      };
+      await output(
+        `cp /etc/volready/config.yaml /root/; echo 'csi: [${JSON.stringify(proxy)}]' >> /etc/volready/config.yaml`,
+      );
+    });
+    afterAll(() => output(`cp /root/config.yaml /etc/volready/; rm -rf ${dropIns}; systemctl daemon-reload`));
+
+    /** Publishes a volume of group 2000 to a pod of group 3000 that writes to it. Gives the groups on disk. */
+    async function groupsAfterStart(name: string): Promise<string> {
+      const volumeId = await newVolume(name);
+      const path = `${podVolumes}/${name}/mount`;
+      await output(`cd ${volumeId}; chgrp -R 2000 .; chmod 2770 . sub; chmod 660 sub/file`);
+      const volumeCapability = { mount: { volumeMountGroup: "3000" }, accessMode: { mode: 1 } };
+      await call(guest, `${sockets}/volready.sock`, "publish", {
+        volumeId,
+        targetPath: path,
+        volumeCapability,
+      });
+      await output(`setpriv --reuid 1000 --regid 1000 --groups 3000 sh -c 'echo more >> ${path}/sub/file'`);
+      await call(guest, `${sockets}/volready.sock`, "unpublish", { volumeId, path });
+      expect(await output("cat /proc/[0-9]*/mountinfo 2> /dev/null || true")).not.toContain(path);
+      return output(`find ${volumeId} -printf '%G\\n' | sort -u`);
+    }
+
+    it("walks under the strict unit, and says why at start and in doctor", async () => {
+      await output(`
+        systemctl restart volready
+        until journalctl -o cat -u volready | grep -q 'idmap is set but cannot work'; do sleep 1; done`);
+      expect(await doctor()).toMatch(/^warn +idmap .*publishes walk\n.*idmap\.conf/m);
+      expect(await groupsAfterStart("walked")).toBe("3000");
+    });
+
+    it("maps the mount once the drop-in is installed", async () => {
+      await output(`
+        install -D -m 644 /usr/share/volready/idmap.conf ${dropIns}/idmap.conf
+        systemctl daemon-reload; systemctl restart volready`);
+      expect(await doctor()).toContain("the daemon can map mounts");
+      expect(await groupsAfterStart("mapped")).toBe("2000");
+    });
+  });
+
+  const plugin = `/var/lib/kubelet/plugins/${driver}`;
+  const untilAttached = () => output(`until [ -L ${plugin}/csi.sock ]; do sleep 1; done`);
+
+  describe("the guard", () => {
+    it("hands a driver's socket back from inside its sandbox while the daemon is dead", async () => {
+      await output(`
+        echo 'csi: [{driver: ${driver}, fsGroupPolicy: File, policy: always}]' >> /etc/volready/config.yaml
+        mkdir /run/systemd/system/volready.service.d
+        printf '[Service]\\nRestart=no\\n' > /run/systemd/system/volready.service.d/test.conf
+        systemctl daemon-reload; systemctl restart volready-guard volready`);
+      await untilAttached();
+      await output(`
+        systemctl kill --signal KILL volready
+        until [ ! -L ${plugin}/csi.sock ]; do sleep 1; done; [ -S ${plugin}/csi.sock ]
+        rm -r /run/systemd/system/volready.service.d; systemctl daemon-reload; systemctl start volready`);
+      await untilAttached();
+    });
+  });
+
   describe("the package", () => {
+    /** Removes the package while it is attached to the driver. */
+    async function expectCleanRemoval(command: string) {
+      await untilAttached();
+      await output(command);
+      expect(await unit("ActiveState")).toBe("inactive");
+      expect(await output(`find ${plugin} -mindepth 1 -printf '%P %y\\n'`)).toBe("csi.sock s");
+      const stops = await output(
+        "journalctl -o cat --output-fields UNIT JOB_TYPE=stop | grep ^volready | tail -n 4",
+      );
+      expect(stops.split("\n")).toEqual([
+        "volready.service",
+        "volready.service",
+        "volready-guard.service",
+        "volready-guard.service",
+      ]);
+    }
+
     it("keeps an edited config across an upgrade, and restarts the daemon on it", async () => {
       await output(`echo 'socketGroup: 77' >> /etc/volready/config.yaml; dpkg --force-unsafe-io -i ${deb}`);
       expect(await output(`stat -c '%g %a' ${socket}`)).toBe("77 660");
@@ -180,9 +275,24 @@ describeWith(needs, "a node with systemd and SELinux enforcing", () => {
     it("stops the daemon cleanly and leaves no program or unit when purged", async () => {
       await output("systemctl stop volready");
       expect([await unit("Result"), await unit("ExecMainStatus")]).toEqual(["success", "0"]);
-      await output("systemctl start volready; dpkg --purge volready");
-      expect(await unit("ActiveState")).toBe("inactive");
+      await output("systemctl start volready; cp -a /etc/volready/config.yaml /root/");
+      await expectCleanRemoval("dpkg --purge volready");
       expect(await output("find /etc /usr /run/volready* -name '*volready*' 2> /dev/null || true")).toBe("");
     });
+
+    // Each install takes a minute under emulation. test/packages has the RPM's life without systemd.
+    if (stress) {
+      it("is started, restarted and stopped by the RPM's scripts too", async () => {
+        await buildRelease("rpm", guest.share);
+        await output(
+          "install -D -m 644 /root/config.yaml /etc/volready/config.yaml; rpm --nodeps -i /share/*.rpm",
+        );
+        await untilAttached();
+        const before = await unit("MainPID");
+        await output("rpm --nodeps --reinstall /share/*.rpm");
+        expect(["0", before]).not.toContain(await unit("MainPID"));
+        await expectCleanRemoval("rpm -e volready");
+      });
+    }
   });
 });
