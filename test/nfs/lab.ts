@@ -87,7 +87,7 @@ export class NfsLab {
 
   /** The output of a script that must succeed. */
   sh(script: string): Promise<string> {
-    return this.guest.output(script);
+    return this.guest.output(script, { timeoutMs: 15 * 60_000 });
   }
 
   /** A new directory on the server, which `fill` is run in. */
@@ -145,6 +145,28 @@ export class NfsLab {
       `NODE_COMPILE_CACHE=/tmp/node-cache volready ${args} --json`,
     );
     return { status, stderr, result: stdout ? JSON.parse(stdout) : undefined };
+  }
+
+  /**
+   * Starts `volready prepare PATH --group GROUP FLAGS` and stops its process once the server has a file with
+   * that group. The flags must slow the walk down enough for that.
+   */
+  async stoppedMidWalk({ server }: Volume, path: string, group: number, flags: string) {
+    const output = `/tmp/walk${++this.#names}`;
+    const pid = await this.sh(`
+      NODE_COMPILE_CACHE=/tmp/node-cache volready prepare ${path} --group ${group} ${flags} \\
+        --json > ${output} 2> ${output}.err &
+      until [ -n "$(find ${server} -type f -gid ${group} -print -quit)" ]; do
+        kill -0 $! || { cat ${output}* >&2; exit 1; }
+        sleep 0.2
+      done
+      kill -STOP $!; printf $!`);
+    const untilEnded = `while grep -qs '^State:.[^Z]' /proc/${pid}/task/*/status; do sleep 0.2; done`;
+    return {
+      resume: () => this.sh(`kill -CONT ${pid}`),
+      kill: () => this.sh(`kill -KILL ${pid}; ${untilEnded}`),
+      finish: () => this.#json(`kill -CONT ${pid}; ${untilEnded}; cat ${output}`),
+    };
   }
 
   /** Calls a function of the library. What it throws comes back as `{ error: { code, message } }`. */
