@@ -15,6 +15,10 @@ const cases: Record<string, { command: (group: string) => string; limit?: string
   "volready, no limit": { command: ours },
   [`volready, memory.max ${limitMiB} MiB`]: { command: ours, limit: "memory.max" },
   [`volready, memory.high ${limitMiB} MiB`]: { command: ours, limit: "memory.high" },
+  [`usage, memory.max ${limitMiB} MiB`]: {
+    command: () => "volready usage /mnt --method walk",
+    limit: "memory.max",
+  },
 };
 
 /** Prints one `name value` a line. The neighbour reads its file twice, which makes the pages active. */

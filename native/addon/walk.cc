@@ -5,6 +5,7 @@
 #include "addon/root_handle.h"
 #include "ops/check.h"
 #include "ops/prepare.h"
+#include "ops/scan.h"
 #include "ops/usage.h"
 
 namespace {
@@ -23,13 +24,17 @@ struct Walk {
   ops::Problems problems;
   ops::Differences differences;
   ops::Usage usage;
+  ops::ScanState scan;
+  bool wasScanned = false;
 };
 
 // The tasks. `WalkOrder` in src/native/engine.ts has a member for each, with the fields that it reads.
 using Task = void (*)(Walk&, walk::Tree&);
 
 void prepareBelow(Walk& walk, walk::Tree& tree) {
-  ops::prepareBelowRoot(tree, walk.desired, walk.problems, walk.gate);
+  walk.wasScanned = ops::scanFindsNoWork(tree, walk.desired, walk.scan);
+  if (!walk.wasScanned) ops::prepareBelowRoot(tree, walk.desired, walk.problems, walk.gate);
+  walk.scan.metMismatch = false;
 }
 
 void prepareRoot(Walk& walk, walk::Tree& tree) {
@@ -38,11 +43,14 @@ void prepareRoot(Walk& walk, walk::Tree& tree) {
 
 template <bool RootOnly>
 void check(Walk& walk, walk::Tree& tree) {
-  ops::check(tree, walk.desired, RootOnly, walk.problems, walk.differences);
+  walk.wasScanned = !RootOnly && ops::scanFindsNoWork(tree, walk.desired, walk.scan);
+  ops::check(tree, walk.desired, RootOnly || walk.wasScanned, walk.problems, walk.differences);
 }
 
 void measure(Walk& walk, walk::Tree& tree) {
-  walk.usage = ops::measure(tree);
+  const auto scanned = ops::measureByScan(tree, walk.scan);
+  walk.wasScanned = scanned.has_value();
+  walk.usage = scanned ? *scanned : ops::measure(tree);
 }
 
 uint64_t nanosecondsOf(const Napi::Value& milliseconds) {
@@ -77,6 +85,7 @@ void configure(Walk& walk, const Napi::Object& order) {
   if (const auto id = numberAt(order, "projectId")) {
     walk.desired.project = {*id, numberAt(order, "replacesProjectId").value_or(0)};
   }
+  walk.scan.memoryBytes = uint64_t{numberAt(order, "scanMemoryMiB").value_or(0)} << 20U;
   if (order.Get("exclude").IsArray()) {
     for (const std::string& path : listOf(order.Get("exclude"))) walk.excludes.add(path);
   }
@@ -114,16 +123,21 @@ Napi::Object differenceToJs(Napi::Env env, const ops::Difference& difference) {
 Napi::Object countersToJs(Napi::Env env, const Walk& walk) {
   const walk::Counters& counters = walk.counters;
   auto out = Napi::Object::New(env);
-  out["scanned"] = toNumber(env, counters.scanned.total());
+  // Progress does not fall back where a walk follows a scan.
+  out["scanned"] = toNumber(env, std::max(counters.scanned.total(), walk.scan.names.load()));
   out["changed"] = toNumber(env, counters.changed.total());
   out["failed"] = toNumber(env, counters.failures.count());
-  out["mismatched"] = toNumber(env, walk.problems.mismatched);
+  out["mismatched"] =
+      toNumber(env, std::max<uint64_t>(walk.problems.mismatched, walk.scan.metMismatch ? 1 : 0));
   out["threads"] = counters.threads.load();
   return out;
 }
 
 Napi::Object reportToJs(Napi::Env env, const std::shared_ptr<Walk>& walk) {
   Napi::Object out = countersToJs(env, *walk);
+  out["scanned"] = toNumber(env, walk->counters.scanned.total());
+  out["mismatched"] = toNumber(env, walk->problems.mismatched);
+  out["wasScanned"] = walk->wasScanned;
   out["vanished"] = toNumber(env, walk->counters.vanished);
   out["failures"] = toArray(env, walk->counters.failures.items(), failureToJs);
   out["mounts"] = toArray(env, walk->counters.mounts.items(), toBuffer);

@@ -8,21 +8,16 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include <array>
-
 #include "sys/thread.h"
+#include "sys/xfs.h"
 
 namespace sys {
 namespace {
 
 // XFS derives f_fsid from the device number, which changes when a disk is attached again.
 std::string xfsUuid(int fd) {
-  struct GeometryV1 {
-    std::array<uint64_t, 8> sizes;
-    std::array<char, 16> uuid;
-    std::array<uint32_t, 8> rest;
-  } geometry{};
-  if (ioctl(fd, _IOR('X', 100, GeometryV1), &geometry) != 0) return {};
+  xfs::Geometry geometry{};
+  if (xfs::readGeometry(fd, geometry) != 0) return {};
   return {geometry.uuid.data(), geometry.uuid.size()};
 }
 

@@ -57,12 +57,17 @@ export type Identity = Pick<RootFacts, "ino" | "bornNs" | "filesystemId">;
 /** One walk, as the addon takes it. Each task is a function in native/addon/walk.cc. */
 export type WalkOrder = StateOrder | UsageOrder;
 
-interface UsageOrder extends Pacing {
+interface AnyOrder extends Pacing {
+  /** Lets XFS's bulk scan answer in place of the walk, if it fits in this: see native/ops/scan.h. */
+  scanMemoryMiB?: number;
+}
+
+interface UsageOrder extends AnyOrder {
   task: "usage";
 }
 
 /** Brings a tree to a desired state, or compares it with one: see native/ops/desired.h. */
-export interface StateOrder extends Pacing {
+export interface StateOrder extends AnyOrder {
   task: "prepare-below" | "prepare-root" | "check" | "check-root";
   owner?: number;
   group?: number;
@@ -98,6 +103,8 @@ export type Counters = Record<"scanned" | "changed" | "failed" | "mismatched" | 
 
 /** `scanned` leaves out the root. */
 export interface WalkReport extends Counters {
+  /** The bulk scan answered, and no directory was read. */
+  wasScanned: boolean;
   vanished: number;
   failures: RawFailure[];
   mounts: Buffer[];

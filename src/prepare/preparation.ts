@@ -40,6 +40,7 @@ export class Preparation implements Assignment {
   readonly #marking = new Serial();
   #markedAs: MarkStatus | undefined;
   #endedEarly = false;
+  #wasScanned = false;
 
   constructor(
     { root, desired, options, result, course, startedAt }: Assignment,
@@ -132,6 +133,7 @@ export class Preparation implements Assignment {
   }
 
   build(state: JobState, walked: PartResult["action"]): PrepareResult {
+    if (this.#wasScanned && this.course.strategy === "walked") this.course.strategy = "scanned";
     const { whyNotFaster, ...course } = this.course;
     const result = this.result.build(state, this.decisions, walked, this.mark.place);
     const warnings = [...this.mark.warnings, ...result.warnings];
@@ -147,6 +149,7 @@ export class Preparation implements Assignment {
     try {
       const report = await runWalk(this.root, order, options, beforeWrite, onStart);
       this.result.add(report);
+      this.#wasScanned ||= report.wasScanned;
       this.#endedEarly ||= report.fatal !== undefined;
       if (report.labelsUnsupported) this.decisions.label = "unsupported";
     } catch (error) {

@@ -10,7 +10,7 @@ export const skipReasonSchema = z.enum(["root-matches", "super-privileged", "con
 export type SkipReason = z.infer<typeof skipReasonSchema>;
 
 /** Which way a volume went. */
-export const strategySchema = z.enum(["skipped", "walked", "swept", "mapped"]);
+export const strategySchema = z.enum(["skipped", "walked", "scanned", "swept", "mapped"]);
 export type StrategyName = z.infer<typeof strategySchema>;
 
 /** What ruled out a faster way. docs/fast-starts.md explains each. */

@@ -3,6 +3,7 @@ import type { WalkOptions } from "../schema/options.ts";
 import type { UsageRequest } from "../schema/request.ts";
 import type { UsageResult } from "../schema/results.ts";
 import type { Root } from "../tree/root.ts";
+import { scanMemoryFor } from "../tree/scan.ts";
 import { runWalk, toFailure } from "../tree/walk.ts";
 import { errnoOf, messageOf, Refusal } from "../util/errors.ts";
 import { escapeName, quote } from "../util/escape.ts";
@@ -68,7 +69,8 @@ export function usedOf(statfs: Root["facts"]["statfs"]): Pick<UsageResult, "byte
 /** Rejects with the signal's reason if it is stopped, since half a figure is no figure. */
 export async function walkUsage(root: Root, options: WalkOptions = {}): Promise<UsageResult> {
   await options.beforeWalk?.();
-  const report = await runWalk(root, { task: "usage" }, options).catch((error: unknown) => {
+  const order = { task: "usage", scanMemoryMiB: scanMemoryFor(root) } as const;
+  const report = await runWalk(root, order, options).catch((error: unknown) => {
     if (errnoOf(error) === undefined) throw error;
     throw new Refusal("unavailable", `cannot walk ${quote(root.path)}: ${messageOf(error)}`, {
       path: root.path,

@@ -17,6 +17,7 @@ export type FuseOp =
   | "removexattr"
   | "statfs"
   | "open"
+  | "read"
   | "fsync";
 
 export interface Fault {

@@ -70,6 +70,7 @@ class Call {
         return space();
       case FUSE_READ: {
         const auto& in = take<fuse_read_in>();
+        gate("read", path_);
         return must(pread(int(in.fh), out_, std::min(in.size, kMaxTransfer), off_t(in.offset)));
       }
       case FUSE_WRITE: {

@@ -83,7 +83,8 @@ int main(int argc, char** argv) {
   if (device < 0) die("/dev/fuse");
   if (chdir(source.c_str()) != 0) die(argv[1]);
   const std::string options =
-      "fd=" + std::to_string(device) + ",rootmode=40000,user_id=0,group_id=0,allow_other";
+      "fd=" + std::to_string(device) +
+      ",rootmode=40000,user_id=0,group_id=0,allow_other,max_read=" + std::to_string(kMaxTransfer);
   if (mount(source.c_str(), target.c_str(), "fuse.faultfs", MS_NODEV, options.c_str()) != 0) die("mount");
   if (!controlled && daemon(1, 0) != 0) die("daemon");
 
