@@ -29,7 +29,7 @@ export interface SurveyedVolume extends PodFacts, Partial<Omit<Measurement, "ino
   inodes: number | null;
   kubeletSeconds: number | null;
   /** How volready would serve the pod's next start. */
-  strategy?: Exclude<StrategyName, "mapped"> | "none";
+  strategy?: Exclude<StrategyName, "mapped" | "scanned"> | "none";
   problem?: string;
 }
 

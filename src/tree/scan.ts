@@ -3,7 +3,7 @@ import type { Root } from "./root.ts";
 
 /** The sixth field of a line of mountinfo holds the options of the mount itself. */
 const isIdMapped = ({ facts }: Root): boolean =>
-  facts.mountinfo.split(" ")[5]?.split(",").includes("idmapped") ?? false;
+  facts.mountinfo?.split(" ")[5]?.split(",").includes("idmapped") ?? false;
 
 /**
  * Whether the tree is exactly the inodes of its filesystem, so that XFS's bulk scan can stand in for a walk. A mount
