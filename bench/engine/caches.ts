@@ -38,7 +38,7 @@ const script = (command: string, limit?: string): string => `
   umount /mnt; rmdir walker`;
 
 export async function benchCaches({ scratch, peers, report, filesystem, files }: Bench): Promise<void> {
-  const count = files(150_000);
+  const count = files(100_000);
   const volume = growTree(mountFor(scratch, filesystem, count), 0, count);
   unmount(volume);
   const guest = await Guest.boot({
