@@ -5,8 +5,11 @@
 import type { Sample } from "../native/peek.ts";
 
 const model = {
-  /** The processor's work for one entry, in stats of a cached inode: three path walks and two journalled writes. */
-  cachedStatsPerEntry: 9,
+  /**
+   * The processor's work for one entry, in stats of a cached inode: three path walks and two journalled writes.
+   * Small trees on XFS and ext4 take 13 to 21, and a large one also waits for its journal.
+   */
+  cachedStatsPerEntry: 20,
   /** Both writes go to the server. So does about every other lstat, as the attributes from the listing expire. */
   roundTripsPerEntry: 2.5,
   /** XFS reads inodes 32 at a time, and ext4 reads further ahead. */
