@@ -110,7 +110,9 @@ describeWith([fuse, program("unshare", "setpriv")], "the CLI with a daemon", () 
     await untilWorking(daemon, id);
     first.child.kill("SIGINT");
     expect((await first.finished).status).toBe(130);
-    expect((await daemon.call("GET", `/v1/jobs/${id}?wait=0.5`)).body.state).toBe("running");
+    // A cancelled walk would end after the calls that each thread has in flight.
+    const { changed, threads } = (await daemon.call("GET", `/v1/jobs/${id}`)).body;
+    await jobOn(tree.path, (job) => job.state === "running" && job.changed > changed + threads);
     second.child.kill("SIGINT");
     expect((await second.finished).status).toBe(130);
     expect((await daemon.call("GET", `/v1/jobs/${id}`)).body.state).toBe("cancelled");

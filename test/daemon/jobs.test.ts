@@ -54,15 +54,15 @@ describeWith([fuse], "jobs", () => {
     expect(metricValue(await daemon.metrics(), "volready_jobs_total")).toBe(1);
   });
 
-  it("refuses a second label for one tree, and rivals on its parent or child", async () => {
+  it("refuses a second label for one tree, and a conflicting job on its parent or child", async () => {
     const daemon = await daemonIn(scratch);
     const tree = await heldTree(scratch);
     const { id } = (await prepare(daemon, { path: join(tree.path, "d1"), label: labelA }, "?wait=0")).body;
     await tree.untilHanging();
     for (const below of ["d1", ".", "d1/f2"]) {
-      const rival = await prepare(daemon, { path: join(tree.path, below), label: labelB });
-      expect(rival).toMatchObject({ status: 409, body: { error: { code: "conflict" } } });
-      expect(rival.body.error.message).toContain(id);
+      const other = await prepare(daemon, { path: join(tree.path, below), label: labelB });
+      expect(other).toMatchObject({ status: 409, body: { error: { code: "conflict" } } });
+      expect(other.body.error.message).toContain(id);
     }
     expect((await prepare(daemon, { path: join(tree.path, "d2"), label: labelB })).body.state).toBe("done");
 
@@ -95,8 +95,12 @@ describeWith([fuse], "jobs", () => {
     await tree.untilHanging();
     expect((await daemon.call("DELETE", `/v1/jobs/${first.id}?wait=0`)).status).toBe(202);
 
-    const second = (await prepare(daemon, request, "?wait=0.2")).body;
-    expect(second.state).toBe("queued");
+    const second = (await prepare(daemon, request, "?wait=0")).body;
+    expect(second.id).not.toBe(first.id);
+    await until(
+      "it is queued",
+      async () => (await daemon.call("GET", `/v1/jobs/${second.id}`)).body.step === "queued",
+    );
     expect((await prepare(daemon, { ...request, group: 3000 })).body.error.message).toContain("limits.queue");
     await tree.clear();
     expect((await daemon.call("GET", `/v1/jobs/${second.id}?wait=60`)).body.state).toBe("done");
