@@ -1,7 +1,9 @@
 import { writeSync } from "node:fs";
-import { type Command, Option } from "commander";
+import { isatty } from "node:tty";
+import { type Argument, type Command, Option } from "commander";
 import { defaultSocket } from "../schema/http.ts";
 import { errnoOf } from "../util/errors.ts";
+import { wrap } from "../util/wrap.ts";
 
 export interface CommonFlags {
   json?: boolean;
@@ -21,9 +23,22 @@ export function socketOf(flags: CommonFlags): string {
   return flags.socket || defaultSocket;
 }
 
-/** Writes straight to the descriptor, since setting up process.stdout takes longer than a skip. False if the reader has gone. */
+/** A terminal would break a long line in the middle of a word. A pipe gets whole lines, for grep. */
+export function fitted(text: string, stream: "stdout" | "stderr"): string {
+  const columns = isatty(stream === "stdout" ? 1 : 2) && process[stream].columns;
+  if (!columns) return text;
+  return text.replace(/^( *)(.*)$/gm, (line, indent: string, words: string) =>
+    line.length <= columns ? line : indent + wrap(words, columns, `${indent}  `),
+  );
+}
+
 export function printResult(flags: CommonFlags, value: unknown, plainText: string): boolean {
-  let rest = Buffer.from(`${flags.json ? JSON.stringify(value) : plainText}\n`);
+  return print(flags.json ? JSON.stringify(value) : fitted(plainText, "stdout"));
+}
+
+/** Writes straight to the descriptor, since setting up process.stdout takes longer than a skip. False if the reader has gone. */
+export function print(text: string): boolean {
+  let rest = Buffer.from(`${text}\n`);
   try {
     while (rest.length > 0) rest = rest.subarray(writeSync(1, rest));
   } catch (error) {
@@ -34,8 +49,8 @@ export function printResult(flags: CommonFlags, value: unknown, plainText: strin
   return true;
 }
 
-/** Names the values for help and completion. The request's schema checks them, and suggests the near one. */
-export function withValues(option: Option, values: readonly string[]): Option {
-  option.argChoices = [...values];
-  return option;
+/** Names the values for help and completion. They are checked later, where the near one can be suggested. */
+export function withValues<Input extends Option | Argument>(input: Input, values: readonly string[]): Input {
+  input.argChoices = [...values];
+  return input;
 }

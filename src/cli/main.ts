@@ -3,7 +3,7 @@ import { Command, CommanderError } from "commander";
 import { version } from "../package.ts";
 import { messageOf, Refusal, refusalKinds } from "../util/errors.ts";
 import { escapeName } from "../util/escape.ts";
-import { printResult } from "./common.ts";
+import { fitted, printResult } from "./common.ts";
 
 type Commands = () => Promise<{ register(program: Command): void }>;
 
@@ -45,7 +45,7 @@ function report(error: unknown, json: boolean): number {
   const refusal = refusalOf(error);
   const message = refusal?.message ?? escapeName(messageOf(error));
   if (json) printResult({ json }, refusal ?? { error: { code: "internal", message } }, "");
-  else process.stderr.write(`volready: ${message}\n`);
+  else process.stderr.write(fitted(`volready: ${message}\n`, "stderr"));
   return refusal ? refusalKinds[refusal.code].exit : 1;
 }
 

@@ -118,9 +118,13 @@ async function quota(root: Root): Promise<Finding> {
     return fine("quota", "not needed: a whole filesystem's usage comes from its own counters");
   }
   const { fsType, mountPoint } = root.mount;
+  const detail = `${problem}, so usage needs a walk`;
+  if (fsType !== "xfs" && fsType !== "ext4") {
+    return note("quota", detail, "nothing, unless that is too slow; then move the volume to XFS or ext4");
+  }
   const isOff = problem.includes("quotas are off");
   const onRoot = isOff && mountPoint === "/" ? stepsForRootFilesystem[fsType] : undefined;
-  return note("quota", `${problem}, so usage needs a walk`, onRoot ?? remedy);
+  return note("quota", detail, onRoot ?? remedy);
 }
 
 /** It cannot be unmounted. */

@@ -40,6 +40,8 @@ export class Job {
   joins = 0;
   counters: Progress = { scanned: 0, changed: 0, failed: 0, threads: 0, seconds: 0 };
   error: Error | undefined;
+  /** The way it is going, and why, for those who look before it has a result. */
+  planned: Course | undefined;
   /** Set if it was ready before it finished. */
   course: Course | undefined;
   /** The job that this one is waiting for. */
@@ -168,6 +170,7 @@ export class Job {
     const { threads, expected, shareDone, secondsLeft } = this.progress();
     const { pod } = this.spec;
     return {
+      ...(this.step === "walking" && this.planned),
       ...this.snapshot(),
       kind: this.spec.kind,
       createdAt: new Date(this.createdAt).toISOString(),

@@ -148,6 +148,9 @@ export class Walks {
       project,
       start,
       beforeRemount,
+      onPlanned: (course) => {
+        job.planned = course;
+      },
       onReady: (course) => {
         job.enter("sweeping");
         job.becomeReady(course);

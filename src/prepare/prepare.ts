@@ -43,6 +43,7 @@ export async function prepareRoot(
     // A volume that was mapped has gone that way, whatever follows.
     course.strategy = course.mapping ? "mapped" : plan.strategy.name;
     course.whyNotFaster = course.mapping && plan.strategy.name !== "walked" ? undefined : plan.whyNotFaster;
+    options.onPlanned?.({ ...course });
     const outcome = await plan.strategy.run(plan.preparation);
     if (outcome) return rememberCount(root, outcome);
   }

@@ -50,6 +50,8 @@ export interface PrepareOptions extends WalkOptions {
   /** Do as kubelet does after failures: go on with the modes, and give the root its group. It stays marked. */
   bestEffort?: boolean;
   start?: PodStart;
+  /** Called as each strategy begins. */
+  onPlanned?: (course: Course) => void;
   /** Called when the pod may start although the job goes on. */
   onReady?: (course: Course) => void;
   /** Awaited before the root's mount is replaced, during which its path is a bare directory for a moment. */

@@ -8,11 +8,11 @@ import { keysOf } from "../../src/schema/problems.ts";
 import { runCli } from "../support/cli.ts";
 import { labelA } from "../support/engine.ts";
 import { mountDisk } from "../support/mounts.ts";
-import { describeWith, disk, useScratch } from "../support/needs.ts";
+import { describeWith, disk, program, useScratch } from "../support/needs.ts";
 import { snapshot, touchedBetween } from "../support/oracle.ts";
 import { projectRoot, run, shell } from "../support/run.ts";
 
-describeWith([disk("ext4")], "prepare and check, as typed", () => {
+describeWith([disk("ext4"), program("python3")], "prepare and check, as typed", () => {
   const scratch = useScratch();
   const cli = (...args) => runCli(args, { stateDir: join(scratch().path, "state") });
   let filesystem: string;
@@ -45,6 +45,19 @@ describeWith([disk("ext4")], "prepare and check, as typed", () => {
       stderr: expect.stringContaining(message),
     });
   });
+
+  it("breaks a long refusal between words on a terminal, and not at all in a pipe", async () => {
+    const args = ["prepare", tree(), "--label", "foo"];
+    const piped = (await cli(...args)).stderr.trim();
+    const inTerminal = `import os, pty, sys; pty.spawn(["sh", "-c", 'stty cols 40; "$@"', "sh", *sys.argv[1:]])`;
+    const { stdout } = await runCli(args, { prefix: ["python3", "-c", inTerminal] });
+    const lines = stdout.trim().split("\r\n");
+    expect(lines.map((line) => line.trim()).join(" ")).toBe(piped);
+    expect(lines.filter((line) => line.length > 40 && line.trim().includes(" "))).toEqual([]);
+  });
+
+  it("suggests the near shell", async () =>
+    expect((await cli("completion", "bsh")).stderr).toContain("must be bash, zsh or fish; did you mean"));
 
   it("foretells in a dry run what prepare then changes, and writes nothing", async () => {
     const root = tree();

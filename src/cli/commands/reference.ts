@@ -1,6 +1,11 @@
 // completion and manual. Both are made from the definitions of the commands, so neither can fall behind.
 import { Argument, type Command } from "commander";
-import { printResult } from "../common.ts";
+import { Refusal } from "../../util/errors.ts";
+import { alternatives } from "../../util/format.ts";
+import { didYouMean } from "../../util/nearest.ts";
+import { print, withValues } from "../common.ts";
+
+const shells = ["bash", "zsh", "fish"] as const;
 
 const completionExamples = `
 The packages install these. Otherwise:
@@ -12,11 +17,18 @@ export function register(program: Command): void {
   program
     .command("completion")
     .description("print a shell's completion script")
-    .addArgument(new Argument("<shell>", "the shell").choices(["bash", "zsh", "fish"]))
+    .addArgument(withValues(new Argument("<shell>", "the shell"), shells))
     .addHelpText("after", completionExamples)
-    .action(async (shell: "bash" | "zsh" | "fish") => {
+    .action(async (typed: string) => {
+      const shell = shells.find((known) => known === typed);
+      if (!shell) {
+        throw new Refusal(
+          "invalid-request",
+          `the shell must be ${alternatives(shells)}${didYouMean(typed, shells)}`,
+        );
+      }
       const scripts = await import("../reference/completion.ts");
-      printResult({}, undefined, scripts[shell](program));
+      print(scripts[shell](program));
     });
 
   program
@@ -25,6 +37,6 @@ export function register(program: Command): void {
     .addHelpText("after", "\nExample:\n  volready manual | man -l -")
     .action(async () => {
       const { manualOf } = await import("../reference/manual.ts");
-      printResult({}, undefined, manualOf(program));
+      print(manualOf(program));
     });
 }

@@ -41,8 +41,8 @@ export function jobTable(jobs: JobRecord[], isTerminal: boolean): string {
     [["ID", "KIND", "STATE", "SCANNED", "TIME", "POD OR PATH"], ...cells],
     [3, 4],
   );
-  const notes = jobs.map(noteOf).map((note) => note && `    ${wrap(note, 80, "    ")}`);
-  return [heading, ...rows.flatMap((row, at) => [row, notes[at]])].filter(Boolean).join("\n");
+  const notes = jobs.map(noteOf).map((note) => note && `\n    ${isTerminal ? wrap(note, 80, "    ") : note}`);
+  return [heading, ...rows.map((row, at) => row + notes[at])].join("\n");
 }
 
 /** One line, for a log of changes. */
@@ -83,7 +83,7 @@ export function describeJob(job: JobRecord): string {
 export function cancelOutcome({ id, state, path, scanned }: JobRecord): string {
   switch (state) {
     case "cancelled":
-      return `Cancelled job ${id} on ${path} after ${scanned} entries.`;
+      return `Cancelled job ${id} on ${path} after ${counted(scanned, "entry", "entries")}.`;
     case "queued":
     case "running":
       return `Job ${id} is told to stop, but its calls on ${path} have not returned. The mount may be hung.`;

@@ -61,9 +61,10 @@ export function describeShare({ shareDone, secondsLeft }: Partial<Progress>): st
 }
 
 /** Which way the volume went, and what ruled out a faster one. */
-export function describeStrategy({ strategy, whyNotFaster }: PrepareResult): string | undefined {
+export function describeStrategy({ state, strategy, whyNotFaster }: PrepareResult): string | undefined {
+  const way = strategy === "walked" && state === "running" ? "walking" : strategy;
   // A newer daemon may know more reasons.
-  return strategy && whyNotFaster ? `${strategy}, as ${reasonWords[whyNotFaster] ?? whyNotFaster}` : strategy;
+  return way && whyNotFaster ? `${way}, as ${reasonWords[whyNotFaster] ?? whyNotFaster}` : way;
 }
 
 export const warningLines = ({ warnings }: PrepareResult): string[] =>
