@@ -68,6 +68,7 @@ export async function checkRoot(
       result.build(options.signal?.aborted ? "cancelled" : finished, decisions, "applied"),
     ),
     differing: report?.differing ?? 0,
+    ...(report && { differingBy: report.differingBy }),
     differences: (report?.differences ?? [])
       .sort((a, b) => Buffer.compare(a.path, b.path))
       .map((difference) => toDifference(difference, desired.label)),

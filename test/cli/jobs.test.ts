@@ -37,7 +37,7 @@ describeWith([fuse, program("curl")], "looking at jobs", () => {
 
   it("says why a job is walking while it still is", async () => {
     const tree = await heldTree(scratch());
-    const id = await submit(tree.path);
+    await submit(tree.path);
     await tree.untilHanging();
     expect((await runCli(remote("jobs"))).stdout).toContain(
       `${tree.path}\n    walking, as the root had another group`,

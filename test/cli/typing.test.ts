@@ -59,6 +59,11 @@ describeWith([disk("ext4"), program("python3")], "prepare and check, as typed", 
   it("suggests the near shell", async () =>
     expect((await cli("completion", "bsh")).stderr).toContain("must be bash, zsh or fish; did you mean"));
 
+  it("sums up a check by kind, past the entries that it lists", async () => {
+    const root = tree("touch $(seq 120); chmod 660 *; chmod 2770 .; chgrp 7 . 1 2; chmod 600 3");
+    expect((await cli("check", root, "--group", 7)).stdout).toContain("By kind: 118 in group, 1 in mode.");
+  });
+
   it("foretells in a dry run what prepare then changes, and writes nothing", async () => {
     const root = tree();
     const group = ["--group", 2000];
