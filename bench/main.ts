@@ -33,7 +33,7 @@ const engineSuites: Record<string, (bench: Bench) => unknown> = {
   starts: benchStarts,
 };
 /** These are programs of their own; the last three boot a guest. */
-const serviceSuites = ["daemon", "attach", "quota", "kubelet", "survey"];
+const serviceSuites = ["daemon", "burst", "attach", "quota", "kubelet", "survey"];
 
 const program = new Command("npm run bench --")
   .addArgument(

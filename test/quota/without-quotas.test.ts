@@ -9,7 +9,7 @@ import { mountFuse } from "../support/fuse.ts";
 import { mountBind, mountDisk, mountTmpfs, unmount } from "../support/mounts.ts";
 import { describeWith, disk, fuse, mounts, useScratch } from "../support/needs.ts";
 import { du, notPreparedFor } from "../support/oracle.ts";
-import { run, shell, until } from "../support/run.ts";
+import { run, shell, sized, until } from "../support/run.ts";
 import { fillTree } from "../support/trees.ts";
 
 const scratch = useScratch();
@@ -269,6 +269,46 @@ for (const type of ["xfs", "ext4"] as const) {
     });
   });
 }
+
+describeWith([disk("xfs")], "a whole filesystem", () => {
+  it("is tracked by its own counters, so that reflinks count once", async () => {
+    const path = mountDisk(scratch(), "xfs");
+    shell(path, "head -c 16M /dev/zero > 0; for copy in {1..15}; do cp --reflink 0 $copy; done; sync -f .");
+    const used = Number(shell(path, "df -B1 --output=used . | tail -1"));
+    expect(du(path).bytes).toBeGreaterThan(used);
+    const daemon = await start();
+    expect((await daemon.track(path)).body).toMatchObject({ method: "statfs", bytes: used });
+    expect((await daemon.cli("usage", path, "--json")).json).toMatchObject({ method: "statfs", bytes: used });
+  });
+});
+
+describeWith([fuse], "many tracked volumes", () => {
+  it("cost writes in proportion, are not opened by a scan, and all outlast a kill", async () => {
+    const count = sized(300, 1000);
+    const mount = await mountFuse(scratch(), { cacheSeconds: 3600 });
+    const config = { quota: { walkIntervalSeconds: 3600, walkSharePercent: 100 } };
+    const daemon = await start(config, volumeOn());
+    const written = () => Number(/^wchar: (\d+)/m.exec(readFileSync(`/proc/${daemon.pid}/io`, "utf8"))[1]);
+    const paths = Array.from({ length: count }, () => volumeOn(mount.path));
+    for (const path of paths) await daemon.track(path);
+    // With a rewrite of the record for each, the average would be 50 kB or more.
+    expect(written() / count).toBeLessThan(5000);
+
+    await until("all are measured", async () => (await daemon.list()).every(({ inodes }) => inodes));
+    const scanFindsOneGone = async () => {
+      const path = paths.pop();
+      rmSync(path, { recursive: true });
+      await until("it is released", async () => !(await daemon.list()).some((each) => each.path === path));
+    };
+    for (let scan = 0; scan < 2; scan++) await scanFindsOneGone();
+    await mount.resetStats();
+    for (let scan = 0; scan < 2; scan++) await scanFindsOneGone();
+    expect((await mount.stats()).calls.all).toBeLessThan(count);
+
+    await daemon.kill("SIGKILL");
+    expect((await (await start(config, daemon.home)).list()).map(({ path }) => path)).toEqual(paths);
+  });
+});
 
 describeWith([fuse], "a tracked volume whose mount hangs", () => {
   it("holds up neither scrapes nor the tracking of others", async () => {
