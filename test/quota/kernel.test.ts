@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { build } from "esbuild";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { whyNoGuest } from "../guest/guest.ts";
-import { metricValue } from "../support/daemon.ts";
+import { type Json, metricValue } from "../support/daemon.ts";
 import { describeWith, program } from "../support/needs.ts";
 import { sized } from "../support/run.ts";
 import { curl, filesystems, linesOf, QuotaNode, request, socket } from "./support/node.ts";
@@ -22,6 +22,14 @@ describeWith([whyNoGuest, tools], "project quotas in a guest", () => {
     projid: await node.sh("cat /etc/projid"),
   });
   const untilListed = (pattern) => node.until(`${curl} http://x/v1/volumes | grep -qE '${pattern}'`);
+  const share = (name) =>
+    build({
+      entryPoints: [join(import.meta.dirname, `support/${name}.ts`)],
+      outfile: join(node.guest.share, `${name}.cjs`),
+      bundle: true,
+      platform: "node",
+      define: { "import.meta.dirname": '"/volready/dist"' },
+    });
 
   beforeAll(async () => {
     node = await QuotaNode.boot();
@@ -257,6 +265,21 @@ describeWith([whyNoGuest, tools], "project quotas in a guest", () => {
     await node.untrack(path);
   });
 
+  it("reports a whole filesystem by its own counters, until it has a limit", async () => {
+    const path = "/mnt/spare";
+    await node.until(`umount ${path}`);
+    await node.sh(
+      `mount -o prjquota /dev/vdc ${path}; cd ${path}; head -c 4M /dev/zero > a; cp --reflink a b; sync`,
+    );
+    const tracked = await node.track(path);
+    const used = Number(await node.sh(`df -B1 --output=used ${path} | tail -1`));
+    expect(tracked).toMatchObject({ method: "statfs", bytes: used });
+    expect(await node.usage(path, {})).toMatchObject({ method: "statfs", bytes: used });
+    const limited = await node.track(path, { limitBytes: "100Mi" });
+    expect(limited).toMatchObject({ method: "quota", bytes: 8 * MiB, limitBytes: 100 * MiB });
+    await node.untrack(path);
+  });
+
   it("keeps an unmounted volume, and finishes its untrack when the disk returns", async () => {
     const path = "/mnt/ext4/away";
     await node.sh(`mkdir ${path}`);
@@ -344,13 +367,7 @@ describeWith([whyNoGuest, tools], "project quotas in a guest", () => {
 
   it("leaks nothing and loses nothing after a SIGKILL at each step of track and untrack", async () => {
     await node.kill("TERM");
-    await build({
-      entryPoints: [join(import.meta.dirname, "support/crashes.ts")],
-      outfile: join(node.guest.share, "crashes.cjs"),
-      bundle: true,
-      platform: "node",
-      define: { "import.meta.dirname": '"/volready/dist"' },
-    });
+    await share("crashes");
     expect(await node.guest.run("node /share/crashes.cjs crash")).toMatchObject({ status: 137 });
     const copies = linesOf(await node.sh("node /share/crashes.cjs recover")).map((line) => JSON.parse(line));
     const reports = { xfs: await node.report("xfs"), ext4: await node.report("ext4") };
@@ -390,5 +407,73 @@ describeWith([whyNoGuest, tools], "project quotas in a guest", () => {
       ).toEqual([]);
     }
     expect(await node.sh("getfattr -R -m trusted --absolute-names /mnt/*/crashes")).toBe("");
+  });
+
+  describe("behind the CSI proxy", () => {
+    let seen: Json;
+    beforeAll(async () => {
+      await share("publishes");
+      seen = JSON.parse(await node.sh("node /share/publishes.cjs"));
+    });
+
+    it("knows its own project ID at the next publish, with no walk, even if another volume took the number", () => {
+      const { first, between, again, listed, usurper, besideUsurper } = seen.again;
+      const own = { method: "quota", projectId: 70_000, inodes: 2 };
+      expect(first).toMatchObject(own);
+      expect(between).toEqual({ volumes: [], projects: "" });
+      expect([listed, usurper.projectId]).toEqual(["70000:/mnt/target\n", 70_000]);
+      for (const volume of [again, besideUsurper]) {
+        expect(volume).toMatchObject({ ...own, walks: 0 });
+        expect(volume.foreignProject).toBeUndefined();
+      }
+    });
+
+    it("lets such a volume have a limit, and leaves nothing on it after untrack", () => {
+      const { limited, idsWhenLimited, left } = seen.again;
+      expect(limited).toMatchObject({ projectId: 70_001, inodes: 2, limitInodes: 9 });
+      expect(idsWhenLimited).toBe("70001");
+      expect(left).toEqual({ ids: "0", marks: "" });
+    });
+
+    it("stops a track that is under way before the unmount, whether or not its walk has begun", () => {
+      expect(seen.early).toEqual(Array(2).fill({ code: "unavailable", volumes: [], jobs: 0 }));
+    });
+
+    describe.each(filesystems)("with a fast start on %s", (type) => {
+      it("tags a small volume before its pod starts, and counts and limits it through the mapped mount", () => {
+        const { mapped, wrote, usage, pastLimit, differences } = seen.fast[type];
+        expect(mapped.atStart).toMatchObject({ state: "active", method: "quota", inodes: 6 });
+        expect(mapped.job).toMatchObject({ state: "done", strategy: "mapped", pod: { name: "db" } });
+        expect([wrote, pastLimit, differences]).toEqual([0, 1, []]);
+        expect(usage.volume).toMatchObject({ ...usage.du, method: "quota" });
+      });
+
+      it("takes a project ID off, and gives one, through a mapped mount", () => {
+        expect(seen.fast[type].through).toEqual({
+          untracked: "0",
+          tracked: expect.stringMatching(/^7[34]\d{3}$/),
+          mount: expect.stringContaining("idmapped"),
+        });
+      });
+
+      it("tags a large volume neither before its pod nor behind it, but when asked by name", () => {
+        const { swept, left, later } = seen.fast[type];
+        expect(swept.job).toMatchObject({ state: "done", changed: 0 });
+        expect(swept.atStart).toMatchObject({
+          method: "walk",
+          reason: expect.stringContaining("fast start"),
+        });
+        expect(left).toEqual({ jobs: 1, ids: "0" });
+        expect(later).toMatchObject({ method: "quota", inodes: 1103 });
+      });
+    });
+
+    it("keeps neither kubelet nor other volumes from the project files while a filesystem hangs", () => {
+      expect(seen.hung).toMatchObject({
+        kubeletCanLock: true,
+        healthy: { method: "quota", projectId: 72_000 },
+        late: { method: "quota", projectId: 72_001 },
+      });
+    });
   });
 });
