@@ -21,7 +21,7 @@ const pods = smoke ? 5 : 110;
 const mounts = smoke ? 50 : 5000;
 const skips = smoke ? 10 : 1000;
 const trackedVolumes = smoke ? 20 : 1000;
-/** One whole round of the walks that measure volumes without a quota. */
+/** The default walkIntervalSeconds: after it, the walks that measure volumes go on at their steady pace. */
 const idleSeconds = smoke ? 1 : 60;
 
 const median = (values: number[]): number =>
@@ -139,7 +139,7 @@ async function benchTracking(scratch: Scratch): Promise<void> {
     () => sleep(1000).then(async () => (await walks()) >= trackedVolumes),
     600_000,
   );
-  await sleep(smoke ? 0 : 10_000);
+  await sleep(idleSeconds * 1000);
   const before = { cpu: cpuSecondsOf(daemon), bytes: bytesWrittenBy(daemon) };
   await sleep(idleSeconds * 1000);
   const idle = `idle with ${trackedVolumes} walked volumes`;

@@ -17,6 +17,8 @@ const stallMilliseconds = 30_000;
 const cancelMilliseconds = 2000;
 /** A shorter rest is owed until it has added up: waking costs more CPU than a small volume's walk. */
 const shortestRestMilliseconds = 100;
+/** What a repeated walk counts as at least, so that a thousand small volumes do not keep an idle node busy. */
+const leastWorkMilliseconds = 20;
 const longestTimer = 2 ** 31 - 1;
 
 interface Parts {
@@ -55,7 +57,8 @@ export class UsageWalker {
       }
       this.#unmeasured.delete(volume);
       this.#measured.delete(volume);
-      if (this.#isWalkable(volume)) rest += (await this.#walk(volume)) * restPerWork;
+      if (!this.#isWalkable(volume)) continue;
+      rest += Math.max(await this.#walk(volume), first ? 0 : leastWorkMilliseconds) * restPerWork;
       if (rest < shortestRestMilliseconds) continue;
       await never.wait(Math.min(Math.ceil(rest), longestTimer), stopping);
       rest = 0;
