@@ -32,13 +32,13 @@ void Yielding::afterTask() {
   }
 }
 
-Pool::Pool(Queue& queue, Budget& budget, const Pacing& pacing, sys::Stop& stop, Work work)
+Pool::Pool(Queue& queue, Budget& budget, const Pacing& pacing, bool isRemote, sys::Stop& stop, Work work)
     : queue_(queue),
       budget_(budget),
       pacing_(pacing),
       stop_(stop),
       work_(std::move(work)),
-      governor_(std::min(sys::usableCores(), kMostCores)) {
+      governor_(std::min(sys::usableCores(), kMostCores), isRemote) {
   if (pacing.callsPerSecond != 0) throttle_.emplace(pacing.callsPerSecond, stop);
 }
 
@@ -84,19 +84,21 @@ void Pool::observe(bool isSettled) {
   const auto now = std::chrono::steady_clock::now();
   window_.length += now - std::exchange(lastObserved_, now);
   window_.finished += queue_.takeFinished();
+  const uint64_t blocksRead = sys::blocksRead();
+  window_.bytesRead += (blocksRead - std::exchange(blocksRead_, blocksRead)) * S_BLKSIZE;
   const size_t lanes = std::min<size_t>(governor_.width(), workers_.size());
   for (size_t left = std::min<size_t>(lanes, kSamplesPerTick); left > 0; --left) {
     const Worker& worker = workers_[nextSampled_++ % lanes];
     if (!worker.running || worker.id == 0) continue;
     ++window_.samples;
-    if (!worker.resting && sys::isBlocked(worker.id).value_or(false)) ++window_.blocked;
+    if (worker.resting) {
+      ++window_.resting;
+    } else if (sys::isBlocked(worker.id).value_or(false)) {
+      ++window_.blocked;
+    }
   }
-  if (!isSettled) window_ = {};
-  if (!governor_.canJudge(window_)) return;
   const unsigned most = queue_.wantsWorkers() ? std::min(kMostAutomaticThreads, budget_.threads()) : 0;
-  const uint64_t blocksRead = sys::blocksRead();
-  window_.readDisk = std::exchange(blocksRead_, blocksRead) != blocksRead;
-  governor_.judge(std::exchange(window_, {}), most);
+  if (!isSettled || governor_.judge(window_, most)) window_ = {};
 }
 
 void Pool::run(std::atomic<unsigned>& threadCount) {

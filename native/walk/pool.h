@@ -39,7 +39,7 @@ class Pool {
  public:
   using Work = std::function<void(unsigned lane)>;
 
-  Pool(Queue& queue, Budget& budget, const Pacing& pacing, sys::Stop& stop, Work work);
+  Pool(Queue& queue, Budget& budget, const Pacing& pacing, bool isRemote, sys::Stop& stop, Work work);
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
   ~Pool();

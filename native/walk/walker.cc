@@ -65,7 +65,7 @@ class Walker {
   }
 
   void runRound() {
-    Pool(*queue_, tree_.budget, tree_.pacing, tree_.stop, [this](unsigned lane) {
+    Pool(*queue_, tree_.budget, tree_.pacing, tree_.storage.isRemote, tree_.stop, [this](unsigned lane) {
       work(lane);
     }).run(tree_.counters.threads);
   }
