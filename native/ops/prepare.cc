@@ -12,6 +12,19 @@ namespace {
 // Files in a tree tend to need the same, so after one that had to be pinned, the next is pinned at once.
 thread_local bool expectsToPin = false;
 
+// The wrong labels that one worker has met in a row. Reading a label spares a correct entry a write, but in a
+// long run it is wasted. So only a few are read then, to notice where the run ends.
+class alignas(64) LabelRun {
+ public:
+  [[nodiscard]] bool sparesRead() const { return length_ >= kLongRun && length_ % kReadOneIn != 0; }
+  void note(bool wasWrong) { length_ = wasWrong ? length_ + 1 : 0; }
+
+ private:
+  static constexpr uint64_t kLongRun = 64;
+  static constexpr uint64_t kReadOneIn = 16;
+  uint64_t length_ = 0;
+};
+
 class Preparer : public walk::Visitor {
  public:
   Preparer(walk::Tree& tree, const DesiredState& desired, Problems& problems, WriteGate& gate)
@@ -47,7 +60,7 @@ class Preparer : public walk::Visitor {
   }
 
   bool visitWithoutStat(const walk::Entry& entry) override {
-    if (!desired_.asksOwnership() && !desired_.project) return relabelWithoutStat(entry);
+    if (isLabelOnly()) return relabelWithoutStat(entry);
     sys::Fd pinned;
     sys::Stat stat;
     if (!expectsToPin || sys::pin(entry.parentFd, entry.name, pinned) != 0) return false;
@@ -61,6 +74,7 @@ class Preparer : public walk::Visitor {
 
   void visit(const walk::Entry& entry, const sys::Stat& seen) override {
     if (seen.hasOtherNames()) return visitLinked(entry, seen);
+    if (isLabelOnly()) return relabel(entry, seen);
     if (!writer_.needsPin(seen)) return applyByName(entry, seen);
     sys::Fd pinned;
     sys::Stat stat = seen;
@@ -91,18 +105,27 @@ class Preparer : public walk::Visitor {
     if (isAnother && desired_.ownershipOf(now) != Ownership::of(now)) tree_.fail(entry, "stat", ESTALE);
   }
 
-  // Reading a label spares a correct entry a write. One whose ownership is wrong is written anyway, so in a
-  // long run of wrong labels most of those go unread. The rest are read, to notice where the run ends.
+  // Only an entry that is written anyway, for its ownership, has its label go unread.
   Needs needsOf(const walk::Entry& entry, sys::Target target, const sys::Stat& stat) {
-    constexpr uint64_t kLongRun = 64;
-    constexpr uint64_t kReadOneIn = 16;
-    uint64_t& run = wrongLabelRuns_[entry.lane].length;
-    const bool unread = run >= kLongRun && run % kReadOneIn != 0 && !desired_.project &&
-                        desired_.ownershipOf(stat) != Ownership::of(stat);
+    LabelRun& run = labelRuns_[entry.lane];
+    const bool unread =
+        run.sparesRead() && !desired_.project && desired_.ownershipOf(stat) != Ownership::of(stat);
     Needs needs = unread ? Needs{.ownership = true, .label = true, .project = false, .opened = {}}
                          : inspector_.needsOf(entry, target, stat);
-    run = needs.label ? run + 1 : 0;
+    run.note(needs.label);
     return needs;
+  }
+
+  [[nodiscard]] bool isLabelOnly() const { return !desired_.asksOwnership() && !desired_.project; }
+
+  // A write that fails unread proves nothing, as the label may have been right.
+  void relabel(const walk::Entry& entry, const sys::Stat& stat) {
+    LabelRun& run = labelRuns_[entry.lane];
+    if (run.sparesRead() && writer_.tryLabel(entry)) return run.note(true);
+    Needs needs;
+    needs.label = inspector_.needsLabel(entry, entry.target());
+    writer_.write(entry, entry.target(), entry.target(), stat, needs);
+    run.note(needs.label && !entry.hasFailed);
   }
 
   // A stat serves a label only to find mount points and hard links, so it can often be left out.
@@ -110,9 +133,7 @@ class Preparer : public walk::Visitor {
     if (desired_.hasMountsBelow || desired_.guardLinks) return false;
     // Any file may have another name, which another worker may be at.
     const std::lock_guard lock(lockOf(entry.listedIno));
-    Needs needs;
-    needs.label = inspector_.needsLabel(entry, entry.target());
-    writer_.write(entry, entry.target(), entry.target(), {}, needs);
+    relabel(entry, {});
     return true;
   }
 
@@ -149,10 +170,7 @@ class Preparer : public walk::Visitor {
   LinkGuard links_;
   AliasGuard aliases_;
   std::vector<std::mutex> inodeLocks_{2039};
-  struct alignas(64) Run {
-    uint64_t length = 0;
-  };
-  std::vector<Run> wrongLabelRuns_{walk::Budget::kProcessThreads};
+  std::vector<LabelRun> labelRuns_{walk::Budget::kProcessThreads};
 };
 
 }  // namespace

@@ -63,6 +63,14 @@ void Writer::write(const walk::Entry& entry, sys::Target target, sys::Target lab
   if (wrote) tree_.counters.changed.add(entry.lane);
 }
 
+bool Writer::tryLabel(const walk::Entry& entry) {
+  if (outcomes_.isGivenUp(Write::kLabel) || !gate_.pass()) return false;
+  if (sys::setXattr(entry.target(), kLabelXattr, labelWithNul_) != 0) return false;
+  if (desired_.keptModes.changedAfterNs != nullptr) ++problems_.mismatched;
+  tree_.counters.changed.add(entry.lane);
+  return true;
+}
+
 bool Writer::writeOwnership(const walk::Entry& entry, sys::Target target, const sys::Stat& stat) {
   const Ownership want = desired_.ownershipOf(stat);
   std::optional<SetIdGuard> guard;

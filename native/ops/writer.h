@@ -15,6 +15,8 @@ class Writer {
   // The label may go by a cheaper way to the same inode than the rest.
   void write(const walk::Entry& entry, sys::Target target, sys::Target labelTarget, const sys::Stat& stat,
              const Needs& needs);
+  // Writes the label by name. Returns whether that worked, and records no failure.
+  bool tryLabel(const walk::Entry& entry);
 
  private:
   bool writeOwnership(const walk::Entry& entry, sys::Target target, const sys::Stat& stat);
