@@ -10,7 +10,7 @@ import { mountFuse } from "../support/fuse.ts";
 import { unmount } from "../support/mounts.ts";
 import { describeWith, fuse, program, root, useScratch } from "../support/needs.ts";
 import { markOf, notPreparedFor } from "../support/oracle.ts";
-import { run, until } from "../support/run.ts";
+import { run, shell, until } from "../support/run.ts";
 import { fillTree } from "../support/trees.ts";
 
 it.each(["prepare", "check", "usage"])("shows examples in the help of %s", async (command) => {
@@ -36,6 +36,14 @@ describeWith([root], "the command line's output", () => {
       expect(result).toMatchObject({ status: 0, stderr: "" });
       expect(result.stdout.trim().split("\n").length).toBeLessThanOrEqual(2);
     }
+  });
+
+  it("advises after a skip what leaves a database's directory private", async () => {
+    const tree = newTree("mkdir -m 700 data; chown 999 data; touch stray; chgrp 2000 .; chmod 2775 .");
+    const { stdout } = await runCli(["prepare", tree, "--group", 2000]);
+    const [, advice] = stdout.match(/add (--.*)\./);
+    expect((await prepare(tree, "--group", 2000, ...advice.split(" "))).json.state).toBe("done");
+    expect(shell(tree, "stat -c '%a %g' data; stat -c %g stray")).toBe("700 2000\n2000\n");
   });
 
   it("prints the documented result, without the parts that were not asked for", async () => {
