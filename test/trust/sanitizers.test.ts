@@ -12,10 +12,18 @@ const native = join(projectRoot, "native");
 const filesIn = (...folders) =>
   folders.flatMap((folder) => readdirSync(join(native, folder)).map((name) => `${folder}/${name}`));
 const core = filesIn("walk", "ops", "test");
-const coreText = core.map((file) => readFileSync(join(native, file), "utf8")).join("");
-const isUsedByCore = (file) => coreText.includes(`#include "${file.replace(/\.cc$/, ".h")}"`);
-const sources = [...filesIn("sys").filter(isUsedByCore), ...core].filter((file) => file.endsWith(".cc"));
-const testCount = coreText.match(/^TEST\(/gm).length;
+const textOf = (files) => files.map((file) => readFileSync(join(native, file), "utf8")).join("");
+
+/** `files`, after the parts of sys/ that they include, directly or through each other. */
+function withWhatTheyUse(files) {
+  const text = textOf(files);
+  const isUsed = (file) => text.includes(`#include "${file.replace(/\.cc$/, ".h")}"`);
+  const more = filesIn("sys").filter((file) => isUsed(file) && !files.includes(file));
+  return more.length > 0 ? withWhatTheyUse([...more, ...files]) : files;
+}
+
+const sources = withWhatTheyUse(core).filter((file) => file.endsWith(".cc"));
+const testCount = textOf(core).match(/^TEST\(/gm).length;
 
 describeWith([program("g++", "setarch")], "the native core", () => {
   const scratch = useScratch();
