@@ -2,6 +2,7 @@
 #include <iostream>
 #include <map>
 
+#include "sys/mount_table.h"
 #include "test/harness.h"
 
 namespace test {
@@ -27,6 +28,8 @@ bool add(const char* name, void (*body)(const fs::path&)) noexcept {
 int main(int argc, char** argv) {
   if (argc != 2) return 2;
   umask(022);
+  // The mount table keeps one descriptor for the life of the process.
+  sys::MountTable::shared().update(sys::MountTable::Update::kReread);
   int failures = 0;
   for (const auto& [name, body] : test::registry()) {
     try {

@@ -112,7 +112,7 @@ void Pool::run(std::atomic<unsigned>& threadCount) {
   lastObserved_ = std::chrono::steady_clock::now();
   // A small tree is done before the first tick, and so never pays for a full pool.
   threadCount = staff(std::min(width, 2U));
-  if (threadCount == 0 && queue_.wantsWorkers()) throw sys::Error("thread", EAGAIN);
+  if (threadCount == 0 && queue_.wantsWorkers() && !stop_.requested()) throw sys::Error("thread", EAGAIN);
 
   for (auto tick = kShortestTick; !queue_.awaitEnd(tick) && !stop_.requested();) {
     // What dismissed workers still finish would flatter the narrower pool.
