@@ -66,6 +66,29 @@ export default function walks(lab: () => NfsLab): void {
       expect({ result, wrong }).toMatchObject({ result: { state: "done" }, wrong: "" });
     });
 
+    it("measures a directory of 3,000 names in a few dozen operations", async () => {
+      const volume = await lab().volume("mkdir d; cd d; touch f{1..3000}");
+      // Attributes last 3 s by default, which an emulated machine may need for the walk itself.
+      const path = await lab().mount(volume, version, { options: "actimeo=600" });
+      const { result, operations } = await lab().count(path, () =>
+        lab().library("usage", { path: `${path}/d` }),
+      );
+      expect(result).toMatchObject({ method: "walk", inodes: 3001 });
+      expect(operations.all).toBeLessThanOrEqual(60);
+    });
+
+    it("sends little but the two writes for each file, however many workers share a directory", async () => {
+      const volume = await lab().volume("mkdir -p top/d{1..5}; touch top/d{1..5}/f{1..60}");
+      const path = await lab().mount(volume, version, { options: "actimeo=600" });
+      const { result, operations } = await lab().count(path, () =>
+        lab().withRoundTrip(40, () =>
+          lab().library("prepare", { path: `${path}/top`, group: 2000 }, { threads: 64 }),
+        ),
+      );
+      expect(result).toMatchObject({ state: "done", changed: 306 });
+      expect(operations.all - 2 * 306).toBeLessThanOrEqual(60);
+    });
+
     it.each([
       ["root", "touch file"],
       ["the anonymous user", "touch file; chown -R 65534:65534 ."],
