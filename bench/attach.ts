@@ -1,6 +1,6 @@
 // How long kubelet is cut off when the daemon fails, how soon volready is back, and what the guard costs.
 //
-//   npx tsx bench/attach.ts [--smoke]
+//   npm run bench -- attach [--smoke]
 import assert from "node:assert/strict";
 import { MiniNode } from "../test/attach/node.ts";
 import { until } from "../test/support/run.ts";

@@ -4,10 +4,10 @@ import { isLabel } from "../schema/label.ts";
 import { labelSchema, limits, modesSchema, pathSchema } from "../schema/request.ts";
 import { absolutePath, booleanValue, decimalNumber, socketPath } from "./values.ts";
 
-const objectName = (kind: string) =>
-  z
-    .string(`must be the name of a ${kind}`)
-    .check(z.regex(/^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$/, `must be the name of a ${kind}`));
+function objectName(kind: string) {
+  const form = `must be the name of a ${kind}, made of a-z, 0-9, "-" and "."`;
+  return z.string(form).check(z.regex(/^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$/, form));
+}
 
 export const kubernetesConfigSchema = z.strictObject({
   /** Default: the pod's service account, or else kubelet's own kubeconfig. */
@@ -62,7 +62,7 @@ export type AttributeName = (typeof attributeNames)[number];
 const namesOfKind = (kind: string) =>
   z.optional(
     z
-      .array(objectName(kind), "must be a list of names")
+      .array(objectName(kind), "must be a list of names; leave the key out to match all")
       .check(z.minLength(1, "matches nothing; leave the key out to match all")),
   );
 

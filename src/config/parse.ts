@@ -49,7 +49,10 @@ export function parseConfig(text: string, file: string): Config {
   throw new Refusal("invalid-request", lines.join("; "));
 }
 
-/** A key whose contents were all commented out reads as absent, unless that would allow more paths. */
+/** Left out, these allow or match more than any list would. */
+const narrowingKeys = ["allowedPaths", "namespaces", "storageClasses"];
+
+/** A key whose contents were all commented out reads as absent, unless that would widen its effect. */
 function blankEmptyKeys(value: unknown): unknown {
   if (Array.isArray(value)) return value.map(blankEmptyKeys);
   if (typeof value !== "object" || value === null) return value;
@@ -57,7 +60,7 @@ function blankEmptyKeys(value: unknown): unknown {
   return Object.fromEntries(
     Object.entries(value).map(([key, inner]) => [
       key,
-      inner === null && key !== "allowedPaths" ? undefined : blankEmptyKeys(inner),
+      inner === null && !narrowingKeys.includes(key) ? undefined : blankEmptyKeys(inner),
     ]),
   );
 }

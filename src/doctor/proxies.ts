@@ -9,6 +9,7 @@ import { nodeCapabilities, nodeMethods, readCapabilities } from "../csi/messages
 import { PluginRegistry } from "../csi/proxies/registry.ts";
 import { askEmpty } from "../csi/upstream.ts";
 import type { Cause, Readiness } from "../schema/daemon.ts";
+import { allowPaths } from "../services/allowed-paths.ts";
 import { errnoOf, explanationOf } from "../util/errors.ts";
 import { escapeName, quote } from "../util/escape.ts";
 import { didYouMean } from "../util/nearest.ts";
@@ -24,8 +25,9 @@ const remedies: Record<Cause["cause"], string> = {
   stopping: "try again",
 };
 
-export async function examineProxies({ csi = [], kubeletDir, socket }: Config): Promise<Finding[]> {
-  const registry = new PluginRegistry(kubeletDir);
+export async function examineProxies(config: Config): Promise<Finding[]> {
+  const { csi = [], kubeletDir, socket } = config;
+  const registry = new PluginRegistry(kubeletDir, patienceSeconds * 1000);
   const scanned = csi.some(({ driver }) => driver) ? registry.scan() : Promise.resolve();
   const calls = csi.map((entry) =>
     entry.listen
@@ -35,7 +37,20 @@ export async function examineProxies({ csi = [], kubeletDir, socket }: Config): 
           (error) => warn("proxy", `cannot look for drivers: ${explanationOf(error)}`, "run as root"),
         ),
   );
-  return (await Promise.all([...calls, examineReadiness(socket)])).flat();
+  return (await Promise.all([...calls, examineReadiness(socket), examineTargets(config)])).flat();
+}
+
+/** No error in the config, since kubelet may spell its directory another way. */
+function examineTargets({ kubeletDir, allowedPaths }: Config): Finding[] {
+  try {
+    allowPaths(allowedPaths).admit(`${kubeletDir}/pods/UID/volumes/kubernetes.io~csi/pvc-ID/mount`);
+    return [];
+  } catch {
+    const detail = `allowedPaths leaves out volumes in ${quote(kubeletDir)}, so their pods would not start`;
+    return [
+      warn("allowed-paths", detail, `check kubeletDir, or add ${quote(`${kubeletDir}/pods/*/volumes/*/*`)}`),
+    ];
+  }
 }
 
 async function examineNamed(entry: ProxyEntry, registry: PluginRegistry): Promise<Finding> {

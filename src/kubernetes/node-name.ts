@@ -4,7 +4,7 @@ import { hostname } from "node:os";
 import type { Credential } from "./access.ts";
 import { type ApiClient, requestLimitMs } from "./client.ts";
 import { SharedCall } from "./shared-call.ts";
-import { isDenied } from "./unreadable.ts";
+import { PodUnreadable } from "./unreadable.ts";
 
 export type NodeName = (signal: AbortSignal) => Promise<string>;
 
@@ -33,7 +33,8 @@ async function nameOfUser(client: ApiClient, signal: AbortSignal): Promise<strin
     );
     return /^system:node:(.+)$/.exec(status?.userInfo?.username ?? "")?.[1];
   } catch (error) {
-    if (isDenied(error)) return undefined;
+    // The review is optional, so whatever the server has against it leaves the guess.
+    if (error instanceof PodUnreadable && error.status !== undefined) return undefined;
     throw error;
   }
 }

@@ -1,8 +1,9 @@
 import { chmodSync, chownSync, existsSync, readdirSync, rmSync, statSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { describe, it } from "vitest";
+import { startApiServer } from "../kubernetes/api-server.ts";
 import { metricValue } from "../support/daemon.ts";
-import { describeWith, root, useScratch } from "../support/needs.ts";
+import { describeWith, program, root, useScratch } from "../support/needs.ts";
 import { until } from "../support/run.ts";
 import { driverName, MiniNode, startedBy } from "./node.ts";
 
@@ -11,7 +12,7 @@ const attached = async ({ daemon }) =>
 const readiness = ({ daemon }) => daemon.call("GET", "/readyz");
 
 // Most of these wait for a lease to run out, so they run side by side.
-describeWith([root], "attaching to a driver by name", () => {
+describeWith([root, program("openssl")], "attaching to a driver by name", () => {
   const scratch = useScratch();
 
   describe.concurrent("with a daemon that works", () => {
@@ -117,6 +118,37 @@ describeWith([root], "attaching to a driver by name", () => {
         .poll(async () => (await readiness(node)).body.causes[0]?.message, { timeout: 30_000 })
         .toMatch(/fsGroupPolicy is not known \((?!no answer yet)/);
       expect(await node.startPod()).toMatchObject(startedBy("kubelet"));
+    });
+
+    it("follows the fsGroupPolicy of the CSIDriver object", async ({ expect }) => {
+      const api = await startApiServer(scratch());
+      const declare = (fsGroupPolicy) =>
+        api.objects.set(`/apis/storage.k8s.io/v1/csidrivers/${driverName}`, { spec: { fsGroupPolicy } });
+      declare("None");
+      const node = await new MiniNode(scratch()).start({
+        kubernetes: { kubeconfig: api.kubeconfig(), nodeName: "node-one" },
+        csi: [{ driver: driverName, policy: "always" }],
+      });
+      expect((await node.startPod()).groups).toEqual([0, 0]);
+      expect(node.daemon.stderr()).not.toContain("fsGroupPolicy is not known");
+      declare("File");
+      await node.daemon.call("POST", "/v1/reload");
+      await expect.poll(() => node.startPod(), { timeout: 30_000 }).toMatchObject(startedBy("volready"));
+    });
+
+    it("has doctor tell an attached driver from a misspelt one and from one that is elsewhere", async ({
+      expect,
+    }) => {
+      const node = new MiniNode(scratch());
+      await node.start({
+        csi: [driverName, "disk.exampel.com", "files.vendor.io"].map((driver) => ({ ...node.entry, driver })),
+      });
+      const { checks } = (await node.command("doctor", "--json")).json;
+      expect(checks.filter(({ name }) => ["proxy", "allowed-paths"].includes(name))).toMatchObject([
+        { status: "ok", detail: expect.stringContaining(node.endpoint) },
+        { status: "warn", detail: expect.stringContaining(`did you mean ${driverName}?`) },
+        { status: "note" },
+      ]);
     });
 
     it("keeps a second daemon away from an attached driver", async ({ expect }) => {

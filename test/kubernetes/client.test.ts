@@ -258,6 +258,11 @@ describeWith([program("openssl")], "the API server's client", () => {
     await readsAPod(open({ kubernetes: { kubeconfig: api.kubeconfig(user()), ...config } }, env), name);
   });
 
+  it("takes the host's name where the server will not say who asks", async () => {
+    api.fault = (url) => (url.endsWith("/selfsubjectreviews") ? 405 : undefined);
+    await readsAPod(open({ kubernetes: { kubeconfig: api.kubeconfig() } }, {}), hostname().toLowerCase());
+  });
+
   it("does not fail one caller because another gave up", async () => {
     const cluster = using(api.kubeconfig());
     const { uid } = api.addPod();

@@ -24,6 +24,8 @@ it.each([
   ["listen: /a", "line 4: csi[0].listen: does not go with driver"],
   ["rules:\n      - exclude: [./]", "line 5: csi[0].rules[0].exclude[0]: is the root itself"],
   ["rules:\n      - namespaces: []", "line 5: csi[0].rules[0].namespaces: matches nothing"],
+  ["rules:\n      - namespaces:\n        # - a", "line 5: csi[0].rules[0].namespaces: must be a list"],
+  ["rules:\n      - storageClasses:", "line 5: csi[0].rules[0].storageClasses: must be a list"],
   ["rules:\n      - namespaces: [team-*]", "line 5: csi[0].rules[0].namespaces[0]: must be the name"],
   ["rules:\n      - namespace: [a]", "did you mean namespaces?"],
   ["rules:\n      - modes: keep\n      - namespaces: [a]", "line 6: csi[0].rules[1]: is never reached"],
@@ -31,7 +33,7 @@ it.each([
     `exclude: ${many("a")}\n    rules:\n      - exclude: ${many("b")}`,
     "line 6: csi[0].rules[0].exclude: with",
   ],
-])("refuses %.40s, with its line", (lines, message) => {
+])("refuses %j, with its line", (lines, message) => {
   expect(() => parseConfig(`${byName}    ${lines}\n`, "file")).toThrow(message);
 });
 

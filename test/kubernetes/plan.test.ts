@@ -94,6 +94,21 @@ describeWith([mounts, program("openssl")], "before a mount", () => {
       expect(await publish(rig, { fsType: "ext4" })).toMatchObject({ code: "OK", state: [widened, widened] });
     });
 
+    it("a running pod is published again while the API server fails, whatever it needed", async () => {
+      api.objects.set("/api/v1/persistentvolumes/pv", { spec: { accessModes: ["ReadWriteMany"] } });
+      const shared = rig.volume(tree(), manyWriters);
+      expect((await shared.publish()).code).toBe("OK");
+      api.objects.set("/api/v1/persistentvolumes/pv", {
+        spec: { accessModes: ["ReadWriteMany", "ReadWriteOnce"] },
+      });
+      const regroups = rig.volume(tree(), manyWriters);
+      expect((await regroups.publish()).code).toBe("OK");
+      api.fault = () => 500;
+      expect([(await shared.publish()).code, (await regroups.publish()).code]).toEqual(["OK", "OK"]);
+      await shared.unpublish();
+      expect((await shared.publish()).code).toBe("UNAVAILABLE");
+    });
+
     it("a claim's annotation is reported even where none is allowed", async () => {
       const { uid, state } = await publish(rig, {
         fsType: "ext4",
@@ -254,6 +269,80 @@ describeWith([mounts, program("openssl")], "before a mount", () => {
       expect(state).toEqual([widened, widened]);
       await expectWarning(rig, uid, "OwnerUnclear", "runAsUser");
     });
+  });
+
+  describe("with the pod's policy", () => {
+    let rig: Rig;
+    beforeAll(async () => {
+      rig = await start({ policy: "pod", allowOutsideLinks: true });
+    });
+    async function started(root, group = "2000") {
+      api.addClaim("data", { volumeName: "pv" });
+      const { uid } = api.addPod({ volumes: [claimed("data")] });
+      const volume = rig.volume(root, { podUid: uid, group });
+      expect((await volume.publish()).code).toBe("OK");
+      const event = (reason) =>
+        until(`the event ${reason}`, () =>
+          api.events.find((event) => event.reason === reason && event.involvedObject.uid === uid),
+        );
+      return { volume, event };
+    }
+
+    it("tells a pod what was done and how long it took, and when it is locked out", async () => {
+      const root = tree();
+      const first = await started(root);
+      expect(await first.event("VolumePrepared")).toMatchObject({
+        type: "Normal",
+        message: expect.stringMatching(
+          /^The volume of claim data was ready after \d.*s: 3 of 3 entries changed/,
+        ),
+      });
+      await started(root, "3000");
+      expect(await first.event("LockedOut")).toMatchObject({
+        type: "Warning",
+        message: expect.stringContaining("group 3000"),
+      });
+    });
+
+    it("tells a pod of a failure, with its cause", async () => {
+      const root = tree();
+      shell(
+        root,
+        "mkdir frozen; mount -t tmpfs -o size=1m none frozen; touch frozen/stuck; chattr +i frozen/stuck",
+      );
+      const { event } = await started(join(root, "frozen"));
+      expect(await event("VolumeNotPrepared")).toMatchObject({
+        type: "Warning",
+        message: expect.stringMatching(/the pod starts anyway.*stuck/),
+      });
+    });
+
+    it("regroups a file that has a name outside the volume, since that is allowed", async () => {
+      const root = tree();
+      shell(root, "touch outside; ln outside db/inside");
+      await started(join(root, "db"));
+      expect(statSync(join(root, "outside")).gid).toBe(2000);
+    });
+
+    it("needs no API server for a running pod, even after a restart", async () => {
+      const { volume } = await started(tree());
+      api.fault = () => 500;
+      await rig.restart();
+      expect((await volume.publish()).code).toBe("OK");
+    });
+  });
+
+  it("does without annotations on a node that has no kubeconfig, and says so", async () => {
+    const rig = await startRig(
+      scratch(),
+      { allowAttributes: ["modes"] },
+      { kubeletDir: scratch().dir(), kubernetes: {} },
+    );
+    const root = tree();
+    expect((await rig.volume(root, { attributes: { "volready/modes": "keep" } }).publish()).code).toBe("OK");
+    expect(stateOf(root)).toEqual([regrouped, regrouped]);
+    expect(await rig.metric("volready_csi_warnings_total", { reason: "ClaimUnreadable" })).toBe(1);
+    expect((await rig.daemon.call("GET", "/readyz")).status).toBe(200);
   });
 
   it("serves 110 publishes with one plugin run and one list, in under 160 MB", async () => {

@@ -10,7 +10,6 @@ const pluginInfo = protobuf
   .parse('syntax = "proto3"; message PluginInfo { string type = 1; string name = 2; string endpoint = 3; }')
   .root.lookupType("PluginInfo");
 
-const patienceMs = 2000;
 const askAgainMs = 2000;
 
 interface Registration {
@@ -23,9 +22,11 @@ interface Registration {
 
 export class PluginRegistry {
   readonly directory: string;
+  readonly #patienceMs: number;
   #sockets = new Map<string, Registration>();
 
-  constructor(kubeletDir: string) {
+  constructor(kubeletDir: string, patienceMs = 2000) {
+    this.#patienceMs = patienceMs;
     this.directory = join(kubeletDir, "plugins_registry");
   }
 
@@ -44,7 +45,7 @@ export class PluginRegistry {
       );
     }
     const due = [...this.#sockets].filter(([, { askAt }]) => askAt <= performance.now());
-    await Promise.all(due.map(([path, registration]) => ask(path, registration)));
+    await Promise.all(due.map(([path, registration]) => ask(path, registration, this.#patienceMs)));
   }
 
   /** The path that kubelet dials for `driver`. While a driver is upgraded, the newest registration counts. */
@@ -71,7 +72,7 @@ export class PluginRegistry {
   }
 }
 
-async function ask(path: string, registration: Registration): Promise<void> {
+async function ask(path: string, registration: Registration, patienceMs: number): Promise<void> {
   registration.askAt = Number.POSITIVE_INFINITY;
   const { response } = await askEmpty(path, "/pluginregistration.Registration/GetInfo", patienceMs);
   try {
