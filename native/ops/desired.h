@@ -36,7 +36,7 @@ struct Ownership {
 struct KeptModes {
   // Private entries, unless root owns them: no pod could use those.
   bool whenPrivate = false;
-  // Private entries of this user.
+  // Private entries of this user keep all but the owner's bits, which must give what kubelet's would.
   std::optional<uint32_t> whenPrivateTo;
   // A walk that ended at this time left some entries behind, and only those are mended. An entry with the
   // wrong group may also be a pod's own work, so a private one is widened only if it is root's, and older.
@@ -48,17 +48,23 @@ struct KeptModes {
 
   // Times that were not read count as old, so pin an entry before its mode is changed.
   [[nodiscard]] bool cover(const sys::Stat& stat, bool hasWantedIds) const {
-    const bool isPrivate = (stat.mode & S_IRWXO) == 0;
-    if (isPrivate && ((whenPrivate && stat.uid != 0) || whenPrivateTo == stat.uid)) return true;
+    if (isPrivate(stat) && whenPrivate && stat.uid != 0) return true;
     if (leftoversFromNs) {
       const bool isNew = isAfter(stat.bornNs != 0 ? stat.bornNs : stat.modifiedNs, *leftoversFromNs);
-      if (hasWantedIds || (isPrivate && (stat.uid != 0 || isNew))) return true;
+      if (hasWantedIds || (isPrivate(stat) && (stat.uid != 0 || isNew))) return true;
     }
     const uint64_t podStart = changedAfterNs != nullptr ? changedAfterNs->load() : 0;
     return podStart != 0 && isAfter(stat.changedNs, podStart);
   }
 
+  // Those of `bits` that an entry gets if it is not covered.
+  [[nodiscard]] uint32_t allow(const sys::Stat& stat, uint32_t bits) const {
+    return isPrivate(stat) && whenPrivateTo == stat.uid ? bits & S_IRWXU : bits;
+  }
+
  private:
+  static bool isPrivate(const sys::Stat& stat) { return (stat.mode & S_IRWXO) == 0; }
+
   // Some filesystems keep whole seconds only.
   static bool isAfter(uint64_t stampNs, uint64_t momentNs) {
     return stampNs + (stampNs % std::nano::den == 0 ? std::nano::den : 0) > momentNs;
@@ -86,7 +92,7 @@ struct DesiredState {
     Ownership want{owner.value_or(stat.uid), group.value_or(stat.gid), stat.permissions()};
     if (stat.isSymlink()) return want;
     if (!keptModes.cover(stat, want == Ownership::of(stat)))
-      want.mode |= stat.isDirectory() ? directoryBits : fileBits;
+      want.mode |= keptModes.allow(stat, stat.isDirectory() ? directoryBits : fileBits);
     if (!stat.isDirectory() && want.uid != stat.uid) want.mode &= ~kSetIdBits;
     return want;
   }
