@@ -1,0 +1,56 @@
+# Every key of the last release, and every word that its proxies took.
+socket: /run/other/volready.sock
+socketGroup: 4242
+stateDir: /var/lib/other
+allowedPaths: [/mnt/disks/*]
+logLevel: debug
+threads: 4
+maxCallsPerSecond: 1000
+ioPriority: idle
+limits: { walks: 1, queue: 2, history: 3, connections: 4 }
+metrics: { listen: "127.0.0.1:9846" }
+quota:
+  mode: require
+  projectsFile: /etc/other-projects
+  projidFile: /etc/other-projid
+  firstProjectId: 100
+  lastProjectId: 200
+  maxVolumes: 5
+  scanIntervalSeconds: 0.5
+  walkIntervalSeconds: 6
+  walkSharePercent: 7
+discover: [/mnt/scratch/*]
+kubernetes: { kubeconfig: /etc/kubernetes/kubelet.conf, nodeName: worker }
+csi:
+  - listen: /a/volready.sock
+    upstream: /a/csi.sock
+    fsGroupPolicy: File
+    policy: pod
+    label: pod
+    onFailure: fail
+    passthrough: true
+    allowAttributes: [modes, exclude, policy, track]
+    modes: keep
+    exclude: [lost+found]
+    track: true
+  - { listen: /b/volready.sock, upstream: /b/csi.sock, fsGroupPolicy: None, policy: always, modes: kubelet }
+  - {
+      listen: /c/volready.sock,
+      upstream: /c/csi.sock,
+      fsGroupPolicy: File,
+      policy: Always,
+      modes: kubelet-read-only,
+    }
+  - {
+      listen: /d/volready.sock,
+      upstream: /d/csi.sock,
+      fsGroupPolicy: File,
+      policy: OnRootMismatch,
+      label: "u:r:t:s0",
+    }
+  - {
+      listen: /e/volready.sock,
+      upstream: /e/csi.sock,
+      fsGroupPolicy: ReadWriteOnceWithFSType,
+      policy: on-root-mismatch,
+    }
