@@ -19,7 +19,7 @@ export const guestNeed = (): string | undefined => whyNoGuest();
 const here = (path: string) => join(import.meta.dirname, path);
 export const kubernetesPrograms = (): Promise<string> => cached("kubernetes", here("recipes/programs.sh"));
 
-const daemonConfig = {
+const daemonConfig = (proxy: object = {}) => ({
   kubernetes: { kubeconfig: "/share/kubeconfig", nodeName },
   csi: [
     {
@@ -29,9 +29,10 @@ const daemonConfig = {
       policy: "pod",
       label: "pod",
       allowAttributes: ["track"],
+      ...proxy,
     },
   ],
-};
+});
 
 export class TestNode {
   private constructor(
@@ -72,7 +73,9 @@ export class TestNode {
     return node;
   }
 
-  async startDaemon(): Promise<void> {
+  /** `proxy` holds further keys for the proxy. */
+  async startDaemon(proxy?: object): Promise<void> {
+    writeFileSync(join(this.guest.share, "volready.yaml"), stringify(daemonConfig(proxy)));
     await this.guest.output(
       `
       node /opt/volready/dist/cli.cjs serve --config /share/volready.yaml 2> /var/log/volready.log &
@@ -103,7 +106,6 @@ export class TestNode {
   async #join(kubeletFlags: string): Promise<void> {
     const { guest, api } = this;
     writeFileSync(join(guest.share, "kubeconfig"), api.nodeKubeconfig);
-    writeFileSync(join(guest.share, "volready.yaml"), stringify(daemonConfig));
     copyFileSync(fuseProgram(), join(guest.share, "faultfs"));
     // One file each: the guest would spend minutes fetching the libraries' thousands of files from a busy host.
     await build({

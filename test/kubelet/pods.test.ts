@@ -205,4 +205,94 @@ describeWith([guestNeed, program(...hostPrograms)], "behind the CSI proxy", () =
     await dropped.gone();
     expect(await dropped.mounts()).toEqual([]);
   });
+
+  describe.concurrent("with a head start and mapped IDs", () => {
+    beforeAll(async () => {
+      await node.killDaemon();
+      await node.startDaemon({
+        backgroundAfterSeconds: 0.5,
+        idmap: "group-and-owner",
+        modes: "keep-private",
+      });
+    });
+
+    /** As a pod of user 1000 and fsGroup 2000 leaves a volume. */
+    const used = (script) => `chgrp 2000 .; chmod 2775 .; umask 002; ${script}; chown -R 1000 *`;
+    const newcomer = { runAsUser: 1001, runAsGroup: 1001, fsGroup: 3000 };
+    const sweepOf = async (pod) => (await jobsOf(pod)).at(-1);
+
+    it("a restarted pod runs before its sweep ends", async ({ expect }) => {
+      const hangOnOneChmod = "fault chmod -1 0 -1 old/narrow";
+      const tree = used("mkdir old; touch old/narrow; chmod 644 old/narrow");
+      const send = await faultyClaim("restart", tree, hangOnOneChmod);
+      const pod = await Pod.create(node, "restart", { claims: ["restart"], script: "ls /restart" });
+      expect(await pod.output()).toBe("old\nexit 0");
+      expect(await sweepOf(pod)).toMatchObject({ state: "running" });
+      await send("clear");
+      await eventually("the sweep has ended", async () => (await sweepOf(pod)).state !== "running");
+      expect(await sweepOf(pod)).toMatchObject({ state: "done", strategy: "swept" });
+      expect(await listing("restart")).toContain("old/narrow f 664 1000:2000");
+    });
+
+    it("a clone under another fsGroup and user reads its 0600 files, and nothing is written", async ({
+      expect,
+    }) => {
+      await makeTree("clone", used("mkdir -m 700 db; echo secret > db/key; chmod 600 db/key"));
+      const before = await listing("clone");
+      await createClaim(node, "clone");
+      const script = "cat /clone/db/key; stat -c %a:%u:%g /clone/db/key";
+      const pod = await Pod.create(node, "clone", { claims: ["clone"], security: newcomer, script });
+      expect(await pod.output()).toBe("secret\n600:1001:3000\nexit 0");
+      await eventually("the sweep has ended", async () => (await sweepOf(pod)).state === "done");
+      expect(await listing("clone")).toBe(before);
+      await pod.delete();
+      await pod.gone();
+      expect(await pod.mounts()).toEqual([]);
+    });
+
+    it("two pods with two groups both write", async ({ expect }) => {
+      // The files are root's, so only a pod's group lets it in.
+      await makeTree("two", "touch from-old from-new; chmod 600 *");
+      await createClaim(node, "two");
+      const start = (name, script, security) => Pod.create(node, name, { claims: ["two"], security, script });
+      const old = await start(
+        "old",
+        "until grep . /two/from-new; do sleep 5; done; echo old >> /two/from-old",
+      );
+      await old.running();
+      const young = await start(
+        "new",
+        "echo new >> /two/from-new; until grep . /two/from-old; do sleep 5; done",
+        newcomer,
+      );
+      expect([await old.output(), await young.output()]).toEqual(["new\nexit 0", "old\nexit 0"]);
+    });
+
+    it("a subPath is mapped too", async ({ expect }) => {
+      await makeTree("parts", used("mkdir -m 700 part; echo text > part/file; chmod 600 part/file"));
+      await createClaim(node, "parts");
+      const script = "cat /parts/file; touch /parts/new; stat -c %u:%g /parts/new";
+      const pod = await Pod.create(node, "parts", {
+        claims: ["parts"],
+        security: newcomer,
+        subPath: "part",
+        script,
+      });
+      expect(await pod.output()).toBe("text\n1001:3000\nexit 0");
+      expect(await listing("parts")).toContain("part/new f 644 1000:2000");
+      await pod.delete();
+      await pod.gone();
+      expect(await pod.mounts()).toEqual([]);
+    });
+
+    it("a pod that is deleted during its sweep stops it, and leaves no mount", async ({ expect }) => {
+      await faultyClaim("hasty", used(`mkdir -p ${"d/".repeat(600)}`), "delay 300000");
+      const pod = await (await Pod.create(node, "hasty", { claims: ["hasty"] })).running();
+      expect(await sweepOf(pod)).toMatchObject({ state: "running" });
+      await pod.delete();
+      await pod.gone();
+      expect(await sweepOf(pod)).toMatchObject({ state: "cancelled" });
+      expect(await pod.mounts()).toEqual([]);
+    });
+  });
 });

@@ -19,6 +19,8 @@ export interface PodOptions {
   security?: V1PodSecurityContext;
   /** Each claim is mounted at /CLAIM. */
   script?: string;
+  /** The part of each claim that is mounted. */
+  subPath?: string;
 }
 
 /** A claim on a directory of the guest, bound as the volume controller would bind it. */
@@ -51,7 +53,7 @@ export class Pod {
   ) {}
 
   static async create(node: TestNode, name: string, options: PodOptions): Promise<Pod> {
-    const { claims, readOnlyClaims = [], security, script = ":" } = options;
+    const { claims, readOnlyClaims = [], security, script = ":", subPath } = options;
     const body: V1Pod = {
       metadata: { name },
       spec: {
@@ -71,7 +73,7 @@ export class Pod {
             image: "localhost/busybox:test",
             imagePullPolicy: "Never",
             command: ["sh", "-c", `(${script}) 2>&1; echo "exit $?"; exec sleep 9999`],
-            volumeMounts: claims.map((claim) => ({ name: claim, mountPath: `/${claim}` })),
+            volumeMounts: claims.map((claim) => ({ name: claim, mountPath: `/${claim}`, subPath })),
           },
         ],
       },
