@@ -1,9 +1,18 @@
 // How long a pod waits for a cold volume behind the real proxy, and what the head start and the mapping cost others.
 import assert from "node:assert/strict";
-import { closeSync, fsyncSync, openSync, readSync, statSync, writeFileSync, writeSync } from "node:fs";
+import {
+  closeSync,
+  fsyncSync,
+  openSync,
+  readSync,
+  rmSync,
+  statSync,
+  writeFileSync,
+  writeSync,
+} from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Rig, startRig } from "../test/csi/rig.ts";
-import { run, shell, until } from "../test/support/run.ts";
+import { run, until } from "../test/support/run.ts";
 import { percentile } from "./engine/race.ts";
 import type { Bench } from "./engine/report.ts";
 import { growTree, mountFor } from "./engine/tree.ts";
@@ -106,26 +115,54 @@ async function syncLatencies(file: string, count: number): Promise<number[]> {
   return milliseconds;
 }
 
-async function benchSweepsNeighbour({ report, filesystem, rounds, files }: Bench, rig: Rig, disk: SlowDisk) {
-  const [quiet, swept]: [number[], number[]] = [[], []];
+async function benchNeighbour(bench: Bench, rig: Rig, disk: SlowDisk) {
+  const { scratch, report, filesystem, rounds, files } = bench;
+  const walker = await startRig(scratch, { policy: "always" });
   const group = statSync(disk.path).gid;
-  const count = Math.max(5, files(200));
-  let outlasted = true;
+
+  /** Gives no latencies if the job ended before they were all taken. */
+  async function beside(isBusy: () => Promise<boolean>): Promise<number[]> {
+    const milliseconds = await syncLatencies(`${disk.path}/log`, Math.max(5, files(200)));
+    const outlasted = await isBusy();
+    rmSync(`${disk.path}/log`);
+    return outlasted ? milliseconds : [];
+  }
+  const quiet: number[] = [];
+  const swept: number[] = [];
+  const walked: number[] = [];
   for (let round = 0; round < rounds; round++) {
     disk.remountCold();
-    quiet.push(...(await syncLatencies(`${disk.path}/log`, count)));
-    shell(disk.path, "rm log");
+    quiet.push(...(await beside(async () => true)));
+
     disk.remountCold();
-    await whilePublished(rig, disk.path, group, async (target) => {
-      swept.push(...(await syncLatencies(`${target}/log`, count)));
-      outlasted &&= await rig.isBusyWith(target);
-      shell(target, "rm log");
-    });
+    swept.push(
+      ...(await whilePublished(rig, disk.path, group, (target) => beside(() => rig.isBusyWith(target)))),
+    );
   }
-  const work = "median fsync beside a sweep";
-  if (!outlasted) return report.note(work, filesystem, "no figure: the sweep ended first");
-  const figures = `${median(swept).toFixed(2)} ms against ${median(quiet).toFixed(2)} ms beside nothing`;
-  report.bound(work, filesystem, figures, median(swept) / median(quiet), { atMost: 1.3 });
+  // Last, since a walk that is stopped leaves the volume interrupted, and it then gets no head start.
+  for (let round = 0; round < rounds; round++) {
+    disk.remountCold();
+    const volume = walker.volume(disk.path, { group: `${group}` });
+    const published = volume.publish();
+    await until("the walk has begun", async () =>
+      (await walker.jobs()).some(({ path }) => path === volume.target),
+    );
+    walked.push(...(await beside(() => walker.isBusyWith(volume.target))));
+    assert.equal((await volume.unpublish()).code, "OK");
+    await published;
+  }
+
+  for (const [job, milliseconds] of Object.entries({ "a sweep": swept, "a full-speed walk": walked })) {
+    const work = `median fsync beside ${job}`;
+    if (milliseconds.length === 0) {
+      report.note(work, filesystem, "no figure: the job ended first");
+      continue;
+    }
+    const figures = `${median(milliseconds).toFixed(2)} ms against ${median(quiet).toFixed(2)} ms beside nothing`;
+    const ratio = median(milliseconds) / median(quiet);
+    if (milliseconds === swept) report.bound(work, filesystem, figures, ratio, { atMost: 1.3 });
+    else report.note(work, filesystem, `${figures.padEnd(52)} ${ratio.toFixed(2).padStart(6)}×`);
+  }
 }
 
 const block = Buffer.alloc(4096, 1);
@@ -179,6 +216,6 @@ export async function benchStarts(bench: Bench): Promise<void> {
     idmap: "group",
   });
   await benchWaits(bench, rig, disk);
-  await benchSweepsNeighbour(bench, rig, disk);
+  await benchNeighbour(bench, rig, disk);
   await benchMappedMount(bench, rig);
 }
