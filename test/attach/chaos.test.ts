@@ -38,9 +38,11 @@ describeWith([root], "kubelet's two dials", () => {
         else await sleep(250);
       }
     });
-    const afterStarts = (count: number) => {
-      const wanted = starts.length + count;
-      return until(`${count} more pods have started`, () => starts.length >= wanted, 120_000);
+    const afterStarts = async (count: number) => {
+      for (const wanted = starts.length + count; starts.length < wanted; ) {
+        const started = starts.length;
+        await until("another pod has started", () => starts.length > started, 120_000);
+      }
     };
     const signalDaemon = (signal: NodeJS.Signals) => process.kill(node.daemon.pid, signal);
     const restartDaemon = async (signal: NodeJS.Signals, meanwhile: () => Promise<unknown>) => {

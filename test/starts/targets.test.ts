@@ -137,6 +137,10 @@ describeWith([disk("xfs"), fuse, program("getfattr", "chattr", "unshare")], "a p
     });
     expect(statSync(volume.target).gid).toBe(0);
     expect((await blind.call("capabilities")).message.capabilities).toEqual([{ rpc: { type: 2 } }]);
+    expect(await blind.daemon.call("GET", "/readyz")).toMatchObject({
+      status: 503,
+      body: { causes: [{ cause: "mounts-out-of-sight", socket: blind.listen }] },
+    });
   });
 
   it("keeps another pod's label when kubelet publishes again for a running pod", async () => {
