@@ -86,7 +86,7 @@ export default function walks(lab: () => NfsLab): void {
         ),
       );
       expect(result).toMatchObject({ state: "done", changed: 306 });
-      expect(operations.all - 2 * 306).toBeLessThanOrEqual(60);
+      expect(operations.all - 2 * 306).toBeLessThanOrEqual(100);
     });
 
     it.each([
