@@ -117,7 +117,10 @@ function refusalFor(error: unknown, path: string, names: string[]): unknown {
     case "EPERM":
       return new Refusal("forbidden-path", `no permission to open ${quote(path)}`, {
         path,
-        remedy: "run as root or as its owner",
+        remedy:
+          process.geteuid?.() === 0
+            ? "root is denied too, as on NFS with root squash: export it with no_root_squash, or see what confines this process"
+            : "run as root or as its owner",
       });
     case "ELOOP":
     case "ENAMETOOLONG":
