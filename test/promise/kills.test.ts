@@ -39,11 +39,15 @@ describeWith([disk("xfs"), program("strace", "getfattr")], "a kill at every step
 
   /** Like drivers that keep a list of their targets, and do not look at the mount again. */
   function answerFromMemory({ driver: { handlers } }: Rig): void {
-    const { publish } = handlers;
+    const { publish, unpublish } = handlers;
     const published = new Set();
     handlers.publish = async (request) => {
       if (!published.has(request.targetPath)) await publish(request);
       published.add(request.targetPath);
+    };
+    handlers.unpublish = async (request) => {
+      await unpublish(request);
+      published.delete(request.path);
     };
   }
 
