@@ -152,9 +152,11 @@ describeWith([root, program("curl", "getfattr")], "the API, through curl", () =>
       "get /openapi.json",
       "get /readyz",
       "get /v1/events",
+      "get /v1/idmap",
       "get /v1/jobs",
       "get /v1/usage",
       "post /v1/check",
+      "post /v1/hook-problems",
       "post /v1/prepare",
       "post /v1/reload",
     ]);
@@ -162,7 +164,7 @@ describeWith([root, program("curl", "getfattr")], "the API, through curl", () =>
     expect(requestBody.content["application/json"].schema).toMatchObject({
       required: ["path"],
       additionalProperties: false,
-      properties: { modes: { enum: ["kubelet", "kubelet-read-only", "keep"] } },
+      properties: { modes: { enum: ["kubelet", "kubelet-read-only", "keep-private", "keep"] } },
     });
     expect(parameters).toMatchObject([
       { name: "wait", in: "query", required: false, schema: { type: "number" } },
