@@ -76,6 +76,15 @@ bool Writer::writeOwnership(const walk::Entry& entry, sys::Target target, const 
   std::optional<SetIdGuard> guard;
   if (isSetIdFile(stat) && (want.mode & kSetIdBits) != 0) guard.emplace(target, stat, tree_.storage.isNfs);
 
+  // A resumed sweep takes any new ctime for the pod's and leaves that mode, but it still mends the group. So
+  // a kill between the two calls must leave the group wrong, not the mode. Best effort accepts, as kubelet
+  // does after a failed chown, that the old group may get the wider mode.
+  const bool modeFirst = desired_.keptModes.changedAfterNs != nullptr && desired_.bestEffort &&
+                         !isSetIdFile(stat) && want.mode != stat.permissions() &&
+                         !outcomes_.isGivenUp(Write::kChmod);
+  const bool chmodded =
+      modeFirst && outcomes_.record(Write::kChmod, setMode(target, stat, want.mode), entry, stat);
+
   bool chowned = false;
   if (want.uid != stat.uid || want.gid != stat.gid) {
     const uint32_t uid = want.uid == stat.uid ? sys::kKeepId : want.uid;
@@ -85,6 +94,8 @@ bool Writer::writeOwnership(const walk::Entry& entry, sys::Target target, const 
     // Wider modes would go to the old group.
     if (!chowned && !desired_.bestEffort) return false;
   }
+
+  if (modeFirst) return chmodded || chowned;
 
   const bool modeIsRight = want.mode == stat.permissions() && !(chowned && isSetIdFile(stat));
   if (modeIsRight || outcomes_.isGivenUp(Write::kChmod)) return chowned;
