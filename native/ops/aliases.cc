@@ -71,7 +71,7 @@ void AliasGuard::add(const walk::Entry& entry) {
   }
 }
 
-void AliasGuard::settle() {
+void AliasGuard::finish() {
   constexpr int kMostPasses = 4;
   for (int pass = 1; !tree_.stop.requested(); ++pass) {
     for (auto& [likeness, places] : std::exchange(incomplete_, {})) waiting_.merge(places);

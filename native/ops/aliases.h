@@ -26,7 +26,7 @@ class AliasGuard {
   // Notes one name of a file that has several. Once it is the last, changes the file.
   void add(const walk::Entry& entry);
   // After the first pass: looks again for names that are missing, and fails the files that still lack one.
-  void settle();
+  void finish();
 
  private:
   using Likeness = std::array<uint64_t, 7>;

@@ -115,18 +115,18 @@ bool LinkGuard::resolve(sys::InodeId id, Pending& pending, const Apply& apply, b
   return true;
 }
 
-void LinkGuard::settle(const Apply& apply) {
-  // Places take far more memory than counts, so many inodes are settled in slices, at a walk for each.
+void LinkGuard::finish(const Apply& apply) {
+  // Places take far more memory than counts, so many inodes are done in slices, at a walk for each.
   constexpr size_t kLeastSlice = 65536;
   constexpr size_t kMostSlices = 16;
   const size_t slice = std::max(kLeastSlice, counts_.size() / kMostSlices);
   while (counts_.size() > 0 && !tree_.stop.requested()) {
     for (const auto& [id, count] : counts_.take(slice)) pending_[id] = {count.stamp, split_.contains(id), {}};
-    settlePending(apply);
+    applyPending(apply);
   }
 }
 
-void LinkGuard::settlePending(const Apply& apply) {
+void LinkGuard::applyPending(const Apply& apply) {
   // These bound the time that a tenant can win by keeping its files restless.
   constexpr int kMostPasses = 4;
   constexpr int kRetriesPerPass = 400;

@@ -27,7 +27,7 @@ class LinkGuard {
   // A write gave one name a copy of its own, as overlayfs does, so each other name needs the write too.
   void noteSplit(sys::InodeId id);
   // After the first pass: applies what proves to be wholly inside, and fails the rest.
-  void settle(const Apply& apply);
+  void finish(const Apply& apply);
 
  private:
   struct Count {
@@ -42,7 +42,7 @@ class LinkGuard {
   class Collector;
   enum class Verdict : uint8_t { kApplied, kOutside, kRestless };
 
-  void settlePending(const Apply& apply);
+  void applyPending(const Apply& apply);
   Verdict judge(sys::InodeId id, Pending& pending, const Apply& apply);
   // False if the inode should be looked for in another pass.
   bool resolve(sys::InodeId id, Pending& pending, const Apply& apply, bool isLastPass, int& retriesLeft);

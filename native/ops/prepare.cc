@@ -87,9 +87,9 @@ class Preparer : public walk::Visitor {
     writer_.write(entry, target, target, stat, needsOf(entry, target, stat));
   }
 
-  void settleLinks() {
-    links_.settle([this](auto& entry, auto target, auto& stat) { apply(entry, target, stat); });
-    aliases_.settle();
+  void applyToLinked() {
+    links_.finish([this](auto& entry, auto target, auto& stat) { apply(entry, target, stat); });
+    aliases_.finish();
   }
 
  private:
@@ -178,7 +178,7 @@ class Preparer : public walk::Visitor {
 void prepareBelowRoot(walk::Tree& tree, const DesiredState& desired, Problems& problems, WriteGate& gate) {
   Preparer preparer(tree, desired, problems, gate);
   walk::walkBelowRoot(tree, preparer);
-  preparer.settleLinks();
+  preparer.applyToLinked();
 }
 
 void prepareRoot(walk::Tree& tree, const DesiredState& ofTree, Problems& problems, WriteGate& gate) {

@@ -27,8 +27,8 @@ class Reservation {
  public:
   Reservation(uint64_t device, uint64_t inodes, uint64_t memoryBytes) : device_(device) {
     constexpr uint64_t kBytesPerInode = 1100;
-    const std::lock_guard lock(ledger().mutex);
-    auto& held = ledger().byDevice;
+    const std::lock_guard lock(reserved().mutex);
+    auto& held = reserved().byDevice;
     std::erase_if(
         held, [](const auto& each) { return each.second.scans == 0 && each.second.freedAt < Clock::now(); });
     uint64_t all = inodes;
@@ -42,8 +42,8 @@ class Reservation {
   Reservation& operator=(const Reservation&) = delete;
   ~Reservation() {
     if (!isGranted_) return;
-    const std::lock_guard lock(ledger().mutex);
-    Share& share = ledger().byDevice[device_];
+    const std::lock_guard lock(reserved().mutex);
+    Share& share = reserved().byDevice[device_];
     --share.scans;
     share.freedAt = Clock::now() + std::chrono::seconds(15);
   }
@@ -57,14 +57,14 @@ class Reservation {
     unsigned scans = 0;
     Clock::time_point freedAt;
   };
-  struct Ledger {
+  struct Reserved {
     std::mutex mutex;
     std::map<uint64_t, Share> byDevice;
   };
 
   // Never freed: a scan may still be running while the process exits.
-  static Ledger& ledger() {
-    static auto* const one = new Ledger;
+  static Reserved& reserved() {
+    static auto* const one = new Reserved;
     return *one;
   }
 

@@ -14,11 +14,11 @@ import type { PublishRequest } from "./messages.ts";
 import type { PlanWarning } from "./metrics.ts";
 import {
   firstRule,
-  ignoredWishes,
-  readWishes,
+  ignoredOverrides,
+  type OverrideSource,
+  type Overrides,
+  readOverrides,
   settingsFor,
-  type Wishes,
-  type WishSource,
 } from "./settings.ts";
 
 /** SINGLE_NODE_WRITER, SINGLE_NODE_SINGLE_WRITER and SINGLE_NODE_MULTI_WRITER. */
@@ -76,7 +76,7 @@ class Planner {
     const { config, services } = this.#context;
     const { targetPath: path, attributes } = this.#publish;
     const volume = this.#volume;
-    const fromVolume = this.#wishesIn(attributes, "volume attribute");
+    const fromVolume = this.#overridesIn(attributes, "volume attribute");
     const group = await this.#group(mount);
     if (group !== undefined) services.allowedPaths.admit(path);
     // A context= mount gives every file its label already.
@@ -85,13 +85,13 @@ class Planner {
     if (label !== undefined) services.allowedPaths.admit(path);
 
     const prepares = group !== undefined || label !== undefined;
-    const wishes = { ...fromVolume, ...(await this.#wishesOfClaim(prepares)) };
-    const track = wishes.track ?? config.track;
+    const overrides = { ...fromVolume, ...(await this.#overridesOfClaim(prepares)) };
+    const track = overrides.track ?? config.track;
     if (!prepares && !track) return undefined;
     const settings = settingsFor(
       config,
       prepares ? await firstRule(config.rules, volume) : undefined,
-      wishes,
+      overrides,
     );
     const { idmap, backgroundAfterSeconds } = settings;
 
@@ -168,19 +168,19 @@ class Planner {
     }
   }
 
-  #wishesIn(given: Map<string, string>, source: WishSource): Wishes {
+  #overridesIn(given: Map<string, string>, source: OverrideSource): Overrides {
     const { allowAttributes } = this.#context.config;
-    for (const text of ignoredWishes(given, source, allowAttributes)) this.#warn("IgnoredSetting", text);
-    return readWishes(given, source, allowAttributes);
+    for (const text of ignoredOverrides(given, source, allowAttributes)) this.#warn("IgnoredSetting", text);
+    return readOverrides(given, source, allowAttributes);
   }
 
   /** The pod waits for its claim only where an annotation could change what is done to its files. */
-  async #wishesOfClaim(prepares: boolean): Promise<Wishes> {
+  async #overridesOfClaim(prepares: boolean): Promise<Overrides> {
     const { cluster, config } = this.#context;
     if (!cluster.configured || !this.#reference.uid) return {};
-    const read = async (): Promise<Wishes> => {
+    const read = async (): Promise<Overrides> => {
       this.#claim = await this.#volume.claim();
-      return this.#claim ? this.#wishesIn(this.#claim.annotations, "claim's annotation") : {};
+      return this.#claim ? this.#overridesIn(this.#claim.annotations, "claim's annotation") : {};
     };
     const protects = prepares && config.allowAttributes.some((name) => name !== "track");
     if (!protects && !config.allowAttributes.includes("track")) {
@@ -188,12 +188,12 @@ class Planner {
       if (prepares) read().catch(() => {});
       return {};
     }
-    const wishes = read().catch((error): Wishes => {
+    const overrides = read().catch((error): Overrides => {
       if (protects && !isDenied(error)) throw error;
       this.#warn("ClaimUnreadable", `the claim's annotations are not followed: ${messageOf(error)}`);
       return {};
     });
-    return protects ? wishes : ((await within(trackWaitMs, wishes)) ?? {});
+    return protects ? overrides : ((await within(trackWaitMs, overrides)) ?? {});
   }
 
   /** Never rejects. Where the pod can be read, the attributes are not believed: its author may have written them. */

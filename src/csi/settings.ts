@@ -18,21 +18,25 @@ import { didYouMean } from "../util/nearest.ts";
 const prefix = "volready/";
 const maxIgnoredShown = 5;
 
-const wishesSchema = z.partial(z.extend(volumeSettingsSchema, { track: booleanValue }));
+const overridesSchema = z.partial(z.extend(volumeSettingsSchema, { track: booleanValue }));
 
 /** What a volume's attributes, or a claim's annotations, ask for. */
-export type Wishes = z.infer<typeof wishesSchema>;
-export type WishSource = "volume attribute" | "claim's annotation";
+export type Overrides = z.infer<typeof overridesSchema>;
+export type OverrideSource = "volume attribute" | "claim's annotation";
 
 /** Throws a refusal for a bad value: going on without it could widen what it was meant to protect. */
-export function readWishes(given: Map<string, string>, source: WishSource, allowed: AttributeName[]): Wishes {
+export function readOverrides(
+  given: Map<string, string>,
+  source: OverrideSource,
+  allowed: AttributeName[],
+): Overrides {
   const values = allowed.flatMap((name) => {
     const text = given.get(prefix + name)?.trim();
     if (text === undefined) return [];
     return [[name, name === "exclude" ? text.split(",").flatMap((item) => item.trim() || []) : text]];
   });
   try {
-    return parseRequest(wishesSchema, Object.fromEntries(values));
+    return parseRequest(overridesSchema, Object.fromEntries(values));
   } catch (error) {
     if (!isRefusal(error, "invalid-request")) throw error;
     throw new Refusal("invalid-request", `the ${source} ${prefix}${error.message}`);
@@ -40,9 +44,9 @@ export function readWishes(given: Map<string, string>, source: WishSource, allow
 }
 
 /** A sentence for each key that is meant for volready and has no effect. Values may be secrets, and are left out. */
-export function ignoredWishes(
+export function ignoredOverrides(
   given: Map<string, string>,
-  source: WishSource,
+  source: OverrideSource,
   allowed: AttributeName[],
 ): string[] {
   return [...given.keys()]
@@ -69,8 +73,8 @@ export async function firstRule(rules: Rule[], volume: PodVolume): Promise<Rule 
   return undefined;
 }
 
-export function settingsFor(config: ProxyConfig, rule: Rule = {}, wishes: Wishes = {}) {
-  const exclude = [...new Set([config, rule, wishes].flatMap((layer) => layer.exclude ?? []))];
+export function settingsFor(config: ProxyConfig, rule: Rule = {}, overrides: Overrides = {}) {
+  const exclude = [...new Set([config, rule, overrides].flatMap((layer) => layer.exclude ?? []))];
   if (exclude.length > limits.excludes) {
     throw new Refusal(
       "invalid-request",
@@ -78,12 +82,12 @@ export function settingsFor(config: ProxyConfig, rule: Rule = {}, wishes: Wishes
     );
   }
   const headStart =
-    wishes.backgroundAfterSeconds ?? rule.backgroundAfterSeconds ?? config.backgroundAfterSeconds;
+    overrides.backgroundAfterSeconds ?? rule.backgroundAfterSeconds ?? config.backgroundAfterSeconds;
   return {
-    policy: wishes.policy ?? rule.policy ?? config.policy,
-    modes: wishes.modes ?? rule.modes ?? config.modes,
-    owner: wishes.owner ?? rule.owner ?? config.owner,
-    idmap: wishes.idmap ?? rule.idmap ?? config.idmap ?? "off",
+    policy: overrides.policy ?? rule.policy ?? config.policy,
+    modes: overrides.modes ?? rule.modes ?? config.modes,
+    owner: overrides.owner ?? rule.owner ?? config.owner,
+    idmap: overrides.idmap ?? rule.idmap ?? config.idmap ?? "off",
     backgroundAfterSeconds: headStart === "off" ? undefined : headStart,
     exclude,
   };

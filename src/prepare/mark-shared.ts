@@ -1,8 +1,8 @@
 // On NFS, other nodes see neither this node's locks nor its records. From version 4.2 the root can hold xattrs
 // of users, so it gets a copy of the mark, and a note of the IDs that its writer is setting.
 //
-// Nothing tells a dead writer from a slow one, so nobody waits. Each writer watches for signs of a rival, which
-// is one that sets other IDs. Having seen one, it keeps the tree marked, and the next job mends what is mixed.
+// Nothing tells a dead writer from a slow one, so nobody waits. Each writer watches for signs of one that sets
+// other IDs. Having seen any, it keeps the tree marked, and the next job mends what is mixed.
 // Without xattrs the only sign is a root that has changed.
 import { engine, type RootFacts } from "../native/engine.ts";
 import type { Root } from "../tree/root.ts";
@@ -21,7 +21,7 @@ const formatWriter = ({ owner, group }: Ids): string => `v1:${owner ?? ""}:${gro
 const differ = (one?: number, other?: number): boolean =>
   one !== undefined && other !== undefined && one !== other;
 
-function isRival(writer: string | undefined, ids: Ids): boolean {
+function conflictsWith(writer: string | undefined, ids: Ids): boolean {
   if (writer === undefined) return false;
   const match = /^v1:(\d*):(\d*)$/.exec(writer);
   const [owner, group] = [match?.[1], match?.[2]].map((id) => (id ? Number(id) : undefined));
@@ -40,7 +40,7 @@ const warnings = {
 
 export class SharedMark {
   readonly warnings = new Set<string>();
-  /** Whether a rival has been at work since the root was read. */
+  /** Whether a conflicting writer has been at work since the root was read. */
   isContested = false;
   readonly #root: Root;
   readonly #before: RootFacts;
@@ -81,17 +81,17 @@ export class SharedMark {
     if (this.#text === undefined || this.#stopWatching) return;
     this.#stopWatching = repeat(
       watchSeconds,
-      () => this.lookForRivals(),
+      () => this.lookForConflicts(),
       () => {},
     );
     this.#root.beforeClose(() => this.stopWatching());
   }
 
-  /** Puts the mark back if a rival has taken it. A server that fails here fails the job's own calls too. */
-  lookForRivals(): Promise<void> {
+  /** Puts the mark back if a conflicting writer has taken it. A server that fails here fails the job's own calls too. */
+  lookForConflicts(): Promise<void> {
     return this.#turns.run(async () => {
       const now = await engine().inspectRoot(this.#root.handle);
-      if (!this.#showsRival(now)) return;
+      if (!this.#showsConflict(now)) return;
       this.isContested = true;
       this.warnings.delete(warnings.tookOver);
       this.warnings.add(warnings.contested);
@@ -104,10 +104,11 @@ export class SharedMark {
     return this.#turns.idle();
   }
 
-  #showsRival({ uid, gid, sharedMark, sharedWriter }: RootFacts): boolean {
+  #showsConflict({ uid, gid, sharedMark, sharedWriter }: RootFacts): boolean {
     const [before, ids] = [this.#before, this.#ids];
     const isMarkedByUs = this.#text !== undefined;
-    if (isRival(sharedWriter, ids) && (isMarkedByUs || sharedWriter !== before.sharedWriter)) return true;
+    if (conflictsWith(sharedWriter, ids) && (isMarkedByUs || sharedWriter !== before.sharedWriter))
+      return true;
     // A job that finishes gives the root its IDs, and takes the mark away.
     const hasFinished = uid !== before.uid || gid !== before.gid || (isMarkedByUs && !sharedMark);
     return hasFinished && (differ(uid, ids.owner) || differ(gid, ids.group));
@@ -123,6 +124,6 @@ export class SharedMark {
 
   #noteWriter(writer: string | undefined): void {
     const isKnown = this.isContested || (this.wasOurs && writer === this.#before.sharedWriter);
-    if (!isKnown && isRival(writer, this.#ids)) this.warnings.add(warnings.tookOver);
+    if (!isKnown && conflictsWith(writer, this.#ids)) this.warnings.add(warnings.tookOver);
   }
 }

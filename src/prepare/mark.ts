@@ -102,14 +102,14 @@ export class Mark {
   }
 
   /** For the moment before the root is changed, which would hide what a job on another node did to it. */
-  async lookForRivals(): Promise<void> {
-    await this.#shared?.lookForRivals().catch(() => {});
+  async lookForConflicts(): Promise<void> {
+    await this.#shared?.lookForConflicts().catch(() => {});
   }
 
-  /** After a rival's work the parts become leftovers instead, so the next job mends IDs and widens nothing else. */
+  /** After a conflicting writer's work the parts become leftovers instead, so the next job mends IDs and widens nothing else. */
   async remove(parts: readonly MarkPart[]): Promise<void> {
     await this.#shared?.stopWatching();
-    await this.lookForRivals();
+    await this.lookForConflicts();
     if (this.#shared?.isContested) return this.set(parts, "leftovers", Date.now());
 
     const left = without(this.#onRoot, parts);

@@ -110,7 +110,7 @@ export class Preparation implements Assignment {
     const { project, bestEffort } = this.options;
     await this.#marking.idle();
     if (this.isCancelled) return this.build("cancelled", "incomplete");
-    await mark.lookForRivals();
+    await mark.lookForConflicts();
 
     // The root's own step is not stoppable: it is a few calls, and the rest of the work is already done.
     if (result.hasFailed) {
