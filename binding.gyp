@@ -2,7 +2,7 @@
   "targets": [
     {
       "target_name": "volready",
-      "sources": ["<!@(ls native/sys/*.cc native/walk/*.cc native/ops/*.cc native/survey/*.cc native/addon/*.cc)"],
+      "sources": ["<!@(find native/ -name '*.cc' ! -path 'native/test/*' | sort)"],
       "include_dirs": ["native", "<!(node -p \"require('node-addon-api').include_dir\")"],
       "defines": ["NAPI_VERSION=9", "NAPI_CPP_EXCEPTIONS", "NODE_ADDON_API_CPP_EXCEPTIONS_ALL"],
       "cflags!": ["-fno-exceptions", "-O3"],

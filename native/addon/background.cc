@@ -8,7 +8,7 @@
 #include <system_error>
 #include <thread>
 
-#include "ops/root.h"
+#include "ops/root/root.h"
 #include "sys/error.h"
 
 namespace {

@@ -1,7 +1,7 @@
 #include "addon/background.h"
 #include "addon/convert.h"
 #include "addon/exports.h"
-#include "sys/mount_table.h"
+#include "sys/mounts/mount_table.h"
 
 namespace {
 

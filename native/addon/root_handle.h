@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "ops/root.h"
+#include "ops/root/root.h"
 
 // JavaScript ends it with `closeRoot`.
 Napi::Value handleFor(Napi::Env env, std::shared_ptr<ops::Root> root);

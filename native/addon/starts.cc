@@ -3,7 +3,7 @@
 #include "addon/convert.h"
 #include "addon/exports.h"
 #include "addon/root_handle.h"
-#include "ops/idmap.h"
+#include "ops/root/idmap.h"
 
 namespace {
 

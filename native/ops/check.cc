@@ -1,7 +1,7 @@
 #include "ops/check.h"
 
-#include "ops/inode_map.h"
 #include "ops/inspect.h"
+#include "ops/write/inode_map.h"
 #include "walk/walker.h"
 
 namespace ops {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/outcomes.h"
+#include "ops/write/outcomes.h"
 
 namespace ops {
 

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "sys/inode.h"
-#include "sys/project.h"
+#include "sys/quota/project.h"
 
 namespace ops {
 

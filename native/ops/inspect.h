@@ -1,7 +1,7 @@
 // Compares one inode with the desired state. It only reads.
 #pragma once
 
-#include "ops/outcomes.h"
+#include "ops/write/outcomes.h"
 #include "sys/fd.h"
 
 namespace ops {

@@ -1,8 +1,8 @@
 #include "ops/prepare.h"
 
-#include "ops/aliases.h"
-#include "ops/links.h"
-#include "ops/writer.h"
+#include "ops/write/aliases.h"
+#include "ops/write/links.h"
+#include "ops/write/writer.h"
 #include "sys/open.h"
 #include "walk/walker.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ops/outcomes.h"
-#include "ops/write_gate.h"
+#include "ops/write/outcomes.h"
+#include "ops/write/write_gate.h"
 
 namespace ops {
 

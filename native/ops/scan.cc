@@ -5,7 +5,7 @@
 #include <system_error>
 #include <thread>
 
-#include "sys/xfs.h"
+#include "sys/mounts/xfs.h"
 
 namespace ops {
 namespace {

@@ -10,8 +10,8 @@
 #include <string_view>
 
 #include "sys/error.h"
-#include "sys/idmap.h"
 #include "sys/inode.h"
+#include "sys/mounts/idmap.h"
 #include "sys/open.h"
 
 namespace ops::tracking {

@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "ops/root.h"
-#include "sys/filesystem.h"
-#include "sys/project.h"
-#include "sys/quota.h"
+#include "ops/root/root.h"
+#include "sys/mounts/filesystem.h"
+#include "sys/quota/project.h"
+#include "sys/quota/quota.h"
 
 namespace ops::tracking {
 

@@ -1,6 +1,6 @@
 #include "ops/usage.h"
 
-#include "ops/inode_map.h"
+#include "ops/write/inode_map.h"
 #include "walk/walker.h"
 
 namespace ops {

@@ -14,8 +14,8 @@
 
 #include "survey/stat_timer.h"
 #include "sys/error.h"
-#include "sys/idmap.h"
 #include "sys/inode.h"
+#include "sys/mounts/idmap.h"
 #include "sys/open.h"
 
 namespace survey {

@@ -5,7 +5,7 @@
 #include <functional>
 #include <string_view>
 
-#include "sys/filesystem.h"
+#include "sys/mounts/filesystem.h"
 
 namespace sys {
 

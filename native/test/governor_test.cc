@@ -1,4 +1,4 @@
-#include "walk/governor.h"
+#include "walk/pool/governor.h"
 
 #include <algorithm>
 #include <cmath>

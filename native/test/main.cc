@@ -2,7 +2,7 @@
 #include <iostream>
 #include <map>
 
-#include "sys/mount_table.h"
+#include "sys/mounts/mount_table.h"
 #include "test/harness.h"
 
 namespace test {

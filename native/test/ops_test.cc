@@ -1,9 +1,9 @@
 #include <random>
 #include <thread>
 
-#include "ops/inode_map.h"
 #include "ops/label.h"
-#include "ops/root.h"
+#include "ops/root/root.h"
+#include "ops/write/inode_map.h"
 #include "test/harness.h"
 
 namespace test {

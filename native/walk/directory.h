@@ -14,8 +14,8 @@
 #include "sys/fd.h"
 #include "sys/inode.h"
 #include "sys/names.h"
-#include "walk/budget.h"
 #include "walk/excludes.h"
+#include "walk/pool/budget.h"
 
 namespace walk {
 

@@ -5,12 +5,12 @@
 #include <memory>
 #include <mutex>
 
-#include "sys/filesystem.h"
 #include "sys/inode.h"
+#include "sys/mounts/filesystem.h"
 #include "sys/stop.h"
 #include "walk/counters.h"
 #include "walk/directory.h"
-#include "walk/pool.h"
+#include "walk/pool/pool.h"
 
 namespace walk {
 

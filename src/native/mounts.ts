@@ -1,4 +1,4 @@
-// The addon's table of mounts. native/sys/mount_table.h says how it is kept.
+// The addon's table of mounts. native/sys/mounts/mount_table.h says how it is kept.
 import { loadAddon } from "./addon.ts";
 
 interface MountTable {

@@ -1,5 +1,5 @@
 // One writer a tree, across processes. Each writer locks first and looks for others after, so two cannot both
-// miss each other. native/sys/filesystem.h describes the locks.
+// miss each other. native/sys/mounts/filesystem.h describes the locks.
 
 import { engine } from "../native/engine.ts";
 import { messageOf, Refusal } from "../util/errors.ts";

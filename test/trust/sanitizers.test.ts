@@ -10,7 +10,11 @@ import { projectRoot } from "../support/run.ts";
 const execute = promisify(execFile);
 const native = join(projectRoot, "native");
 const filesIn = (...folders) =>
-  folders.flatMap((folder) => readdirSync(join(native, folder)).map((name) => `${folder}/${name}`));
+  folders.flatMap((folder) =>
+    readdirSync(join(native, folder), { recursive: true })
+      .filter((name) => /\.(cc|h)$/.test(name))
+      .map((name) => `${folder}/${name}`),
+  );
 const core = filesIn("walk", "ops", "test");
 const textOf = (files) => files.map((file) => readFileSync(join(native, file), "utf8")).join("");
 

@@ -5,11 +5,11 @@
 #include <string>
 #include <vector>
 
-#include "ops/ancestors.h"
+#include "ops/root/ancestors.h"
 #include "sys/fd.h"
-#include "sys/filesystem.h"
-#include "sys/idmap.h"
 #include "sys/inode.h"
+#include "sys/mounts/filesystem.h"
+#include "sys/mounts/idmap.h"
 
 namespace ops {
 

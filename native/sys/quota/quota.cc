@@ -1,4 +1,4 @@
-#include "sys/quota.h"
+#include "sys/quota/quota.h"
 
 #include <linux/dqblk_xfs.h>
 #include <linux/quota.h>

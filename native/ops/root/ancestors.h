@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "sys/fd.h"
-#include "sys/mount_table.h"
+#include "sys/mounts/mount_table.h"
 
 namespace ops {
 

@@ -14,7 +14,7 @@
 #include <unordered_map>
 
 #include "sys/fd.h"
-#include "sys/mount_source.h"
+#include "sys/mounts/mount_source.h"
 
 namespace sys {
 

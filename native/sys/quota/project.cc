@@ -1,4 +1,4 @@
-#include "sys/project.h"
+#include "sys/quota/project.h"
 
 #include <linux/fs.h>
 #include <sys/ioctl.h>

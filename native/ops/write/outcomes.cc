@@ -1,4 +1,4 @@
-#include "ops/outcomes.h"
+#include "ops/write/outcomes.h"
 
 #include <bit>
 

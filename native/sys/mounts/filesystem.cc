@@ -1,4 +1,4 @@
-#include "sys/filesystem.h"
+#include "sys/mounts/filesystem.h"
 
 #include <fcntl.h>
 #include <linux/fs.h>
@@ -8,8 +8,8 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "sys/mounts/xfs.h"
 #include "sys/thread.h"
-#include "sys/xfs.h"
 
 namespace sys {
 namespace {

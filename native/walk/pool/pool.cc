@@ -1,4 +1,4 @@
-#include "walk/pool.h"
+#include "walk/pool/pool.h"
 
 #include <algorithm>
 #include <system_error>

@@ -1,4 +1,4 @@
-#include "ops/ancestors.h"
+#include "ops/root/ancestors.h"
 
 #include <cerrno>
 

@@ -13,7 +13,7 @@
 #include <optional>
 #include <span>
 
-#include "sys/quota.h"
+#include "sys/quota/quota.h"
 #include "sys/thread.h"
 
 namespace sys::quota {

@@ -1,4 +1,4 @@
-#include "ops/idmap.h"
+#include "ops/root/idmap.h"
 
 #include <unordered_map>
 

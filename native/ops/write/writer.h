@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/inspect.h"
-#include "ops/write_gate.h"
+#include "ops/write/write_gate.h"
 
 namespace ops {
 

@@ -1,4 +1,4 @@
-#include "ops/links.h"
+#include "ops/write/links.h"
 
 #include <algorithm>
 

@@ -1,10 +1,10 @@
-#include "ops/root.h"
+#include "ops/root/root.h"
 
 #include <fcntl.h>
 #include <sys/xattr.h>
 
-#include "ops/idmap.h"
 #include "ops/label.h"
+#include "ops/root/idmap.h"
 #include "sys/error.h"
 #include "sys/open.h"
 #include "sys/thread.h"

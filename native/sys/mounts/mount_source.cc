@@ -1,4 +1,4 @@
-#include "sys/mount_source.h"
+#include "sys/mounts/mount_source.h"
 
 #include <sys/syscall.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "sys/idmap.h"
+#include "sys/mounts/idmap.h"
 
 #include <fcntl.h>
 #include <sched.h>

@@ -1,4 +1,4 @@
-#include "walk/budget.h"
+#include "walk/pool/budget.h"
 
 #include <algorithm>
 #include <atomic>

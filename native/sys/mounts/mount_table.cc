@@ -1,4 +1,4 @@
-#include "sys/mount_table.h"
+#include "sys/mounts/mount_table.h"
 
 #include <fcntl.h>
 #include <poll.h>

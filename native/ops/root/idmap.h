@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "sys/idmap.h"
+#include "sys/mounts/idmap.h"
 
 namespace ops {
 

@@ -8,9 +8,9 @@
 #include <thread>
 
 #include "sys/thread.h"
-#include "walk/budget.h"
-#include "walk/governor.h"
-#include "walk/queue.h"
+#include "walk/pool/budget.h"
+#include "walk/pool/governor.h"
+#include "walk/pool/queue.h"
 
 namespace walk {
 

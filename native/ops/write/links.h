@@ -11,7 +11,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "ops/inode_map.h"
+#include "ops/write/inode_map.h"
 #include "walk/tree.h"
 
 namespace ops {

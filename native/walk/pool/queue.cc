@@ -1,4 +1,4 @@
-#include "walk/queue.h"
+#include "walk/pool/queue.h"
 
 #include <algorithm>
 

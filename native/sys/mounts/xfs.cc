@@ -1,4 +1,4 @@
-#include "sys/xfs.h"
+#include "sys/mounts/xfs.h"
 
 #include <sys/ioctl.h>
 

@@ -1,7 +1,7 @@
-#include "ops/writer.h"
+#include "ops/write/writer.h"
 
 #include "ops/label.h"
-#include "ops/set_id.h"
+#include "ops/write/set_id.h"
 
 namespace ops {
 namespace {

@@ -1,4 +1,4 @@
-#include "ops/aliases.h"
+#include "ops/write/aliases.h"
 
 #include "sys/open.h"
 #include "walk/walker.h"
