@@ -8,7 +8,8 @@ const stress = process.env.VOLREADY_STRESS === "1";
 const limits = { testTimeout: minutes(stress ? 60 : 5), hookTimeout: minutes(15) };
 
 // Files that boot a guest or run a compiler start first, so that neither worker ends up waiting for the other.
-const slow = /test\/(nfs\/|systemd\/|powercut\/|quota\/kernel|packages\/(install|upgrade)|trust\/sanitizers)/;
+const slow =
+  /test\/(kubelet|cluster|nfs|systemd|powercut|quota\/kernel|packages\/(install|upgrade)|trust\/sanitizers)/;
 
 class SlowFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {

@@ -11,9 +11,8 @@ import { helm } from "../packages/helm.ts";
 import { buildRelease } from "../packages/release.ts";
 import type { Scratch } from "../support/scratch.ts";
 
-// Under emulation, kubelet's statistics alone would take half of the guest's CPU.
-const kubeletFlags =
-  "--housekeeping-interval=10m --volume-stats-agg-period=-1s --eviction-hard= --local-storage-capacity-isolation=false";
+// No test here reads volume statistics, and they are costly under emulation.
+const kubeletFlags = "--volume-stats-agg-period=-1s";
 
 export class Cluster {
   readonly node: TestNode;
