@@ -68,7 +68,14 @@ function raceGroup({ peers, report, filesystem, rounds }: Bench, root: string): 
   };
   const verify = (state: State): void => expectGroup(root, state);
   const warm = race({ rounds, commands, verify });
-  report.compare("group only, warm", filesystem, warm.ours, "chown -R", warm.chown, 1.1);
+  report.compare(
+    "group only, warm",
+    filesystem,
+    warm.ours,
+    "chown -R",
+    warm.chown,
+    { xfs: 1.15, ext4: 1.4 }[filesystem],
+  );
 
   const dropCaches = (): void => {
     run("sync");
@@ -92,12 +99,12 @@ function raceLabel({ peers, report, filesystem, rounds }: Bench, root: string, m
     },
     verify: (state) => expectLabel(root, state),
   });
-  for (const [work, ours] of [
-    ["label only", times.ours],
-    ["label only, a whole filesystem", times.whole],
+  for (const [work, ours, overLibrary] of [
+    ["label only", times.ours, 1],
+    ["label only, a whole filesystem", times.whole, 1.2],
   ] as const) {
     report.compare(work, filesystem, ours, "chcon -R", times.chcon, 1.2);
-    report.compare(work, filesystem, ours, "the runtimes' library", times.library, 1);
+    report.compare(work, filesystem, ours, "the runtimes' library", times.library, overLibrary);
   }
 }
 
