@@ -77,8 +77,11 @@ export default function walks(lab: () => NfsLab): void {
       expect(operations.all).toBeLessThanOrEqual(60);
     });
 
-    it("sends little but the two writes for each file, however many workers share a directory", async () => {
-      const volume = await lab().volume("mkdir -p top/d{1..5}; touch top/d{1..5}/f{1..60}");
+    it.each([
+      ["five directories", "mkdir -p top/d{1..5}; touch top/d{1..5}/f{1..60}"],
+      ["the root, which its mark changes", "mkdir top; touch top/f{1..305}"],
+    ])("sends little but the two writes for each file, with many workers in %s", async (_, fill) => {
+      const volume = await lab().volume(fill);
       const path = await lab().mount(volume, version, { options: "actimeo=600" });
       const { result, operations } = await lab().count(path, () =>
         lab().withRoundTrip(40, () =>
