@@ -47,6 +47,11 @@ describeWith(needs, "a node with systemd and SELinux enforcing", () => {
       await output(`curl -fsS --unix-socket ${socket} http://volready/healthz`);
     });
 
+    it("bounds the kernel's caches of its walks, with a limit that never kills", async () => {
+      const limits = `cd /sys/fs/cgroup${await unit("ControlGroup")}; cat memory.high memory.max`;
+      expect(await output(limits)).toBe(`${512 * 2 ** 20}\nmax`);
+    });
+
     it("sees a volume that was mounted after it started, and lets it be unmounted", async () => {
       await output(`
         mkfs.xfs -q /dev/vda; mkdir -p ${disk}; mount -o prjquota /dev/vda ${disk}; chcon -t var_t ${disk}
