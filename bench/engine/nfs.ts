@@ -110,7 +110,7 @@ async function compareUsage({ report }: Bench, share: Share, names: number): Pro
 }
 
 export async function benchNfs(bench: Bench): Promise<void> {
-  const lab = await NfsLab.boot();
+  const lab = await NfsLab.boot({ cpus: 2 });
   try {
     copyFileSync(bench.peers.today, join(lab.guest.share, "today"));
     await lab.sh("cp /share/today /tmp/");

@@ -51,8 +51,9 @@ export class NfsLab {
 
   private constructor(readonly guest: Guest) {}
 
-  static async boot(): Promise<NfsLab> {
+  static async boot({ cpus = 1 } = {}): Promise<NfsLab> {
     const guest = await Guest.boot({
+      cpus,
       disks: [256, 64],
       memoryMiB: 1536,
       modules: ["nfsd", "nfsv3", "nfsv4", "sch_netem"],
