@@ -11,8 +11,9 @@ import { helm } from "../packages/helm.ts";
 import { buildRelease } from "../packages/release.ts";
 import type { Scratch } from "../support/scratch.ts";
 
-// No test here reads volume statistics, and they are costly under emulation.
-const kubeletFlags = "--volume-stats-agg-period=-1s";
+// No test here reads kubelet's statistics, which would take half of the emulated guest's CPU.
+const kubeletFlags =
+  "--volume-stats-agg-period=-1s --housekeeping-interval=10m --eviction-hard= --local-storage-capacity-isolation=false";
 
 export class Cluster {
   readonly node: TestNode;

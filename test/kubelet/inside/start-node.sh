@@ -46,6 +46,4 @@ ln -s /volready/{build,prebuilds,package.json} /opt/volready/
 containerd -c /etc/containerd.toml &> /var/log/containerd.log &
 until [ -S /run/containerd/containerd.sock ]; do sleep 0.5; done
 ctr -n k8s.io images import /programs/image.tar
-# Under emulation, the statistics of containers and for eviction would take half of the guest's CPU.
-kubelet --config /etc/kubelet.yaml --kubeconfig /share/kubeconfig --node-ip 10.0.2.15 -v 2 \
-  --housekeeping-interval=10m --eviction-hard= --local-storage-capacity-isolation=false "$@" &> /var/log/kubelet.log &
+kubelet --config /etc/kubelet.yaml --kubeconfig /share/kubeconfig --node-ip 10.0.2.15 -v 2 "$@" &> /var/log/kubelet.log &
