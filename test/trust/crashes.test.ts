@@ -73,8 +73,9 @@ for (const [seed, type] of disks.entries()) {
         const result = await prepare({ path, ...wishes }, { stateDir });
         expect(wrongEntries(path, wishes)).toEqual([]);
         expect(markOf(path)).toBeUndefined();
-        // A rerun writes only what is left, and the root.
-        expect(result.changed).toBeLessThanOrEqual(left + 1);
+        // A rerun writes only what is left, and the root. But after 64 wrong labels, up to 15 go unread.
+        const unread = fields.includes("label") ? 15 * Math.floor(left / 64) : 0;
+        expect(result.changed).toBeLessThanOrEqual(left + 1 + unread);
       }
       expect(halfDone).toBeGreaterThan(0);
     });
