@@ -60,7 +60,7 @@ class Simulation {
 
  private:
   void look(const Storage& storage) {
-    const double draw = 1.0 * random_() / std::mt19937::max();
+    const double draw = static_cast<double>(random_()) / std::mt19937::max();
     ++window_.samples;
     if (draw < storage.blocked) {
       ++window_.blocked;

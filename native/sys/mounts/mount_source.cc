@@ -84,8 +84,8 @@ uint64_t numberIn(std::string_view field) {
 // "server:/a//b/" gives "/a/b".
 std::string pathOnServer(const std::string& source) {
   std::string path = source.substr(std::min(source.find('/'), source.size())) + '/';
-  const auto repeats = std::ranges::unique(path, [](char a, char b) { return a == '/' && b == '/'; });
-  path.erase(repeats.begin(), repeats.end());
+  const auto isRepeat = [](char a, char b) { return a == '/' && b == '/'; };
+  path.erase(std::unique(path.begin(), path.end(), isRepeat), path.end());
   if (path.size() > 1) path.pop_back();
   return path;
 }

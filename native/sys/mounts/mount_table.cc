@@ -218,7 +218,7 @@ std::string MountTable::resolveLinks(const std::string& path, int hops) const {
     const std::string name = prefix.substr(prefix.rfind('/') + 1);
     if (name.empty() || name == ".") continue;
     const std::string directory = real == "/" ? real : real + '/';
-    real = name == ".." ? parentOf(real) : directory + name;
+    real = name == ".." ? parentOf(real) : std::string(directory).append(name);
     const auto mount = mountAt(real);
     const bool isLocal =
         !mount || mount->mountPoint == "/" || (mount->mountPoint != real && !hasServer(*mount));
