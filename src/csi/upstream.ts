@@ -36,7 +36,8 @@ export const tryAgain = (message: string): Answer => ownAnswer(status.ABORTED, m
 /** Drops what describes one hop's transport; the next hop writes its own. */
 export function endToEnd(metadata: Metadata): Metadata {
   const kept = metadata.clone();
-  for (const name of ["content-type", "date", "grpc-encoding", "grpc-accept-encoding"]) kept.remove(name);
+  for (const name of ["content-length", "content-type", "date", "grpc-encoding", "grpc-accept-encoding"])
+    kept.remove(name);
   return kept;
 }
 
@@ -74,7 +75,7 @@ export function askDriver(socket: string, call: Call): Promise<Answer> {
       asIs,
       asIs,
       request,
-      metadata.clone(),
+      endToEnd(metadata),
       { deadline },
       (error, response) => {
         outcome = { error, response };
