@@ -67,12 +67,14 @@ export function repeat(
   seconds: number,
   task: () => Promise<void>,
   onError: (error: unknown) => void,
+  { firstAfterSeconds = seconds } = {},
 ): () => void {
   let stopped = false;
-  const timer = setTimeout(async () => {
+  const turn = async (): Promise<void> => {
     await task().catch(onError);
-    if (!stopped) timer.refresh();
-  }, seconds * 1000).unref();
+    if (!stopped) timer = setTimeout(turn, seconds * 1000).unref();
+  };
+  let timer = setTimeout(turn, firstAfterSeconds * 1000).unref();
   return () => {
     stopped = true;
     clearTimeout(timer);

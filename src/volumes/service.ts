@@ -90,9 +90,10 @@ export async function startVolumes(
     repeat(config.scanIntervalSeconds, scanOnce, onError),
     repeat(config.scanIntervalSeconds, watchLimits, onError),
     repeat(warningPollSeconds, heedWarnings, onError),
-    ...discoveries.map((discovery) => repeat(config.scanIntervalSeconds, () => discovery.run(), onError)),
+    ...discoveries.map((discovery) =>
+      repeat(config.scanIntervalSeconds, () => discovery.run(), onError, { firstAfterSeconds: 0 }),
+    ),
   ];
-  for (const discovery of discoveries) discovery.run().catch(onError);
   walker.run(stopping).catch(onError);
 
   const forUsage = { quotasOn, opener, store };
