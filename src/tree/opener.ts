@@ -261,8 +261,9 @@ export class Opener {
     const prompt = await within(this.#patienceMs, answered);
     if (prompt) return prompt;
     call.overdue = true;
-    // Noted now: after a forced unmount, its path lies on the mount above.
-    this.#mountPointOf(call);
+    // Noted now: a new mount is known by this time, and after a forced unmount its path lies on the mount above.
+    const mountPoint = call.use && this.#mounts.mountPointOf(call.use.path);
+    if (mountPoint && mountPoint.length > (call.mountPoint?.length ?? 0)) call.mountPoint = mountPoint;
     this.#callChanged.notify();
     const slow = patient && (await within(longPatienceMs, answered));
     if (slow) return slow;
@@ -271,7 +272,8 @@ export class Opener {
   }
 
   #inTheWayOf(path: string): Call[] | undefined {
-    if (this.#calls.size < callsPerPath) return undefined;
+    // With endless patience no call becomes overdue, so one that waited behind a hung call would wait for good.
+    if (this.#calls.size < callsPerPath || !Number.isFinite(this.#patienceMs)) return undefined;
     const calls = [...this.#calls];
     const onPath = calls.filter((other) => other.use?.path === path);
     if (onPath.length >= callsPerPath) return onPath;
