@@ -7,9 +7,9 @@ import type { Sample } from "../native/peek.ts";
 const model = {
   /**
    * The processor's work for one entry, in stats of a cached inode: three path walks and two journalled writes.
-   * Small trees on XFS and ext4 take 13 to 21, and a large one also waits for its journal.
+   * XFS and ext4 take 8 to 21, by the processor and the tree. This is within a factor of two of both.
    */
-  cachedStatsPerEntry: 20,
+  cachedStatsPerEntry: 14,
   /** Both writes go to the server. So does about every other lstat, as the attributes from the listing expire. */
   roundTripsPerEntry: 2.5,
   /** XFS reads inodes 32 at a time, and ext4 reads further ahead. */
