@@ -14,7 +14,7 @@ import { notPreparedFor } from "../test/support/oracle.ts";
 import { run, shell, until } from "../test/support/run.ts";
 import { type Scratch, withScratch } from "../test/support/scratch.ts";
 import { fillTree } from "../test/support/trees.ts";
-import { megabytesOf, report, smoke } from "./support/figures.ts";
+import { median, megabytesOf, report, smoke } from "./support/figures.ts";
 
 /** kubelet's default for maxPods. */
 const pods = smoke ? 5 : 110;
@@ -23,9 +23,6 @@ const skips = smoke ? 10 : 1000;
 const trackedVolumes = smoke ? 20 : 1000;
 /** The default walkIntervalSeconds: after it, the walks that measure volumes go on at their steady pace. */
 const idleSeconds = smoke ? 1 : 60;
-
-const median = (values: number[]): number =>
-  values.toSorted((a, b) => a - b)[values.length >> 1] ?? Number.NaN;
 
 /** Each recursive bind copies fifty mounts at once, which spares most calls of mount(8). */
 function addMounts(scratch: Scratch): void {

@@ -10,7 +10,7 @@ import { mountDisk } from "../test/support/mounts.ts";
 import { notPreparedFor } from "../test/support/oracle.ts";
 import { withScratch } from "../test/support/scratch.ts";
 import { fillTree } from "../test/support/trees.ts";
-import { megabytesOf, report, smoke } from "./support/figures.ts";
+import { megabytesOf, percentile, report, smoke } from "./support/figures.ts";
 
 const filesEach = smoke ? 50 : 1000;
 const directories = smoke ? 20 : 1000;
@@ -38,9 +38,6 @@ async function timed({ socket }: Daemon, expected: string, path: string, body?: 
 const health = (daemon: Daemon): Promise<number> => timed(daemon, '"ok"', "/healthz");
 const skip = (daemon: Daemon, path: string): Promise<number> =>
   timed(daemon, '"state":"skipped"', "/v1/prepare", JSON.stringify({ path, group }));
-
-const quantile = (samples: number[], share: number): number =>
-  samples.toSorted((a, b) => a - b)[Math.floor((samples.length - 1) * share)] ?? Number.NaN;
 
 async function healthDuringWalk(daemon: Daemon, path: string): Promise<number[]> {
   let walking = true;
@@ -74,7 +71,7 @@ await withScratch(async (scratch) => {
 
   await daemon.call("POST", "/v1/prepare", { path: small, group });
   const during = await healthDuringWalk(daemon, large);
-  report(`/healthz during a walk, 99th percentile of ${during.length}`, quantile(during, 0.99), "ms", 50);
+  report(`/healthz during a walk, 99th percentile of ${during.length}`, percentile(during, 0.99), "ms", 50);
 
   const samples = { health: [] as number[], small: [] as number[], large: [] as number[] };
   for (let round = 0; round < rounds; round++) {
@@ -82,7 +79,7 @@ await withScratch(async (scratch) => {
     samples.small.push(await skip(daemon, small));
     samples.large.push(await skip(daemon, large));
   }
-  const median = (name: keyof typeof samples): number => quantile(samples[name], 0.5);
+  const median = (name: keyof typeof samples): number => percentile(samples[name], 0.5);
   report("/healthz, median", median("health"), "ms");
   report(`skip on ${few}, to /healthz`, median("small") / median("health"), "x", 5);
   report(`skip on ${many}, to /healthz`, median("large") / median("health"), "x", 5);

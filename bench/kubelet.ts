@@ -5,6 +5,7 @@
 import { guestNeed, TestNode } from "../test/kubelet/node.ts";
 import { createClaim, Pod } from "../test/kubelet/workloads.ts";
 import { withScratch } from "../test/support/scratch.ts";
+import { median, smoke } from "./support/figures.ts";
 
 interface Tree {
   name: string;
@@ -13,7 +14,6 @@ interface Tree {
   delayMs?: number;
 }
 
-const smoke = process.argv.includes("--smoke");
 const trees: Tree[] = [
   { name: "empty", directories: 0, filesEach: 0 },
   { name: "local", directories: smoke ? 2 : 100, filesEach: 500 },
@@ -70,8 +70,13 @@ await withScratch(async (scratch) => {
   const rows = [];
   for (const tree of trees) {
     const directory = await makeTree(node, tree);
-    const kubelet = await secondsToRunning(node, tree.name, directory, "direct");
-    const volready = await secondsToRunning(node, tree.name, directory, "proxied");
+    const seconds = { direct: [] as number[], proxied: [] as number[] };
+    // kubelet notices a started container only once a second, which one run of a quick start would show.
+    for (let round = smoke || tree.delayMs ? 1 : 5; round > 0; round--) {
+      for (const driver of ["direct", "proxied"] as const)
+        seconds[driver].push(await secondsToRunning(node, tree.name, directory, driver));
+    }
+    const [kubelet, volready] = [median(seconds.direct), median(seconds.proxied)];
     rows.push({
       volume: tree.delayMs ? `${tree.delayMs} ms a call` : "local XFS",
       files: tree.directories * tree.filesEach,

@@ -1,13 +1,10 @@
 // Quota reads and scrapes, in a guest with project quotas. It is emulated, so only the ratios mean anything.
 import { curl, filesystems, linesOf, QuotaNode } from "../test/quota/support/node.ts";
+import { median, smoke } from "./support/figures.ts";
 
-const smoke = process.argv.includes("--smoke");
 const files = smoke ? { few: 100, many: 300 } : { few: 1000, many: 100_000 };
 const volumes = smoke ? { few: 2, many: 20 } : { few: 100, many: 1000 };
 const rounds = smoke ? 1 : 7;
-
-const median = (values: number[]): number =>
-  values.toSorted((a, b) => a - b)[values.length >> 1] ?? Number.NaN;
 
 function report(what: string, ratio: number, target: string, seconds: number[]): void {
   const times = seconds.map((each) => `${(each * 1000).toFixed(1)} ms`).join(" / ");

@@ -13,16 +13,14 @@ import {
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Rig, startRig } from "../test/csi/rig.ts";
 import { run, until } from "../test/support/run.ts";
-import { percentile } from "./engine/race.ts";
 import type { Bench } from "./engine/report.ts";
 import { growTree, mountFor } from "./engine/tree.ts";
+import { median } from "./support/figures.ts";
 import { SlowDisk } from "./support/slow-disk.ts";
 
 const headStart = 0.5;
 const sizes = [1000, 10_000, 100_000, 1_000_000];
 const timesFaster = { xfs: 100, ext4: 50 };
-
-const median = (values: number[]): number => percentile(values, 0.5);
 
 function secondsOf(work: () => unknown): number {
   const start = performance.now();

@@ -5,7 +5,7 @@ import { once } from "node:events";
 import { closeSync, fsyncSync, openSync, writeSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { run } from "../../test/support/run.ts";
-import { percentile } from "./race.ts";
+import { percentile } from "../support/figures.ts";
 import type { Bench } from "./report.ts";
 import { expectPrepared, freshState, growTree, mountFor, narrowModes, type State } from "./tree.ts";
 

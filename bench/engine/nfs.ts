@@ -4,7 +4,7 @@ import { copyFileSync } from "node:fs";
 import { join } from "node:path";
 import { quote } from "../../test/guest/guest.ts";
 import { NfsLab, type Version, type Volume, versions } from "../../test/nfs/lab.ts";
-import { percentile } from "./race.ts";
+import { percentile } from "../support/figures.ts";
 import type { Bench } from "./report.ts";
 import { freshState } from "./tree.ts";
 

@@ -1,6 +1,7 @@
 // Times whole commands in turns, so that a noisy machine troubles them all alike.
 import { spawnSync } from "node:child_process";
 import { run } from "../../test/support/run.ts";
+import { percentile } from "../support/figures.ts";
 import { freshState, type State } from "./tree.ts";
 
 export interface Timing {
@@ -18,10 +19,6 @@ export interface Race<Name extends string> {
   before?: () => unknown;
   /** Not timed. Throws if the run did not do its work. */
   verify: (state: State, output: string, name: Name) => void;
-}
-
-export function percentile(values: number[], share: number): number {
-  return values.toSorted((a, b) => a - b)[Math.floor((values.length - 1) * share + 0.5)] ?? Number.NaN;
 }
 
 // As on a node: no locale for the peers to load, and no NODE_* setting to slow the runtime's start.
