@@ -17,8 +17,20 @@ const childProcessOnDemand: Plugin = {
   },
 };
 
+// esbuild would leave an external import() as it is, and that starts Node's slower loader of ES modules.
+const allCommandsApart: Plugin = {
+  name: "apart",
+  setup(bundler) {
+    bundler.onResolve({ filter: /^\.\/all-commands\.ts$/ }, ({ path }) => ({ path, namespace: "apart" }));
+    bundler.onResolve({ filter: /./, namespace: "apart" }, ({ path }) => ({ path, external: true }));
+    bundler.onLoad({ filter: /./, namespace: "apart" }, () => ({
+      contents: 'module.exports = require("./all-commands.cjs");',
+    }));
+  },
+};
+
 await build({
-  entryPoints: { cli: "src/cli/main.ts", index: "src/index.ts" },
+  entryPoints: { cli: "src/cli/main.ts", "all-commands": "src/cli/all-commands.ts", index: "src/index.ts" },
   outdir: "dist",
   outExtension: { ".js": ".cjs" },
   bundle: true,
@@ -27,7 +39,7 @@ await build({
   target: "node20",
   external: Object.keys(manifest.dependencies).filter((name) => !bundled.includes(name)),
   define: { "import.meta.dirname": "__dirname" },
-  plugins: [childProcessOnDemand],
+  plugins: [childProcessOnDemand, allCommandsApart],
   // Less to parse. Names stay, for stack traces.
   minifyWhitespace: true,
   minifySyntax: true,

@@ -39,7 +39,7 @@ export function fillPrefix(prefix: string, runtime: Runtime): void {
     ...into("libexec/volready/lib", runtime.libraries),
     [runtime.addon, `lib/volready/${prebuiltAddon(runtime.arch)}`],
     ["package.json", "lib/volready/package.json"],
-    ["dist/cli.cjs", "lib/volready/dist/cli.cjs"],
+    ...into("lib/volready/dist", ["dist/cli.cjs", "dist/all-commands.cjs"]),
     ...into("lib/systemd/system", systemdFiles(/\.service$/)),
     ...into("share/volready", systemdFiles(/\.(conf|yaml)$/)),
     ["monitoring", "share/volready/monitoring"],

@@ -1,5 +1,4 @@
-import { writeSync } from "node:fs";
-import { isatty } from "node:tty";
+import { fstatSync, writeSync } from "node:fs";
 import { type Argument, type Command, Option } from "commander";
 import { defaultSocket } from "../schema/http.ts";
 import { errnoOf } from "../util/errors.ts";
@@ -25,7 +24,8 @@ export function socketOf(flags: CommonFlags): string {
 
 /** A terminal would break a long line in the middle of a word. A pipe gets whole lines, for grep. */
 export function fitted(text: string, stream: "stdout" | "stderr"): string {
-  const columns = isatty(stream === "stdout" ? 1 : 2) && process[stream].columns;
+  // node:tty would load all of streams and sockets, only to find a pipe.
+  const columns = fstatSync(stream === "stdout" ? 1 : 2).isCharacterDevice() && process[stream].columns;
   if (!columns) return text;
   return text.replace(/^( *)(.*)$/gm, (line, indent: string, words: string) =>
     line.length <= columns ? line : indent + wrap(words, columns, `${indent}  `),

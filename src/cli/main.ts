@@ -1,68 +1,15 @@
 #!/usr/bin/env node
-import { Command, CommanderError } from "commander";
-import { version } from "../package.ts";
-import { messageOf, Refusal, refusalKinds } from "../util/errors.ts";
-import { escapeName } from "../util/escape.ts";
-import { fitted, printResult } from "./common.ts";
-
-type Commands = () => Promise<{ register(program: Command): void }>;
-
-// Only the module of the command in hand is started: a hook or a skip would pay for all the others.
-const modules: [names: string[], load: Commands][] = [
-  [["survey"], () => import("./commands/survey.ts")],
-  [["prepare", "check", "usage"], () => import("./commands/tree.ts")],
-  [["track", "untrack", "volumes"], () => import("./commands/volumes.ts")],
-  [["jobs", "cancel"], () => import("./commands/jobs.ts")],
-  [["serve"], () => import("./commands/serve.ts")],
-  [["reload", "guard", "detach"], () => import("./commands/attach.ts")],
-  [["hook"], () => import("./commands/hook.ts")],
-  [["doctor"], () => import("./commands/doctor.ts")],
-  // These describe every command, so no name selects them alone.
-  [[], () => import("./commands/reference.ts")],
-];
-
-const overview = `
-Examples:
-  volready survey                           see what this node would gain
-  volready prepare /mnt/data --group 2000   give a volume to a pod's group
-  volready check /mnt/data --group 2000     see what differs
-  volready usage /mnt/data                  bytes and inodes
-
-Exit status: 0 done or skipped; 1 failures or differences; 2 refused, nothing
-changed; 75 try again later; 128+N stopped by signal N.`;
-
-function refusalOf(error: unknown): Refusal | undefined {
-  if (error instanceof Refusal) return error;
-  if (!(error instanceof CommanderError)) return undefined;
-  const message = error.message.replace(/^error: /, "").replace(/\n\(Did you/, " (did you");
-  return new Refusal("invalid-request", `${escapeName(message)}`, { remedy: "see --help" });
-}
-
-function report(error: unknown, json: boolean): number {
-  if (error instanceof CommanderError && (error.exitCode === 0 || error.code === "commander.help")) {
-    return error.exitCode === 0 ? 0 : 2;
-  }
-  const refusal = refusalOf(error);
-  const message = refusal?.message ?? escapeName(messageOf(error));
-  if (json) printResult({ json }, refusal ?? { error: { code: "internal", message } }, "");
-  else process.stderr.write(fitted(`volready: ${message}\n`, "stderr"));
-  return refusal ? refusalKinds[refusal.code].exit : 1;
-}
-
+// Node parses all of a file before it runs any. So this bundle holds only the commands that a pod may wait for,
+// and all-commands.ts is built into another.
 async function main(args: string[]): Promise<void> {
-  const program = new Command("volready")
-    .description("Gets Kubernetes volumes ready: group, modes and SELinux label in one parallel pass.")
-    .version(version)
-    .addHelpText("after", overview)
-    .configureOutput({ outputError: () => {} })
-    .exitOverride();
-  try {
-    const named = modules.filter(([names]) => names.includes(args[0] ?? ""));
-    for (const [, load] of named.length > 0 ? named : modules) (await load()).register(program);
-    await program.parseAsync(args, { from: "user" });
-  } catch (error) {
-    process.exitCode = report(error, args.includes("--json"));
+  const [name = ""] = args;
+  if (!["prepare", "check", "usage", "hook"].includes(name)) {
+    return (await import("./all-commands.ts")).runAnyCommand(args);
   }
+  const { runProgram } = await import("./program.ts");
+  return runProgram(args, [
+    () => (name === "hook" ? import("./commands/hook.ts") : import("./commands/tree.ts")),
+  ]);
 }
 
 void main(process.argv.slice(2));

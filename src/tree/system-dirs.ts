@@ -36,7 +36,8 @@ export function protectKubeletDir(directory: string): void {
 
 /** Follows the system directories' symlinks, unless that was done within the last `maxAgeMs`. */
 export async function locateSystemDirectories(maxAgeMs = 0): Promise<void> {
-  const now = performance.now();
+  // The first use of `performance` loads ten modules, and every skip passes here.
+  const now = process.uptime() * 1000;
   if (now - locatedAt < maxAgeMs) return;
   const asked = [...rules];
   const real = await mountTable().resolveLinks(asked.map(([directory]) => directory));

@@ -1,5 +1,6 @@
 import { type Command, Option } from "commander";
 import type { ConfigFlags } from "../../config/load.ts";
+import { print } from "../common.ts";
 
 export function register(program: Command): void {
   program
@@ -18,7 +19,7 @@ export function register(program: Command): void {
 async function run(flags: ConfigFlags & { check?: boolean }): Promise<void> {
   const { loadConfig } = await import("../../config/load.ts");
   const config = await loadConfig(flags);
-  if (flags.check) return void process.stdout.write(`${JSON.stringify(config, undefined, 2)}\n`);
+  if (flags.check) return void print(JSON.stringify(config, undefined, 2));
 
   const stopRequested = new Promise<string>((resolve) => {
     for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"]) process.once(signal, resolve);
