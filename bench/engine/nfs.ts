@@ -4,7 +4,7 @@ import { copyFileSync } from "node:fs";
 import { join } from "node:path";
 import { quote } from "../../test/guest/guest.ts";
 import { NfsLab, type Version, type Volume, versions } from "../../test/nfs/lab.ts";
-import { percentile } from "../support/figures.ts";
+import { median } from "../support/figures.ts";
 import type { Bench } from "./report.ts";
 import { freshState } from "./tree.ts";
 
@@ -64,26 +64,21 @@ class Share {
 
 async function compareRegrouping({ report, rounds }: Bench, share: Share, kubelet: Run): Promise<void> {
   let group = 0;
-  const medianWith = async (threads?: number): Promise<Run> => {
-    const runs: Run[] = [];
-    while (runs.length < rounds) {
+  const runs = new Map([undefined, ...fixedThreads].map((threads) => [threads, [] as Run[]]));
+  for (let round = 0; round < rounds; round++) {
+    for (const [threads, ofWidth] of runs) {
       const run = await share.regroup((path, group) => library("prepare", { path, group }, { threads }));
       group = run.group;
-      runs.push(run);
+      ofWidth.push(run);
     }
-    const median = (key: "seconds" | "operations"): number =>
-      percentile(
-        runs.map((run) => run[key]),
-        0.5,
-      );
-    return { seconds: median("seconds"), operations: median("operations"), output: "" };
-  };
-  const ours = await medianWith();
-  let best = { threads: 0, seconds: Infinity };
-  for (const threads of fixedThreads) {
-    const { seconds } = await medianWith(threads);
-    if (seconds < best.seconds) best = { threads, seconds };
   }
+  const [ours, ...fixed] = [...runs].map(([threads, ofWidth]) => ({
+    threads,
+    seconds: median(ofWidth.map((run) => run.seconds)),
+    operations: median(ofWidth.map((run) => run.operations)),
+  }));
+  const [best] = fixed.sort((a, b) => a.seconds - b.seconds);
+  assert.ok(ours && best);
   const right = await share.run((path) => library("prepare", { path, group, policy: "always" }));
   assert.equal(JSON.parse(right.output).changed, 0);
 
