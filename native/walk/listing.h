@@ -15,6 +15,7 @@ struct Miss {
   uint64_t key;  // Its inode number, which a rename keeps; `nameHash` where the listing gives none.
   uint64_t nameHash;
   bool mayBeDirectory;
+  uint8_t searches = 0;  // The listings that have failed to find it since.
 };
 
 // A run of one directory's names: other entries first, then directories, each by inode number, which is

@@ -140,11 +140,12 @@ class Walker {
     const size_t count = misses.size();
     const int error = listing->readMissed(*directory, handle, misses, round_ <= kLastRoundForUnseen);
     const size_t found = count - misses.size();
+    for (Miss& miss : misses) ++miss.searches;
     if (reports_) tree_.counters.vanished -= found;
     if (error != 0) {
       failDirectory(directory, lane, "readdir", error);
     } else if (directory->cursor.reader.isTorn() &&
-               (round_ < kLastRoundForUnseen || (found > 0 && found < count))) {
+               (mayHaveDodged(misses) || round_ < kLastRoundForUnseen || (found > 0 && found < count))) {
       // Names are being renamed here, so those that were not found may only have dodged this listing.
       if (tree_.isLastRound) {
         failDirectory(directory, lane, "readdir", ENOENT);
@@ -153,6 +154,15 @@ class Walker {
       }
     }
     enqueue(directory, std::move(listing), lane);
+  }
+
+  // A directory that is renamed again and again dodges a listing now and then, in any round, and a whole
+  // subtree would be lost with it. A server has too few rounds to spare for this.
+  [[nodiscard]] bool mayHaveDodged(const std::vector<Miss>& misses) const {
+    constexpr uint8_t kMostSearches = 4;
+    return !tree_.storage.isRemote && std::ranges::any_of(misses, [](const Miss& miss) {
+      return miss.mayBeDirectory && miss.searches < kMostSearches;
+    });
   }
 
   void enqueue(const std::shared_ptr<Directory>& directory, std::shared_ptr<Listing> listing, unsigned lane) {
