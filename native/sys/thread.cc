@@ -22,6 +22,7 @@ struct ThreadState {
   Throttle* throttle = nullptr;
   std::atomic<bool>* resting = nullptr;
   bool ownsWorkingDirectory = false;
+  bool isInBurst = false;
   int entered = -1;
 };
 thread_local ThreadState current;
@@ -53,7 +54,7 @@ void Throttle::awaitTurn() {
   std::unique_lock lock(mutex_);
   const auto turn = next_ = std::max(next_, now - kCredit) + interval_;
   lock.unlock();
-  if (turn <= now) return;
+  if (turn <= now || current.isInBurst) return;
   const Resting resting;
   stop_.sleepUntil(turn);
 }
@@ -80,6 +81,14 @@ Resting::Resting() {
 
 Resting::~Resting() {
   if (current.resting != nullptr) *current.resting = false;
+}
+
+Burst::Burst() {
+  current.isInBurst = true;
+}
+
+Burst::~Burst() {
+  current.isInBurst = false;
 }
 
 bool isWorker() {

@@ -46,6 +46,16 @@ class Resting {
   ~Resting();
 };
 
+// For calls that must follow each other at once. They do not wait for their turns, and the next call waits
+// for those too.
+class Burst {
+ public:
+  Burst();
+  Burst(const Burst&) = delete;
+  Burst& operator=(const Burst&) = delete;
+  ~Burst();
+};
+
 // Of the calling thread. Failure is harmless: it then keeps the priority that it inherited.
 void lowerPriority(IoPriority priority);
 std::chrono::nanoseconds threadCpuTime();

@@ -1,5 +1,6 @@
 import { chmodSync, statSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { beforeAll, describe, expect, it } from "vitest";
 import { type Rig, startRig } from "../csi/rig.ts";
 import { startDaemon } from "../support/daemon.ts";
@@ -44,6 +45,26 @@ describeWith([fuse, program("getfattr")], "starting before the walk ends", () =>
     expect([modeOf(mount.backing, "far/old"), modeOf(mount.backing, "far/new")]).toEqual(["660", "600"]);
     expect(markOf(mount.backing)).toBeUndefined();
     expect(await rig.metric("volready_csi_pod_wait_seconds_count", { strategy: "swept" })).toBe(1);
+  });
+
+  it("leaves a file that the pod makes private while the sweep waits for its turn to write", async () => {
+    const turnMs = 250;
+    const hasty = { ...settings, backgroundAfterSeconds: 0.01 };
+    const capped = await startRig(scratch(), hasty, { maxCallsPerSecond: 1000 / turnMs });
+    const root = scratch().dir();
+    shell(root, "touch secret");
+    prepareAsKubelet(root, 2000);
+    shell(root, "chmod 640 secret");
+    const volume = capped.volume(root);
+    expect((await volume.publish()).code).toBe("OK");
+
+    const descriptors = () => shell("/", `ls -l /proc/${capped.daemon.pid}/fd 2>&1 || :`);
+    await until("the sweep has pinned the file", () => descriptors().includes("/secret"));
+    // The next turn is its stat, and the one after would be its chmod.
+    await sleep(1.4 * turnMs);
+    chmodSync(join(volume.target, "secret"), 0o600);
+    expect(await endedJobAt(capped, volume.target)).toMatchObject({ state: "done", strategy: "swept" });
+    expect(modeOf(root, "secret")).toBe("600");
   });
 
   it("answers at the end of a walk that is quicker, and writes nothing to a right tree", async () => {

@@ -2,6 +2,7 @@
 
 #include "ops/label.h"
 #include "ops/write/set_id.h"
+#include "sys/thread.h"
 
 namespace ops {
 namespace {
@@ -44,14 +45,16 @@ bool Writer::needsPin(const sys::Stat& stat) const {
 void Writer::write(const walk::Entry& entry, sys::Target target, sys::Target labelTarget,
                    const sys::Stat& stat, const Needs& needs) {
   if (!needs.any()) return;
+  const bool isSweep = desired_.keptModes.changedAfterNs != nullptr;
   // Only a sweep reads this count, and other walks are spared the shared write.
-  if (desired_.keptModes.changedAfterNs != nullptr) {
+  if (isSweep) {
     const Ownership want = desired_.ownershipOf(stat);
     if (needs.label || (needs.ownership && (want.uid != stat.uid || want.gid != stat.gid)))
       ++problems_.mismatched;
   }
   if (!gate_.pass()) return;
-  bool wrote = needs.ownership && writeOwnership(entry, target, stat);
+  bool wrote = needs.ownership &&
+               (isSweep ? writeOwnershipBesidePod(entry, target, stat) : writeOwnership(entry, target, stat));
   if (needs.label && !outcomes_.isGivenUp(Write::kLabel)) {
     wrote |=
         outcomes_.record(Write::kLabel, sys::setXattr(labelTarget, kLabelXattr, labelWithNul_), entry, stat);
@@ -69,6 +72,17 @@ bool Writer::tryLabel(const walk::Entry& entry) {
   if (desired_.keptModes.changedAfterNs != nullptr) ++problems_.mismatched;
   tree_.counters.changed.add(entry.lane);
   return true;
+}
+
+// The pod may have made the entry private while this thread waited for the mark or for its turn. No call
+// compares and sets a mode, so the mode is read again with no wait before the write.
+bool Writer::writeOwnershipBesidePod(const walk::Entry& entry, sys::Target target, const sys::Stat& stat) {
+  if (desired_.ownershipOf(stat).mode == stat.permissions()) return writeOwnership(entry, target, stat);
+  const sys::Burst burst;
+  sys::Stat now;
+  const int error = sys::stat(target, now);
+  if (error != 0) tree_.fail(entry, "stat", error);
+  return error == 0 && writeOwnership(entry, target, now);
 }
 
 bool Writer::writeOwnership(const walk::Entry& entry, sys::Target target, const sys::Stat& stat) {

@@ -19,6 +19,7 @@ class Writer {
   bool tryLabel(const walk::Entry& entry);
 
  private:
+  bool writeOwnershipBesidePod(const walk::Entry& entry, sys::Target target, const sys::Stat& stat);
   bool writeOwnership(const walk::Entry& entry, sys::Target target, const sys::Stat& stat);
 
   walk::Tree& tree_;
