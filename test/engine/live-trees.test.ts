@@ -1,5 +1,5 @@
 // Trees that change, and storage that misleads, while a walk runs.
-import { closeSync, openSync, readdirSync, renameSync } from "node:fs";
+import { closeSync, openSync, readdirSync, renameSync, statSync } from "node:fs";
 import { expect, it } from "vitest";
 import { prepare as prepareHere } from "../../src/index.ts";
 import { commands, stateDirOf, treesOn } from "../support/engine.ts";
@@ -33,6 +33,15 @@ for (const type of ["xfs", "ext4", "btrfs"] as const) {
       await until("the walk has listed the root", () => markOf(tree));
       renameAll(tree);
       expect(await walk).toMatchObject({ state: "done", changed: names - 1, vanished: 0 });
+      expect(notPreparedFor(tree, 2000)).toEqual([]);
+    });
+
+    it("counts once a file that is renamed between its chown and its chmod", async () => {
+      const tree = newTree("touch file");
+      const walk = capped(tree, 15);
+      await until("the file has its group", () => statSync(`${tree}/file`).gid === 2000);
+      renameAll(tree);
+      expect(await walk).toMatchObject({ state: "done", changed: 2, vanished: 0 });
       expect(notPreparedFor(tree, 2000)).toEqual([]);
     });
 

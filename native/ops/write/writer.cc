@@ -63,7 +63,8 @@ void Writer::write(const walk::Entry& entry, sys::Target target, sys::Target lab
     const int fd = needs.opened ? needs.opened.get() : target.fd;
     wrote |= outcomes_.record(Write::kProject, sys::setProject(fd, desired_.project->of(stat)), entry, stat);
   }
-  if (wrote) tree_.counters.changed.add(entry.lane);
+  // One that was renamed between two writes is counted when it is found again.
+  if (wrote && !entry.hasVanished) tree_.counters.changed.add(entry.lane);
 }
 
 bool Writer::tryLabel(const walk::Entry& entry) {
