@@ -10,7 +10,7 @@ import { mountDisk } from "../test/support/mounts.ts";
 import { notPreparedFor } from "../test/support/oracle.ts";
 import { withScratch } from "../test/support/scratch.ts";
 import { fillTree } from "../test/support/trees.ts";
-import { megabytesOf, percentile, report, smoke } from "./support/figures.ts";
+import { median, megabytesOf, percentile, report, smoke } from "./support/figures.ts";
 
 const filesEach = smoke ? 50 : 1000;
 const directories = smoke ? 20 : 1000;
@@ -79,11 +79,10 @@ await withScratch(async (scratch) => {
     samples.small.push(await skip(daemon, small));
     samples.large.push(await skip(daemon, large));
   }
-  const median = (name: keyof typeof samples): number => percentile(samples[name], 0.5);
-  report("/healthz, median", median("health"), "ms");
-  report(`skip on ${few}, to /healthz`, median("small") / median("health"), "x", 5);
-  report(`skip on ${many}, to /healthz`, median("large") / median("health"), "x", 5);
-  report(`skip on ${many}, to a skip on ${few}`, median("large") / median("small"), "x", 1.1);
+  report("/healthz, median", median(samples.health), "ms");
+  report(`skip on ${few}, to /healthz`, median(samples.small) / median(samples.health), "x", 5);
+  report(`skip on ${many}, to /healthz`, median(samples.large) / median(samples.health), "x", 5);
+  report(`skip on ${many}, to a skip on ${few}`, median(samples.large) / median(samples.small), "x", 1.1);
 
   await sleep(smoke ? 0 : 25_000);
   report("idle daemon after all that, resident", megabytesOf(daemon.pid), "MB", 100);

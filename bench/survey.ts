@@ -9,9 +9,9 @@ import { type Scratch, withScratch } from "../test/support/scratch.ts";
 import { publish, surveyOf } from "../test/survey/node.ts";
 import { buildPeers, type Peers } from "./engine/peers.ts";
 import { expectGroup, type Filesystem, freshState, growTree, mountFor } from "./engine/tree.ts";
+import { smoke } from "./support/figures.ts";
 import { SlowDisk } from "./support/slow-disk.ts";
 
-const smoke = process.argv.includes("--smoke");
 const scaled = (files: number): number => (smoke ? files / 100 : files);
 const wanted = { factor: 2, surveySeconds: 10 };
 

@@ -1,7 +1,7 @@
 // Times whole commands in turns, so that a noisy machine troubles them all alike.
 import { spawnSync } from "node:child_process";
 import { run } from "../../test/support/run.ts";
-import { percentile } from "../support/figures.ts";
+import { median } from "../support/figures.ts";
 import { freshState, type State } from "./tree.ts";
 
 export interface Timing {
@@ -54,10 +54,7 @@ export function race<Name extends string>({
     }
   }
   const summary = (timings: Timing[]): Timing => ({
-    seconds: percentile(
-      timings.map(({ seconds }) => seconds),
-      0.5,
-    ),
+    seconds: median(timings.map(({ seconds }) => seconds)),
     megabytes: Math.max(...timings.map(({ megabytes }) => megabytes)),
   });
   return Object.fromEntries([...runs].map(([name, timings]) => [name, summary(timings)])) as Record<

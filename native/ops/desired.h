@@ -44,7 +44,8 @@ struct KeptModes {
   // Entries that changed after the pod started, as it may have made them private. 0 until it has started.
   const std::atomic<uint64_t>* changedAfterNs = nullptr;
 
-  [[nodiscard]] bool needTimes() const { return leftoversFromNs || changedAfterNs != nullptr; }
+  [[nodiscard]] bool isSweep() const { return changedAfterNs != nullptr; }
+  [[nodiscard]] bool needTimes() const { return leftoversFromNs || isSweep(); }
 
   // Times that were not read count as old, so pin an entry before its mode is changed.
   [[nodiscard]] bool cover(const sys::Stat& stat, bool hasWantedIds) const {
@@ -53,7 +54,7 @@ struct KeptModes {
       const bool isNew = isAfter(stat.bornNs != 0 ? stat.bornNs : stat.modifiedNs, *leftoversFromNs);
       if (hasWantedIds || (isPrivate(stat) && (stat.uid != 0 || isNew))) return true;
     }
-    const uint64_t podStart = changedAfterNs != nullptr ? changedAfterNs->load() : 0;
+    const uint64_t podStart = isSweep() ? changedAfterNs->load() : 0;
     return podStart != 0 && isAfter(stat.changedNs, podStart);
   }
 

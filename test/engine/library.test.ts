@@ -1,6 +1,6 @@
-import { readdirSync, readlinkSync } from "node:fs";
 import { expect, it } from "vitest";
 import { check, prepare, usage } from "../../src/index.ts";
+import { openFilesOf } from "../daemon/setup.ts";
 import { stateDirOf, treesOn } from "../support/engine.ts";
 import { mountFuse } from "../support/fuse.ts";
 import { unmount } from "../support/mounts.ts";
@@ -11,14 +11,7 @@ import { fillTree } from "../support/trees.ts";
 
 const group = process.getgid();
 
-const descriptorsBelow = (path) =>
-  readdirSync("/proc/self/fd").filter((fd) => {
-    try {
-      return readlinkSync(`/proc/self/fd/${fd}`).startsWith(path);
-    } catch {
-      return false;
-    }
-  });
+const descriptorsBelow = (path) => openFilesOf(process.pid).filter((file) => file.startsWith(path));
 
 describeWith([program("getfattr")], "the library", () => {
   const scratch = useScratch();

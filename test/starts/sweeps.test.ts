@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { beforeAll, describe, expect, it } from "vitest";
 import { type Rig, startRig } from "../csi/rig.ts";
+import { openFilesOf } from "../daemon/setup.ts";
 import { startDaemon } from "../support/daemon.ts";
 import { mountFuse } from "../support/fuse.ts";
 import { describeWith, fuse, program, useScratch } from "../support/needs.ts";
@@ -58,8 +59,9 @@ describeWith([fuse, program("getfattr")], "starting before the walk ends", () =>
     const volume = capped.volume(root);
     expect((await volume.publish()).code).toBe("OK");
 
-    const descriptors = () => shell("/", `ls -l /proc/${capped.daemon.pid}/fd 2>&1 || :`);
-    await until("the sweep has pinned the file", () => descriptors().includes("/secret"));
+    await until("the sweep has pinned the file", () =>
+      openFilesOf(capped.daemon.pid).some((path) => path.endsWith("/secret")),
+    );
     // The next turn is its stat, and the one after would be its chmod.
     await sleep(1.4 * turnMs);
     chmodSync(join(volume.target, "secret"), 0o600);

@@ -45,7 +45,7 @@ bool Writer::needsPin(const sys::Stat& stat) const {
 void Writer::write(const walk::Entry& entry, sys::Target target, sys::Target labelTarget,
                    const sys::Stat& stat, const Needs& needs) {
   if (!needs.any()) return;
-  const bool isSweep = desired_.keptModes.changedAfterNs != nullptr;
+  const bool isSweep = desired_.keptModes.isSweep();
   // Only a sweep reads this count, and other walks are spared the shared write.
   if (isSweep) {
     const Ownership want = desired_.ownershipOf(stat);
@@ -70,7 +70,7 @@ void Writer::write(const walk::Entry& entry, sys::Target target, sys::Target lab
 bool Writer::tryLabel(const walk::Entry& entry) {
   if (outcomes_.isGivenUp(Write::kLabel) || !gate_.pass()) return false;
   if (sys::setXattr(entry.target(), kLabelXattr, labelWithNul_) != 0) return false;
-  if (desired_.keptModes.changedAfterNs != nullptr) ++problems_.mismatched;
+  if (desired_.keptModes.isSweep()) ++problems_.mismatched;
   tree_.counters.changed.add(entry.lane);
   return true;
 }
@@ -94,9 +94,8 @@ bool Writer::writeOwnership(const walk::Entry& entry, sys::Target target, const 
   // A resumed sweep takes any new ctime for the pod's and leaves that mode, but it still mends the group. So
   // a kill between the two calls must leave the group wrong, not the mode. Best effort accepts, as kubelet
   // does after a failed chown, that the old group may get the wider mode.
-  const bool modeFirst = desired_.keptModes.changedAfterNs != nullptr && desired_.bestEffort &&
-                         !isSetIdFile(stat) && want.mode != stat.permissions() &&
-                         !outcomes_.isGivenUp(Write::kChmod);
+  const bool modeFirst = desired_.keptModes.isSweep() && desired_.bestEffort && !isSetIdFile(stat) &&
+                         want.mode != stat.permissions() && !outcomes_.isGivenUp(Write::kChmod);
   const bool chmodded =
       modeFirst && outcomes_.record(Write::kChmod, setMode(target, stat, want.mode), entry, stat);
 
