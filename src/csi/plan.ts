@@ -4,6 +4,14 @@ import type { Claim, PodIdentity } from "../kubernetes/cluster.ts";
 import { changePolicyOf, fileLabelOf, onlyClaimOf, type Pod, runAsUserOf } from "../kubernetes/pod-spec.ts";
 import { PodVolume } from "../kubernetes/pod-volume.ts";
 import type { PodReference } from "../kubernetes/pods.ts";
+import {
+  firstRule,
+  ignoredOverrides,
+  type OverrideSource,
+  type Overrides,
+  readOverrides,
+  settingsFor,
+} from "../kubernetes/settings.ts";
 import { isDenied, NoKubeconfig } from "../kubernetes/unreadable.ts";
 import { limits, type PrepareRequest } from "../schema/request.ts";
 import { within } from "../util/async.ts";
@@ -12,14 +20,6 @@ import { escapeName, quote } from "../util/escape.ts";
 import type { ProxyContext } from "./context.ts";
 import type { PublishRequest } from "./messages.ts";
 import type { PlanWarning } from "./metrics.ts";
-import {
-  firstRule,
-  ignoredOverrides,
-  type OverrideSource,
-  type Overrides,
-  readOverrides,
-  settingsFor,
-} from "./settings.ts";
 
 /** SINGLE_NODE_WRITER, SINGLE_NODE_SINGLE_WRITER and SINGLE_NODE_MULTI_WRITER. */
 const readWriteOnceModes = [1, 6, 7];

@@ -9,11 +9,11 @@ import {
   volumeSettingsSchema,
 } from "../config/csi.ts";
 import { booleanValue } from "../config/values.ts";
-import type { PodVolume } from "../kubernetes/pod-volume.ts";
 import { limits, parseRequest } from "../schema/request.ts";
 import { isRefusal, Refusal } from "../util/errors.ts";
 import { quote } from "../util/escape.ts";
 import { didYouMean } from "../util/nearest.ts";
+import type { PodVolume } from "./pod-volume.ts";
 
 const prefix = "volready/";
 const maxIgnoredShown = 5;
