@@ -8,6 +8,10 @@ drivers: []
 # backgroundAfterSeconds: 0.5 and idmap: group. Mapping a mount makes the daemon's container privileged.
 fastStarts: false
 
+# Gives each volume the pod's SELinux label by its mount, so that no file is relabelled: label: pod and labelBy: mount.
+# This too makes the daemon's container privileged.
+selinux: false
+
 # csi[].rules, for every driver: settings for some namespaces or storage classes.
 rules: []
 # Other csi[] keys, for every driver.

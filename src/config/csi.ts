@@ -66,10 +66,16 @@ const namesOfKind = (kind: string) =>
       .check(z.minLength(1, "matches nothing; leave the key out to match all")),
   );
 
+const labelForm = "must be pod, or user:role:type:level with categories from c0 to c1023";
+const label = z.optional(labelSchema.check(z.refine((text) => text === "pod" || isLabel(text), labelForm)));
+const labelBy = z.enum(["walk", "mount"], "must be walk or mount");
+
 const ruleSchema = z.strictObject({
   namespaces: namesOfKind("namespace"),
   storageClasses: namesOfKind("StorageClass"),
   ...z.partial(volumeSettingsSchema).shape,
+  label,
+  labelBy: z.optional(labelBy),
 });
 export type Rule = z.infer<typeof ruleSchema>;
 
@@ -79,7 +85,6 @@ export const fsGroupPolicySchema = z.enum(
 );
 export type FsGroupPolicy = z.infer<typeof fsGroupPolicySchema>;
 
-const labelForm = "must be pod, or user:role:type:level with categories from c0 to c1023";
 const driverForm = "must be a CSI driver's name, as `kubectl get csidrivers` shows it";
 
 const proxyEntrySchema = z.strictObject({
@@ -88,11 +93,12 @@ const proxyEntrySchema = z.strictObject({
   upstream: z.optional(socketPath),
   fsGroupPolicy: z.optional(fsGroupPolicySchema),
   ...volumeSettingsSchema.shape,
-  label: z.optional(labelSchema.check(z.refine((text) => text === "pod" || isLabel(text), labelForm))),
+  label,
+  labelBy: z._default(labelBy, "walk"),
   onFailure: z._default(z.enum(["continue", "fail"]), "continue"),
   passthrough: z._default(booleanValue, false),
   allowAttributes: z._default(z.array(z.enum(attributeNames)), []),
-  allowOutsideLinks: z._default(booleanValue, false),
+  allowOutsideLinks: z._default(booleanValue, true),
   track: z._default(booleanValue, false),
   rules: z._default(z.array(ruleSchema).check(z.maxLength(256)), []),
 });

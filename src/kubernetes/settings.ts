@@ -88,6 +88,8 @@ export function settingsFor(config: ProxyConfig, rule: Rule = {}, overrides: Ove
     modes: overrides.modes ?? rule.modes ?? config.modes,
     owner: overrides.owner ?? rule.owner ?? config.owner,
     idmap: overrides.idmap ?? rule.idmap ?? config.idmap ?? "off",
+    label: rule.label ?? config.label,
+    labelBy: rule.labelBy ?? config.labelBy,
     backgroundAfterSeconds: headStart === "off" ? undefined : headStart,
     exclude,
   };

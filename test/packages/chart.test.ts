@@ -64,8 +64,20 @@ describeWith([program("micromamba")], "the chart", () => {
     ]);
   });
 
+  it("labels by mount with one value, and only then sees the node's SELinux files", async () => {
+    expect((await configFor({ selinux: true })).csi).toMatchObject([{ label: "pod", labelBy: "mount" }]);
+    const selinuxPaths = async (values: object) =>
+      (await render({ drivers, ...values })).daemon.volumeMounts
+        .map(({ mountPath }) => mountPath)
+        .filter((path) => path.endsWith("/selinux"));
+    expect(await selinuxPaths({ selinux: true })).toEqual(["/sys/fs/selinux", "/etc/selinux"]);
+    expect(await selinuxPaths({ fastStarts: true })).toEqual([]);
+  });
+
   it.each([
     [{ fastStarts: true }, true],
+    [{ selinux: true }, true],
+    [{ rules: [{ namespaces: ["trial"], label: "pod", labelBy: "mount" }] }, true],
     [{ csi: { idmap: "group-and-owner" } }, true],
     [{ csi: { allowAttributes: ["idmap"] } }, true],
     [{ rules: [{ namespaces: ["trial"], idmap: "group" }] }, true],
@@ -74,7 +86,7 @@ describeWith([program("micromamba")], "the chart", () => {
     // As Helm reads a bare `off`.
     [{ fastStarts: true, csi: { idmap: false } }, false],
     [{ csi: { backgroundAfterSeconds: 1 } }, false],
-  ])("is privileged only where a mount may be mapped: %j", async (values, privileged) => {
+  ])("is privileged only where a mount may be changed: %j", async (values, privileged) => {
     const { daemon, guard } = await render({ drivers, ...values });
     expect(daemon.securityContext.privileged ?? false).toBe(privileged);
     expect(propagationIn(daemon)).toBe(privileged ? "Bidirectional" : "HostToContainer");

@@ -38,6 +38,9 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- if .Values.fastStarts }}
   {{- $common = merge $common (dict "backgroundAfterSeconds" 0.5 "idmap" "group") }}
 {{- end }}
+{{- if .Values.selinux }}
+  {{- $common = merge $common (dict "label" "pod" "labelBy" "mount") }}
+{{- end }}
 {{- with .Values.rules }}
   {{- $common = set $common "rules" . }}
 {{- end }}
@@ -65,6 +68,15 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
   {{- if has "idmap" (.allowAttributes | default list) }}yes{{ end }}
   {{- range append (.rules | default list) . }}
     {{- if and .idmap (ne (toString .idmap) "off") }}yes{{ end }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Not empty if any driver or rule gives a label by mount. */}}
+{{- define "volready.labelsMounts" -}}
+{{- range (include "volready.config" . | fromYaml).csi }}
+  {{- range append (.rules | default list) . }}
+    {{- if eq (toString .labelBy) "mount" }}yes{{ end }}
   {{- end }}
 {{- end }}
 {{- end }}

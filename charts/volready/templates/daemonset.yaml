@@ -1,4 +1,5 @@
-{{- $mapsMounts := include "volready.mapsMounts" . | empty | not }}
+{{- $labelsMounts := include "volready.labelsMounts" . | empty | not }}
+{{- $changesMounts := or $labelsMounts (include "volready.mapsMounts" . | empty | not) }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -85,7 +86,7 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             readOnlyRootFilesystem: true
-            {{- if $mapsMounts }}
+            {{- if $changesMounts }}
             # Kubernetes lets only a privileged container change the node's mounts.
             privileged: true
             {{- else }}
@@ -108,7 +109,7 @@ spec:
                 {{- end }}
             {{- end }}
           volumeMounts:
-            {{- include "volready.mounts" (dict "Values" .Values "propagation" ($mapsMounts | ternary "Bidirectional" "HostToContainer")) | nindent 12 }}
+            {{- include "volready.mounts" (dict "Values" .Values "propagation" ($changesMounts | ternary "Bidirectional" "HostToContainer")) | nindent 12 }}
             - name: run
               mountPath: /run/volready
             - name: state
@@ -120,6 +121,14 @@ spec:
             # The whole directory, because the project files are replaced by renaming.
             - name: etc
               mountPath: /host/etc
+            {{- end }}
+            {{- if $labelsMounts }}
+            # Writable, because the kernel is asked about a label by a write to this filesystem.
+            - name: selinuxfs
+              mountPath: /sys/fs/selinux
+            - name: selinux-config
+              mountPath: /etc/selinux
+              readOnly: true
             {{- end }}
       volumes:
         - name: config
@@ -143,6 +152,12 @@ spec:
         {{- if .Values.projectQuotas }}
         - name: etc
           hostPath: { path: /etc, type: Directory }
+        {{- end }}
+        {{- if $labelsMounts }}
+        - name: selinuxfs
+          hostPath: { path: /sys/fs/selinux, type: Directory }
+        - name: selinux-config
+          hostPath: { path: /etc/selinux, type: Directory }
         {{- end }}
         {{- range $index, $path := .Values.extraHostPaths }}
         - name: extra-{{ $index }}

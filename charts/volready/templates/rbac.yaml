@@ -14,7 +14,7 @@ rules:
   # A pod's fsGroupChangePolicy. Most drivers do not pass the pod's name, so it is found in the node's list.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   # Access modes, the storage class and a claim's annotations.
   - apiGroups: [""]
     resources: [persistentvolumes, persistentvolumeclaims]
