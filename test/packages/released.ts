@@ -1,18 +1,39 @@
-// The last release, built from this repository's history.
+// The earlier releases, built from this repository's history.
 import { spawnSync } from "node:child_process";
 import { join } from "node:path";
 import { cached } from "../guest/cache.ts";
 import type { Need } from "../support/needs.ts";
 import { projectRoot } from "../support/run.ts";
 
-const commit = "b386aa8";
-export const releasedVersion = "0.1.0";
+/** The version of each released commit, the oldest first. */
+export const releases = { b386aa8: "0.1.0", a327e90: "0.2.0" } as const;
+export type ReleasedCommit = keyof typeof releases;
+export const releasedCommits = Object.keys(releases) as ReleasedCommit[];
+export const lastRelease: ReleasedCommit = "a327e90";
 
-export const hasHistory: Need = () =>
-  spawnSync("git", ["-C", projectRoot, "cat-file", "-e", commit]).status === 0
-    ? undefined
-    : `needs the commit ${commit}, which this clone lacks`;
+export const hasHistory: Need = () => {
+  const missing = releasedCommits.find(
+    (commit) => spawnSync("git", ["-C", projectRoot, "cat-file", "-e", commit]).status !== 0,
+  );
+  return missing && `needs the commit ${missing}, which this clone lacks`;
+};
 
-/** Its checkout, with dist/, the addon and node_modules/, and the .deb and the tarball in release/. */
-export const releasedCheckout = (): Promise<string> =>
-  cached("released", join(import.meta.dirname, "recipes/released.sh"), [], [commit]);
+const recipe = (name: string): string => join(import.meta.dirname, "recipes", `${name}.sh`);
+
+/** That commit's checkout, with dist/, the addon and node_modules/. */
+export const releasedBuild = (commit: ReleasedCommit): Promise<string> =>
+  cached(`released-${commit}`, recipe("released"), [], [commit]);
+
+/** A directory that holds one package of that commit, made by its own scripts. */
+export const releasedPackage = async (
+  commit: ReleasedCommit,
+  format: "deb" | "rpm" | "tarball" | "image",
+): Promise<string> =>
+  cached(
+    `released-${commit}-${format}`,
+    recipe("released-package"),
+    [],
+    [await releasedBuild(commit), format],
+  );
+
+export const releasedCheckout = (): Promise<string> => releasedBuild("b386aa8");

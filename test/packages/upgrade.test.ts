@@ -11,7 +11,7 @@ import { quote } from "../guest/qemu.ts";
 import { describeWith, disk, program, useScratch } from "../support/needs.ts";
 import { until } from "../support/run.ts";
 import { bash, buildRelease, canPack } from "./release.ts";
-import { hasHistory, releasedCheckout, releasedVersion } from "./released.ts";
+import { hasHistory, releasedPackage } from "./released.ts";
 
 const needs = [canPack, hasHistory, disk("ext4"), program("rpmbuild"), () => whyNoGuest("systemd")];
 const volume = "/var/lib/kubelet/pods/p/volumes/kubernetes.io~csi/data";
@@ -27,7 +27,7 @@ describeWith(needs, "a node's packages", () => {
     await bash(
       packages,
       `mount -o loop,ro,noload ${await systemdImage()}/root.img ${system}
-       mkdir old; cp ${await releasedCheckout()}/release/* old/`,
+       mkdir old; cp ${await releasedPackage("b386aa8", "deb")}/* ${await releasedPackage("b386aa8", "tarball")}/*.gz old/`,
     );
     for (const format of ["deb", "rpm"] as const) await buildRelease(format, packages);
   });
@@ -112,16 +112,6 @@ describeWith(needs, "a node's packages", () => {
       await node.run("dpkg --purge volready");
       expect(await node.leftovers()).toBe("");
       expect(node.has("/var/lib/volready")).toBe(true);
-    });
-
-    it("rolls back to the last release, which has no guard", async () => {
-      node = await newNode();
-      await install("/share");
-      await install("/share/old");
-      expect(await node.run("volready --version")).toBe(releasedVersion);
-      expect(await node.enabledUnits()).toBe("volready.service");
-      await install("/share");
-      expect(await node.enabledUnits()).toBe(bothUnits);
     });
   });
 

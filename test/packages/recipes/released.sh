@@ -1,7 +1,6 @@
 #!/bin/bash
 # Usage: released.sh COMMIT
-# Fills the current directory with that commit, built, and with its packages in release/.
+# Fills the current directory with that commit, built.
 set -euo pipefail
 git -C "$(dirname "$0")/../../.." archive "$1" | tar -x
 scripts/setup
-node_modules/.bin/tsx scripts/dist.ts
