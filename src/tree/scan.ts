@@ -1,4 +1,5 @@
 import { totalmem } from "node:os";
+import type { ScanFields } from "../native/scan.ts";
 import type { Root } from "./root.ts";
 
 /** The sixth field of a line of mountinfo holds the options of the mount itself. */
@@ -16,4 +17,10 @@ const isScannable = (root: Root): boolean =>
 export function scanMemoryFor(root: Root): number {
   if (!isScannable(root)) return 0;
   return Math.floor(Math.min(process.constrainedMemory() || Infinity, totalmem()) / 2 / 2 ** 20);
+}
+
+/** Spread these into every order that goes below the root. The addon decides whether to scan, and says why not. */
+export function scanFor(root: Root): ScanFields {
+  const { mount, isWholeFilesystem, hasMountsBelow } = root;
+  return { scan: { fsType: mount.fsType, isWholeFilesystem, hasMountsBelow, isIdMapped: isIdMapped(root) } };
 }
