@@ -3,6 +3,7 @@
 import { once } from "node:events";
 import http from "node:http";
 import https from "node:https";
+import { setTimeout as sleep } from "node:timers/promises";
 import { checkServerIdentity } from "node:tls";
 import { isDeepStrictEqual } from "node:util";
 import { HttpsProxyAgent } from "hpagent";
@@ -11,11 +12,12 @@ import { errnoOf } from "../util/errors.ts";
 import type { Access, Credential } from "./access.ts";
 import { ExecPlugin } from "./exec-plugin.ts";
 import { bareHost, proxyFromEnvironment } from "./https-proxy.ts";
-import { SharedCall, untilAborted } from "./shared-call.ts";
-import { codeOf, PodUnreadable } from "./unreadable.ts";
+import { SharedCall, timeUp, untilAborted } from "./shared-call.ts";
+import { AnswerTooLarge, codeOf, PodUnreadable } from "./unreadable.ts";
 
 export const requestLimitMs = 20_000;
-const maxAnswerMiB = 32;
+const maxAnswerMiB = 16;
+const maxRetryAfterSeconds = 60;
 const pooling = { keepAlive: true, maxSockets: 8, timeout: 30_000 };
 
 export interface ApiRequest {
@@ -47,7 +49,12 @@ class Connection {
     return this.plugin?.credential(signal) ?? this.access.credential;
   }
 
-  async send<T>(request: ApiRequest, credential: Credential, signal: AbortSignal): Promise<T> {
+  /** Resolves once the headers have come. */
+  async send(
+    request: ApiRequest,
+    credential: Credential,
+    signal: AbortSignal,
+  ): Promise<http.IncomingMessage> {
     const url = new URL(this.access.server.replace(/\/+$/, "") + request.path);
     const pending = (url.protocol === "http:" ? http : https).request(url, {
       method: request.body ? "POST" : "GET",
@@ -62,19 +69,14 @@ class Connection {
     });
     // An error after the headers reaches the reader of the body too.
     pending.on("error", () => {}).end(request.body && JSON.stringify(request.body));
-    let response: http.IncomingMessage;
     try {
-      [response] = await once(pending, "response");
+      return (await once(pending, "response"))[0];
     } catch (error) {
       // The server closed an idle connection just as it was taken.
       if (pending.reusedSocket && errnoOf(error) === "ECONNRESET")
         return this.send(request, credential, signal);
       throw error;
     }
-    const body = await readBody(response, request);
-    const { statusCode = 0 } = response;
-    if (statusCode < 300) return JSON.parse(body);
-    throw new PodUnreadable(`the API server answered ${statusCode} for ${request.what}`, statusCode);
   }
 
   close(): void {
@@ -107,16 +109,27 @@ class Connection {
   }
 }
 
-async function readBody(response: http.IncomingMessage, { what }: ApiRequest): Promise<string> {
-  const chunks: Buffer[] = [];
+/** The JSON documents in an answer. There is only one, but in a watch, where each takes a line. */
+async function* documentsIn<T>(response: http.IncomingMessage, what: string, oneEachLine: boolean) {
+  let parts: Buffer[] = [];
   let length = 0;
-  for await (const chunk of response) {
+  const take = (last: Buffer): T => {
+    const text = Buffer.concat([...parts, last]).toString();
+    parts = [];
+    length = 0;
+    return JSON.parse(text);
+  };
+  for await (let chunk of response as AsyncIterable<Buffer>) {
+    for (let end = oneEachLine ? chunk.indexOf("\n") : -1; end >= 0; end = chunk.indexOf("\n")) {
+      yield take(chunk.subarray(0, end));
+      chunk = chunk.subarray(end + 1);
+    }
+    parts.push(chunk);
     length += chunk.length;
     if (length > maxAnswerMiB << 20)
-      throw new PodUnreadable(`the answer for ${what} exceeds ${maxAnswerMiB} MiB`);
-    chunks.push(chunk);
+      throw new AnswerTooLarge(`the answer for ${what} exceeds ${maxAnswerMiB} MiB`);
   }
-  return Buffer.concat(chunks).toString();
+  if (length > 0) yield take(Buffer.alloc(0));
 }
 
 /** Every method throws only `PodUnreadable`. */
@@ -124,6 +137,8 @@ export class ApiClient {
   readonly #connect: SharedCall<Connection>;
   #connection?: Connection;
   #closed = false;
+  /** After the answer 429, no request is sent before this time. */
+  #throttledUntil = 0;
 
   constructor(readAccess: () => Promise<Access>, env: NodeJS.ProcessEnv) {
     this.#connect = new SharedCall(async () => {
@@ -142,15 +157,20 @@ export class ApiClient {
 
   request<T>(request: ApiRequest, signal: AbortSignal): Promise<T> {
     return this.#using(signal, async (connection) => {
-      const send = (credential: Credential) =>
-        untilAborted(connection.send<T>(request, credential, signal), signal);
-      const credential = await connection.credential(signal);
-      try {
-        return await send(credential);
-      } catch (error) {
-        if (!connection.plugin || !(error instanceof PodUnreadable) || error.status !== 401) throw error;
-        connection.plugin.forget(credential);
-        return send(await connection.credential(signal));
+      const response = await this.#open(connection, request, signal);
+      for await (const document of documentsIn<T>(response, request.what, false)) return document;
+      throw new PodUnreadable(`the answer for ${request.what} is empty`);
+    });
+  }
+
+  /** Passes on each event of a watch. Resolves when the server ends the watch. */
+  watch<T>(request: ApiRequest, onEvent: (event: T) => void, signal: AbortSignal): Promise<void> {
+    return this.#using(signal, async (connection) => {
+      const response = await this.#open(connection, request, signal);
+      for await (const event of documentsIn<T>(response, request.what, true)) {
+        // Events that had arrived before the abort are still in the stream's buffer.
+        signal.throwIfAborted();
+        onEvent(event);
       }
     });
   }
@@ -160,11 +180,38 @@ export class ApiClient {
     this.#connection?.close();
   }
 
+  /** Resolves with a successful response. A read that is throttled is sent again when the server says. */
+  async #open(
+    connection: Connection,
+    request: ApiRequest,
+    signal: AbortSignal,
+  ): Promise<http.IncomingMessage> {
+    const refusal = (status: number) =>
+      new PodUnreadable(`the API server answered ${status} for ${request.what}`, status);
+    for (let mayRenew = true; ; ) {
+      const pauseMs = this.#throttledUntil - performance.now();
+      if (pauseMs > 0) await sleep(pauseMs, undefined, { signal }).catch(() => Promise.reject(refusal(429)));
+      const credential = await connection.credential(signal);
+      const response = await untilAborted(connection.send(request, credential, signal), signal);
+      const { statusCode = 0, headers } = response;
+      if (statusCode < 300) return response;
+      response.on("error", () => {}).resume();
+      if (statusCode === 429 && !request.body) {
+        const seconds = Math.min(Math.max(Number(headers["retry-after"]) || 1, 1), maxRetryAfterSeconds);
+        this.#throttledUntil = performance.now() + seconds * 1000;
+      } else if (statusCode === 401 && connection.plugin && mayRenew) {
+        connection.plugin.forget(credential);
+        mayRenew = false;
+      } else throw refusal(statusCode);
+    }
+  }
+
   async #using<T>(signal: AbortSignal, use: (connection: Connection) => Promise<T>): Promise<T> {
     try {
       return await use(await this.#connect.join(signal));
     } catch (error) {
       if (error instanceof PodUnreadable) throw error;
+      if (signal.aborted) throw timeUp();
       throw new PodUnreadable(`the request to the API server failed (${codeOf(error)})`);
     }
   }

@@ -12,23 +12,12 @@ import {
 import { quote } from "../util/escape.ts";
 import { readAccess, type Surroundings } from "./access.ts";
 import { ApiClient, apiPath } from "./client.ts";
-import { EventPoster } from "./events.ts";
+import { EventPoster, type PodEvents, type PodIdentity } from "./events.ts";
 import { findNodeName, type NodeName } from "./node-name.ts";
-import { PodReader } from "./pods.ts";
+import { PodCache } from "./pods.ts";
 import { PodUnreadable } from "./unreadable.ts";
 
-export interface PodIdentity {
-  namespace: string;
-  name: string;
-  uid: string;
-  /** The claim by which the pod uses the volume, where that is known. */
-  claim?: string;
-}
-
-export interface PodEvents {
-  /** Never throws or waits. */
-  post(pod: PodIdentity, type: "Normal" | "Warning", reason: string, message: string): void;
-}
+export type { PodEvents, PodIdentity };
 
 export interface Claim {
   name: string;
@@ -41,14 +30,14 @@ export interface Claim {
 export interface Cluster {
   /** False without a `kubernetes` section: then every read fails, and events go nowhere. */
   readonly configured: boolean;
-  readonly pods: Pick<PodReader, "read" | "all">;
+  readonly pods: PodCache;
   readonly nodeName: NodeName;
   readonly podEvents: PodEvents;
   claim(namespace: string, name: string, signal: AbortSignal): Promise<Claim>;
   accessModesOf(persistentVolume: string, signal: AbortSignal): Promise<string[]>;
   /** What kubelet assumes, also for a driver with no CSIDriver object. */
   fsGroupPolicyOf(driver: string, signal: AbortSignal): Promise<FsGroupPolicy>;
-  /** Lists one of this node's pods, to show that it can. */
+  /** Shows that this node's pods can be listed. */
   probe(signal: AbortSignal): Promise<void>;
   close(): void;
 }
@@ -72,7 +61,7 @@ export function connectCluster(
     kubernetes?.nodeName ?? (surroundings.env.NODE_NAME?.trim() || undefined),
     client,
   );
-  const pods = new PodReader(client, nodeName);
+  const pods = new PodCache(client, nodeName, log);
 
   return {
     configured: kubernetes !== undefined,
@@ -113,6 +102,9 @@ export function connectCluster(
     },
 
     probe: (signal) => pods.probe(signal),
-    close: () => client.close(),
+    close() {
+      pods.close();
+      client.close();
+    },
   };
 }

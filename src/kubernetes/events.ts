@@ -6,7 +6,6 @@ import { Serial } from "../util/async.ts";
 import { messageOf } from "../util/errors.ts";
 import { quote } from "../util/escape.ts";
 import { type ApiClient, apiPath } from "./client.ts";
-import type { PodEvents, PodIdentity } from "./cluster.ts";
 import type { NodeName } from "./node-name.ts";
 
 const windowMs = 5 * 60_000;
@@ -16,6 +15,19 @@ const pauseMs = 20;
 const postLimitMs = 5000;
 const maxWaiting = 256;
 const maxMessageLength = 1024;
+
+export interface PodIdentity {
+  namespace: string;
+  name: string;
+  uid: string;
+  /** The claim by which the pod uses the volume, where that is known. */
+  claim?: string;
+}
+
+export interface PodEvents {
+  /** Never throws or waits. */
+  post(pod: PodIdentity, type: "Normal" | "Warning", reason: string, message: string): void;
+}
 
 type EventType = Parameters<PodEvents["post"]>[1];
 

@@ -21,10 +21,19 @@ export interface Pod {
   uid: string;
   namespace: string;
   name: string;
+  /** When kubelet took the pod on, in milliseconds since 1970. */
+  startTime?: number;
+  /** Set once the pod has been deleted, while kubelet still winds it down. */
+  terminating?: true;
+  /** Its `volumes` are those that volready may serve: claims, inline CSI volumes and emptyDirs. */
   spec: V1PodSpec;
 }
 
-export function summarize({ metadata = {}, spec }: V1Pod): Pod {
+export const uidOf = ({ metadata }: V1Pod): string =>
+  metadata?.annotations?.["kubernetes.io/config.mirror"] ?? metadata?.uid ?? "";
+
+export function summarize(pod: V1Pod): Pod {
+  const { metadata = {}, spec, status } = pod;
   const { securityContext, hostPID, hostIPC, hostUsers, volumes } = spec ?? {};
   const slim = (containers: V1Container[] | undefined) =>
     (containers ?? []).map(({ name, securityContext, volumeMounts }) => ({
@@ -33,19 +42,29 @@ export function summarize({ metadata = {}, spec }: V1Pod): Pod {
       volumeMounts,
     }));
   return {
-    uid: metadata.annotations?.["kubernetes.io/config.mirror"] ?? metadata.uid ?? "",
+    uid: uidOf(pod),
     namespace: metadata.namespace ?? "default",
     name: metadata.name ?? "",
+    startTime: status?.startTime && new Date(status.startTime).getTime(),
+    terminating: metadata.deletionTimestamp && true,
     spec: {
       securityContext,
       hostPID,
       hostIPC,
       hostUsers,
-      volumes: volumes?.filter((volume) => volume.csi || hasOtherName(volume)),
+      volumes: volumes?.flatMap(slimVolume),
       initContainers: slim(spec?.initContainers),
       containers: slim(spec?.containers),
     },
   };
+}
+
+/** Drops attributes and claim templates, which may be large and may hold secrets. */
+function slimVolume(volume: V1Volume): V1Volume | [] {
+  const { name, csi, ephemeral, emptyDir } = volume;
+  if (csi) return { name, csi: { driver: csi.driver } };
+  if (ephemeral) return { name, ephemeral: {} };
+  return emptyDir || hasOtherName(volume) ? volume : [];
 }
 
 const hasOtherName = (volume: V1Volume): boolean =>
@@ -60,7 +79,7 @@ export const claimNameOf = (pod: Pod, volume: V1Volume): string | undefined =>
  * name; the pod does not say which claim is bound to which PersistentVolume.
  */
 export const volumesThatMayBe = ({ spec }: Pick<Pod, "spec">, directory: string): V1Volume[] =>
-  (spec.volumes ?? []).filter((volume) => hasOtherName(volume) || volume.name === directory);
+  (spec.volumes ?? []).filter((volume) => hasOtherName(volume) || (volume.csi && volume.name === directory));
 
 /** The volume's claim, where the pod alone tells. */
 export function onlyClaimOf(pod: Pod, directory: string): string | undefined {

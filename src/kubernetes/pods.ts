@@ -1,15 +1,30 @@
-// Reads this node's pods, with no more than the Node authorizer grants a kubelet.
+// This node's unfinished pods, read with no more than the Node authorizer grants a kubelet.
+//
+// A list fills the cache, and a watch from the list's resource version keeps it current. The two never run at
+// once, so the cache never goes back in time. The watch only saves requests: a pod that is not in the cache is
+// asked for, so pods can still be read where a watch is forbidden, late or silently dead.
 import type { V1Pod, V1PodList } from "@kubernetes/client-node";
+import type { Logger } from "pino";
+import { Condition, repeat } from "../util/async.ts";
 import { quote } from "../util/escape.ts";
 import { type ApiClient, apiPath, requestLimitMs } from "./client.ts";
 import type { NodeName } from "./node-name.ts";
-import { type Pod, summarize } from "./pod-spec.ts";
-import { SharedCall } from "./shared-call.ts";
-import { PodUnreadable } from "./unreadable.ts";
+import { type Pod, summarize, uidOf } from "./pod-spec.ts";
+import { SharedCall, timeUp } from "./shared-call.ts";
+import { AnswerTooLarge, isDenied, PodUnreadable } from "./unreadable.ts";
 
 export { PodUnreadable };
 
-const maxPodsKept = 2048;
+const unfinished = "status.phase!=Succeeded,status.phase!=Failed";
+const podsEachPage = 128;
+/** kubelet hears of a pod through a watch too, so ours is seldom more than this behind. */
+const watchLagMs = 200;
+/** A request that takes longer goes on, but counts as a failure until it is answered. */
+const slowAnswerMs = 3000;
+/** A watch says nothing of a lost permission or a dead connection, so an idle cache probes this often. */
+const probeSeconds = 10;
+const watchSeconds = 300;
+const retryMs = { least: 500, mostAfterList: 5000, mostAfterWatch: 60_000 };
 
 export interface PodReference {
   uid?: string;
@@ -18,74 +33,255 @@ export interface PodReference {
   namespace?: string;
 }
 
-/** What is kept of a pod cannot change while it has its UID, so each is read once. */
-export class PodReader {
+/** The object of an `ERROR` is a Status, and that of a `BOOKMARK` has only a resource version. */
+interface WatchEvent {
+  type: "ADDED" | "MODIFIED" | "DELETED" | "BOOKMARK" | "ERROR";
+  object: V1Pod & { code?: number };
+}
+
+const hasFinished = ({ status }: V1Pod): boolean =>
+  status?.phase === "Succeeded" || status?.phase === "Failed";
+
+/** From one to two times `value`, so that a cluster's nodes do not all ask at once. */
+const jittered = (value: number): number => Math.round(value * (1 + Math.random()));
+
+export class PodCache {
   readonly #client: ApiClient;
   readonly #nodeName: NodeName;
-  readonly #byUid = new Map<string, Pod>();
-  /** Version 0 is served from the API server's cache, which may not have a new pod yet. */
-  readonly #cachedList = new SharedCall((signal) => this.#list("&resourceVersion=0", signal), requestLimitMs);
-  readonly #currentList = new SharedCall((signal) => this.#list("", signal), requestLimitMs);
-  readonly #shortList = new SharedCall((signal) => this.#list("&limit=1", signal), requestLimitMs);
+  readonly #log: Pick<Logger, "warn">;
+  readonly #closing = new AbortController();
+  readonly #changed = new Condition();
+  /** Ends the pause between two watches, so that a failure is soon followed by a list. */
+  readonly #troubled = new Condition();
+  readonly #goneListeners = new Set<(pod: Pod) => void>();
+  readonly #listing = new SharedCall((signal) => this.#list(signal), requestLimitMs);
+  readonly #probing = new SharedCall((signal) => this.#probe(signal), requestLimitMs);
+  #byUid = new Map<string, Pod>();
+  /** Where a watch would go on. Undefined while a list is needed. */
+  #version: string | undefined;
+  #watching: AbortController | undefined;
+  #stopProbing: (() => void) | undefined;
+  #pageSize = podsEachPage;
+  #hasListed = false;
+  #listStartedAt = 0;
+  #usedAt = 0;
+  #failure: PodUnreadable | undefined;
 
-  constructor(client: ApiClient, nodeName: NodeName) {
+  constructor(client: ApiClient, nodeName: NodeName, log: Pick<Logger, "warn">) {
     this.#client = client;
     this.#nodeName = nodeName;
+    this.#log = log;
+  }
+
+  /** Keeps the cache current from now on, until `close`. A second call does nothing. */
+  follow(): void {
+    if (this.#stopProbing || this.#closing.signal.aborted) return;
+    const probeIfIdle = async (): Promise<void> => {
+      const isIdle = performance.now() - this.#usedAt > probeSeconds * 1000;
+      if (isIdle && !this.#failure) await this.probe(AbortSignal.timeout(slowAnswerMs));
+    };
+    // A probe that fails leads to a list, whose failure is the one to report.
+    this.#stopProbing = repeat(probeSeconds, probeIfIdle, () => {});
+    void this.#listAndWatch();
+  }
+
+  close(): void {
+    this.#closing.abort();
+    this.#stopProbing?.();
+    this.#watching?.abort();
+  }
+
+  /** Why pods cannot be read, if the latest list has failed or is overdue. */
+  get problem(): PodUnreadable | undefined {
+    const isOverdue = this.#listing.running && performance.now() - this.#listStartedAt > slowAnswerMs;
+    return this.#failure ?? (isOverdue ? timeUp() : undefined);
+  }
+
+  /** What is in the cache now. It asks nothing, and is empty until the first list has ended. */
+  cached(): Pod[] {
+    return [...this.#byUid.values()];
+  }
+
+  /** Calls `listener` for each cached pod that finishes or is removed. Returns the function that ends this. */
+  onGone(listener: (pod: Pod) => void): () => void {
+    this.#goneListeners.add(listener);
+    return () => this.#goneListeners.delete(listener);
   }
 
   async read({ uid, name, namespace }: PodReference, signal: AbortSignal): Promise<Pod> {
     if (!uid) throw new PodUnreadable("the target path holds no pod UID");
-    const missing = (): boolean => !this.#byUid.has(uid);
-    if (missing() && name && namespace) await this.#get(namespace, name, signal);
-    if (missing()) await this.#cachedList.join(signal);
-    // A list that is under way may be older than the pod.
-    if (missing() && this.#currentList.running) await this.#currentList.join(signal);
-    if (missing()) await this.#currentList.join(signal);
-    const pod = this.#byUid.get(uid);
+    const pod =
+      (await this.#fromWatch(uid, signal)) ??
+      (name && namespace ? await this.#byName(uid, namespace, name, signal) : undefined) ??
+      (await this.find(uid, signal));
+    this.#usedAt = performance.now();
     if (pod) return pod;
     const node = quote(await this.#nodeName(signal));
     throw new PodUnreadable(`node ${node} has no pod ${quote(uid)}; is kubernetes.nodeName right?`);
   }
 
-  /** With those read earlier, which may have gone since. */
+  /** Undefined only if a current list, begun after this call, has no unfinished pod with that UID. */
+  async find(uid: string, signal: AbortSignal): Promise<Pod | undefined> {
+    // The first list, and one that is under way, may be older than the pod.
+    if (!this.#byUid.has(uid) && (!this.#hasListed || this.#listing.running))
+      await this.#listing.join(signal);
+    if (!this.#byUid.has(uid)) await this.#listing.join(signal);
+    return this.#byUid.get(uid);
+  }
+
+  /** Lists the pods, unless a watch keeps the cache current. */
   async all(signal: AbortSignal): Promise<Pod[]> {
-    await this.#cachedList.join(signal);
-    return [...this.#byUid.values()];
+    if (!this.#watching) await this.#listing.join(signal);
+    return this.cached();
   }
 
-  probe(signal: AbortSignal): Promise<void> {
-    return this.#shortList.join(signal);
+  /** Throws unless pods can be listed. After a failure only a whole list shows that they can. */
+  async probe(signal: AbortSignal): Promise<void> {
+    try {
+      await (this.#failure ? this.#listing : this.#probing).join(signal);
+    } catch (error) {
+      this.#version = undefined;
+      this.#watching?.abort();
+      if (!this.#failure) this.#troubled.notify();
+      throw error;
+    }
   }
 
-  async #get(namespace: string, name: string, signal: AbortSignal): Promise<void> {
+  async #fromWatch(uid: string, signal: AbortSignal): Promise<Pod | undefined> {
+    const deadline = performance.now() + watchLagMs;
+    while (!this.#byUid.has(uid) && this.#watching && !signal.aborted && performance.now() < deadline) {
+      await this.#changed.wait(deadline - performance.now(), signal);
+    }
+    return this.#byUid.get(uid);
+  }
+
+  /** The pod is not kept, since the watch may already have told of its end. A list makes up for any failure. */
+  async #byName(uid: string, namespace: string, name: string, signal: AbortSignal): Promise<Pod | undefined> {
     const request = {
       path: apiPath`/api/v1/namespaces/${namespace}/pods/${name}`,
       what: `pod ${quote(name)}`,
     };
+    const get = new SharedCall((soon) => this.#client.request<V1Pod>(request, soon), slowAnswerMs);
+    const pod = await get.join(signal).catch(() => undefined);
+    return pod && uidOf(pod) === uid ? summarize(pod) : undefined;
+  }
+
+  async #request(selector: string, query: string, signal: AbortSignal) {
+    const node = await this.#nodeName(signal);
+    const path = apiPath`/api/v1/pods?fieldSelector=${`spec.nodeName=${node},${selector}`}` + query;
+    return { path, what: `the pods of node ${quote(node)}` };
+  }
+
+  /** It selects no pod and is served from the API server's cache, so it costs next to nothing. */
+  async #probe(signal: AbortSignal): Promise<void> {
+    const request = await this.#request("metadata.name=volready-probe", "&resourceVersion=0&limit=1", signal);
+    await this.#client.request(request, signal);
+  }
+
+  async #list(signal: AbortSignal): Promise<void> {
+    this.#listStartedAt = performance.now();
+    this.#version = undefined;
+    this.#watching?.abort();
     try {
-      this.#keep(await this.#client.request<V1Pod>(request, signal));
+      const { pods, version } = await this.#readPages(signal);
+      const before = this.cached();
+      this.#byUid = pods;
+      this.#version = version;
+      this.#hasListed = true;
+      this.#failure = undefined;
+      for (const pod of before) if (!pods.has(pod.uid)) this.#tellGone(pod);
     } catch (error) {
-      // A wrong hint is made up for by the list. A server that did not answer would not answer that either.
-      if (error instanceof PodUnreadable && error.status === undefined) throw error;
+      if (!this.#failure) this.#troubled.notify();
+      this.#failure =
+        error instanceof PodUnreadable ? error : new PodUnreadable("the list of pods is malformed");
+      throw this.#failure;
     }
   }
 
-  async #list(query: string, signal: AbortSignal): Promise<void> {
-    const node = await this.#nodeName(signal);
-    const path = apiPath`/api/v1/pods?fieldSelector=${`spec.nodeName=${node}`}` + query;
-    const what = `the pods of node ${quote(node)}`;
-    const list = await this.#client.request<V1PodList | null>({ path, what }, signal);
-    // Pods that have ended go first, so that they are the ones to be dropped.
-    const hasEnded = ({ status }: V1Pod) =>
-      Number(status?.phase === "Succeeded" || status?.phase === "Failed");
-    for (const pod of (list?.items ?? []).sort((a, b) => hasEnded(b) - hasEnded(a))) this.#keep(pod);
+  async #readPages(signal: AbortSignal): Promise<{ pods: Map<string, Pod>; version: string }> {
+    const pods = new Map<string, Pod>();
+    // Version 0 spares etcd, but may be stale, and the server may then ignore the limit.
+    let position = this.#hasListed || this.#pageSize < podsEachPage ? "" : "&resourceVersion=0";
+    try {
+      for (;;) {
+        const request = await this.#request(unfinished, `&limit=${this.#pageSize}${position}`, signal);
+        const { items, metadata } = await this.#client.request<V1PodList>(request, signal);
+        for (const pod of items ?? []) if (!hasFinished(pod)) pods.set(uidOf(pod), summarize(pod));
+        const { continue: next, resourceVersion = "" } = (metadata ?? {}) as Record<
+          string,
+          string | undefined
+        >;
+        if (!next) return { pods, version: resourceVersion };
+        position = apiPath`&continue=${next}`;
+      }
+    } catch (error) {
+      const tokenExpired = pods.size > 0 && error instanceof PodUnreadable && error.status === 410;
+      if (error instanceof AnswerTooLarge && this.#pageSize > 1)
+        this.#pageSize = Math.ceil(this.#pageSize / 8);
+      else if (!tokenExpired) throw error;
+      return this.#readPages(signal);
+    }
   }
 
-  #keep(object: V1Pod): void {
-    const pod = summarize(object);
-    this.#byUid.delete(pod.uid);
-    this.#byUid.set(pod.uid, pod);
-    const [oldest = ""] = this.#byUid.keys();
-    if (this.#byUid.size > maxPodsKept) this.#byUid.delete(oldest);
+  async #listAndWatch(): Promise<void> {
+    const { signal } = this.#closing;
+    let denials = 0;
+    for (let failures = 0; !signal.aborted; failures++) {
+      const startedAt = performance.now();
+      try {
+        while (this.#version === undefined) await this.#listing.join(signal);
+        await this.#watch(this.#version);
+        // A watch that the server ends at once counts as a failure, so that it is not repeated without pause.
+        if (this.#listStartedAt > startedAt || performance.now() - startedAt > requestLimitMs) failures = 0;
+      } catch (error) {
+        if (performance.now() - startedAt > retryMs.mostAfterWatch) failures = 0;
+        // One dropped connection loses nothing. After any other failure, only a list shows that pods can be read.
+        if (failures > 1 || (error instanceof PodUnreadable && error.status)) this.#version = undefined;
+        if (!this.#failure && isDenied(error) && ++denials === 2) {
+          this.#log.warn(
+            "pods may be listed but not watched, so each new pod costs a request; allow watch on pods",
+          );
+        }
+      }
+      const mostMs = this.#failure ? retryMs.mostAfterList : retryMs.mostAfterWatch;
+      await this.#troubled.wait(jittered(Math.min(retryMs.least * 2 ** failures, mostMs) / 2), signal);
+    }
+  }
+
+  /** Resolves when the server ends the watch, or when a list takes over. */
+  async #watch(version: string): Promise<void> {
+    const watching = new AbortController();
+    const seconds = jittered(watchSeconds);
+    const overdue = setTimeout(() => watching.abort(), seconds * 1000 + requestLimitMs).unref();
+    const query = apiPath`&watch=true&allowWatchBookmarks=true&resourceVersion=${version}&timeoutSeconds=${`${seconds}`}`;
+    this.#watching = watching;
+    try {
+      const request = await this.#request(unfinished, query, watching.signal);
+      await this.#client.watch<WatchEvent>(request, (event) => this.#apply(event), watching.signal);
+    } catch (error) {
+      if (!watching.signal.aborted) throw error;
+    } finally {
+      clearTimeout(overdue);
+      this.#watching = undefined;
+    }
+  }
+
+  #apply({ type, object }: WatchEvent): void {
+    if (type === "ERROR") throw new PodUnreadable("the API server ended the watch", object.code ?? 500);
+    this.#version = object.metadata?.resourceVersion ?? this.#version;
+    if (type === "BOOKMARK") return;
+    const uid = uidOf(object);
+    const known = this.#byUid.get(uid);
+    if (type === "DELETED" || hasFinished(object)) {
+      this.#byUid.delete(uid);
+      if (known) this.#tellGone(known);
+    } else {
+      this.#byUid.set(uid, summarize(object));
+      this.#changed.notify();
+    }
+  }
+
+  #tellGone(pod: Pod): void {
+    for (const listener of this.#goneListeners) listener(pod);
   }
 }

@@ -14,6 +14,9 @@ export class PodUnreadable extends Error {
 /** The config names no kubeconfig, and the node has none in a known place. */
 export class NoKubeconfig extends PodUnreadable {}
 
+/** An answer was too large to read, so fewer objects must be asked for at a time. */
+export class AnswerTooLarge extends PodUnreadable {}
+
 /** Whether asking again would not help: the API server itself said no, or there is no way to it. */
 export const isDenied = (error: unknown): error is PodUnreadable =>
   error instanceof NoKubeconfig ||

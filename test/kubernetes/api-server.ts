@@ -2,6 +2,7 @@
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
+import type { ServerResponse } from "node:http";
 import { createServer } from "node:https";
 import { join } from "node:path";
 import { json } from "node:stream/consumers";
@@ -34,7 +35,7 @@ export async function startApiServer(scratch: Scratch) {
   makeCertificates(directory);
   const pem = (name: string) => readFileSync(join(directory, name), "utf8");
   const fresh = () => ({
-    /** By path. */
+    /** By path. A pod that is put here directly is listed, but no watch hears of it. */
     objects: new Map(),
     requests: [],
     events: [],
@@ -45,14 +46,76 @@ export async function startApiServer(scratch: Scratch) {
   });
   const state = fresh();
 
+  /** Every change to a pod. A resource version is a position in it, and those before `oldest` have expired. */
+  const history = { changes: [], oldest: 0 };
+  const watches = new Map<ServerResponse, (change) => void>();
+  const continuations = [];
+
+  function selects(url: URL, { metadata, spec, status }): boolean {
+    const fields = {
+      "metadata.name": metadata?.name,
+      "spec.nodeName": spec?.nodeName,
+      "status.phase": status?.phase,
+    };
+    return url.searchParams
+      .get("fieldSelector")
+      .split(",")
+      .map((term) => term.split(/(!?=)/))
+      .every(([field, operator, value]) => (fields[field] === value) === (operator === "="));
+  }
+
+  /** As the real server does, it ignores `limit` for a list from its cache. */
+  function list(url: URL) {
+    const { limit, resourceVersion, continue: token } = Object.fromEntries(url.searchParams);
+    const { pods, version } = token
+      ? continuations[Number(token)]
+      : {
+          pods: [...state.objects.values()].filter((pod) => selects(url, pod)),
+          version: history.changes.length,
+        };
+    const count = (resourceVersion !== "0" && Number(limit)) || pods.length;
+    const next =
+      pods.length > count ? `${continuations.push({ pods: pods.slice(count), version }) - 1}` : undefined;
+    return { metadata: { resourceVersion: `v${version}`, continue: next }, items: pods.slice(0, count) };
+  }
+
+  function watch(url: URL, response: ServerResponse): void {
+    const send = (type: string, object) => response.write(`${JSON.stringify({ type, object })}\n`);
+    const version = Number(url.searchParams.get("resourceVersion").slice(1));
+    response.writeHead(200).flushHeaders();
+    if (version < history.oldest) {
+      send("ERROR", { kind: "Status", code: 410, reason: "Expired" });
+      response.end();
+      return;
+    }
+    const tell = ({ before, after, resourceVersion }) => {
+      const [was, is] = [before, after].map((pod) => pod && selects(url, pod));
+      const pod = is ? after : before;
+      const type = is ? (was ? "MODIFIED" : "ADDED") : "DELETED";
+      if (was || is) send(type, { ...pod, metadata: { ...pod.metadata, resourceVersion } });
+    };
+    history.changes.slice(version).forEach(tell);
+    watches.set(response, tell);
+    response.on("close", () => watches.delete(response));
+  }
+
+  function putPod({ namespace, name }, after): void {
+    const path = `/api/v1/namespaces/${namespace}/pods/${name}`;
+    const change = {
+      before: state.objects.get(path),
+      after,
+      resourceVersion: `v${history.changes.length + 1}`,
+    };
+    if (after) state.objects.set(path, after);
+    else state.objects.delete(path);
+    history.changes.push(change);
+    for (const tell of watches.values()) tell(change);
+  }
+
   function answer(url: URL, user: string, body) {
     if (url.pathname.endsWith("/selfsubjectreviews")) return { status: { userInfo: { username: user } } };
     if (url.pathname.endsWith("/events")) return state.events.push({ path: url.pathname, ...body }) && body;
-    if (url.pathname !== "/api/v1/pods") return state.objects.get(url.pathname);
-    const selector = url.searchParams.get("fieldSelector");
-    return {
-      items: [...state.objects.values()].filter(({ spec }) => selector === `spec.nodeName=${spec.nodeName}`),
-    };
+    return url.pathname === "/api/v1/pods" ? list(url) : state.objects.get(url.pathname);
   }
 
   const tls = {
@@ -70,7 +133,10 @@ export async function startApiServer(scratch: Scratch) {
       state.requests.push({ url, user });
       const fault = user ? state.fault(url) : 401;
       if (fault === 0) return;
-      const found = !fault && answer(new URL(url, "https://api.test"), user, body);
+      const parsed = new URL(url, "https://api.test");
+      if (!fault && parsed.searchParams.has("watch")) return watch(parsed, response);
+      const found = !fault && answer(parsed, user, body);
+      if (fault === 429) response.setHeader("retry-after", "1");
       response.writeHead(fault ?? (found ? 200 : 404)).end(JSON.stringify(found || { message: "hunter2" }));
     },
   );
@@ -82,8 +148,26 @@ export async function startApiServer(scratch: Scratch) {
     directory,
     port,
     pem,
-    reset: () => void Object.assign(state, fresh()),
-    lists: () => state.requests.filter(({ url }) => url.startsWith("/api/v1/pods?")),
+    reset(): void {
+      for (const { metadata, spec } of state.objects.values())
+        if (spec?.nodeName) putPod(metadata, undefined);
+      Object.assign(state, fresh());
+    },
+    /** Without the watches, and without the probes, which select a name. */
+    lists: () =>
+      state.requests.filter(({ url }) => /^\/api\/v1\/pods\?(?!.*(watch=|metadata\.name))/.test(url)),
+    watchCount: () => watches.size,
+    dropWatches(): void {
+      for (const response of watches.keys()) response.destroy();
+      watches.clear();
+    },
+    /** The open watches stay open, and hear nothing more. */
+    silenceWatches(): void {
+      for (const response of watches.keys()) watches.set(response, () => {});
+    },
+    expireVersions(): void {
+      history.oldest = history.changes.length;
+    },
 
     /** Writes a kubeconfig beside the certificates, unless `path` says otherwise. */
     kubeconfig(user = { token: "hunter2" }, cluster = {}, path = join(directory, randomUUID())) {
@@ -101,13 +185,25 @@ export async function startApiServer(scratch: Scratch) {
       return path;
     },
 
-    addPod(spec = {}, namespace = "default") {
+    addPod(spec = {}, namespace = "default", status = {}) {
       const uid = randomUUID();
       const metadata = { namespace, name: `pod-${uid}`, uid };
-      const pod = { metadata, spec: { nodeName: "node-one", containers: [{ name: "main" }], ...spec } };
-      state.objects.set(`/api/v1/namespaces/${namespace}/pods/${metadata.name}`, pod);
+      const pod = {
+        metadata,
+        spec: { nodeName: "node-one", containers: [{ name: "main" }], ...spec },
+        status,
+      };
+      putPod(metadata, pod);
       return metadata;
     },
+
+    /** `change` replaces the pod's `metadata`, `spec` or `status`. */
+    changePod(metadata, change) {
+      const pod = state.objects.get(`/api/v1/namespaces/${metadata.namespace}/pods/${metadata.name}`);
+      putPod(metadata, { ...pod, ...change });
+    },
+
+    deletePod: (metadata) => putPod(metadata, undefined),
 
     addClaim(name: string, spec, annotations = {}, namespace = "default") {
       const claim = { metadata: { name, annotations }, spec };
