@@ -1,5 +1,6 @@
 import { Counter, Gauge, type Registry } from "prom-client";
 import { version } from "../package.ts";
+import { linesLost } from "./log.ts";
 
 /** The few facts about the process that matter. prom-client's defaults would sample the event loop all day. */
 export function watchProcess(registry: Registry): void {
@@ -21,6 +22,15 @@ export function watchProcess(registry: Registry): void {
     registers,
     collect() {
       this.set(process.memoryUsage.rss());
+    },
+  });
+  new Counter({
+    name: "volready_log_lines_lost_total",
+    help: "Log lines that were dropped, because the log was not read or could not be written.",
+    registers,
+    collect() {
+      this.reset();
+      this.inc(linesLost());
     },
   });
   new Counter({

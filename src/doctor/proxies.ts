@@ -8,14 +8,14 @@ import type { Config } from "../config/schema.ts";
 import { nodeCapabilities, nodeMethods, readCapabilities } from "../csi/messages.ts";
 import { PluginRegistry } from "../csi/proxies/registry.ts";
 import { askEmpty } from "../csi/upstream.ts";
-import type { Cause, Readiness } from "../schema/daemon.ts";
+import type { Readiness } from "../schema/daemon.ts";
 import { allowPaths } from "../services/allowed-paths.ts";
 import { errnoOf, explanationOf } from "../util/errors.ts";
 import { escapeName, quote } from "../util/escape.ts";
 import { didYouMean } from "../util/nearest.ts";
 import { type Finding, fail, fine, note, patienceSeconds, warn } from "./finding.ts";
 
-const remedies: Record<Cause["cause"], string> = {
+const remedies: Record<string, string> = {
   "lost-listener": "the daemon listens again as soon as it can; its log says what is in the way",
   "silent-driver": "see that the driver's pod runs on this node",
   "unreadable-pods": "check the kubernetes section, and the daemon's way to the API server",

@@ -1,5 +1,10 @@
 // All that volready reads from the API server, and writes to it.
-import type { V1CSIDriver, V1PersistentVolume, V1PersistentVolumeClaim } from "@kubernetes/client-node";
+import type {
+  V1CSIDriver,
+  V1PersistentVolume,
+  V1PersistentVolumeClaim,
+  V1PersistentVolumeSpec,
+} from "@kubernetes/client-node";
 import type { Logger } from "pino";
 import * as z from "zod/mini";
 import {
@@ -34,6 +39,8 @@ export interface Cluster {
   readonly nodeName: NodeName;
   readonly podEvents: PodEvents;
   claim(namespace: string, name: string, signal: AbortSignal): Promise<Claim>;
+  /** Never cached, since a volume may be expanded. */
+  persistentVolume(name: string, signal: AbortSignal): Promise<V1PersistentVolumeSpec>;
   accessModesOf(persistentVolume: string, signal: AbortSignal): Promise<string[]>;
   /** What kubelet assumes, also for a driver with no CSIDriver object. */
   fsGroupPolicyOf(driver: string, signal: AbortSignal): Promise<FsGroupPolicy>;
@@ -63,6 +70,14 @@ export function connectCluster(
   );
   const pods = new PodCache(client, nodeName, log);
 
+  async function persistentVolume(name: string, signal: AbortSignal): Promise<V1PersistentVolumeSpec> {
+    const request = {
+      path: apiPath`/api/v1/persistentvolumes/${name}`,
+      what: `PersistentVolume ${quote(name)}`,
+    };
+    return (await client.request<V1PersistentVolume>(request, signal)).spec ?? {};
+  }
+
   return {
     configured: kubernetes !== undefined,
     pods,
@@ -79,13 +94,8 @@ export function connectCluster(
       return { name, volumeName: spec?.volumeName, storageClass, annotations };
     },
 
-    async accessModesOf(name, signal) {
-      const request = {
-        path: apiPath`/api/v1/persistentvolumes/${name}`,
-        what: `PersistentVolume ${quote(name)}`,
-      };
-      return (await client.request<V1PersistentVolume>(request, signal)).spec?.accessModes ?? [];
-    },
+    persistentVolume,
+    accessModesOf: async (name, signal) => (await persistentVolume(name, signal)).accessModes ?? [],
 
     async fsGroupPolicyOf(name, signal) {
       const request = {
