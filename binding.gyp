@@ -8,6 +8,8 @@
       "cflags!": ["-fno-exceptions", "-O3"],
       "cflags_cc!": ["-fno-exceptions", "-fno-rtti", "-std=gnu++17"],
       "cflags_cc": ["-std=gnu++20", "-O2", "-Wall", "-Wextra", "-fvisibility=hidden"],
+      # For libext2fs, which is loaded at first use. glibc has dlopen itself only from 2.34 on.
+      "libraries": ["-ldl"],
       "ldflags": [
         # Threads stuck on a dead mount can outlive the environment that loaded the addon.
         "-Wl,-z,nodelete",
