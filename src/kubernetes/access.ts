@@ -110,7 +110,7 @@ async function fromServiceAccount({ env, root }: Surroundings): Promise<Access> 
   };
 }
 
-function currentContext(path: string, source: string) {
+function currentContext(path: string, source: string, chosen?: string) {
   const unusable = (why: string) => new PodUnreadable(`the kubeconfig ${quote(path)} ${why}`);
   let document: unknown;
   try {
@@ -121,7 +121,8 @@ function currentContext(path: string, source: string) {
   const parsed = z.safeParse(kubeconfigSchema, document ?? {});
   if (!parsed.success) throw unusable(`has a bad ${parsed.error.issues[0]?.path.join(".") || "form"}`);
   const { "current-context": current, contexts, clusters, users } = parsed.data;
-  const context = contexts?.find(({ name }) => name === current)?.context;
+  const context = contexts?.find(({ name }) => name === (chosen ?? current))?.context;
+  if (chosen && !context) throw unusable(`has no context ${quote(chosen)}`);
   const cluster = clusters?.find(({ name }) => name === context?.cluster)?.cluster;
   const user = users?.find(({ name }) => name === context?.user)?.user ?? {};
   if (!context || !cluster?.server) throw unusable("has no current cluster");
@@ -130,8 +131,8 @@ function currentContext(path: string, source: string) {
   return { server, cluster, user };
 }
 
-async function fromKubeconfig(path: string): Promise<Access> {
-  const { server, cluster, user } = currentContext(path, await read(path, "the kubeconfig"));
+export async function fromKubeconfig(path: string, context?: string): Promise<Access> {
+  const { server, cluster, user } = currentContext(path, await read(path, "the kubeconfig"), context);
   const beside = (file: string): string => resolve(dirname(path), file);
   const contentOf = async (file?: string | null, base64?: string | null) => {
     if (base64) return Buffer.from(base64, "base64").toString();

@@ -9,6 +9,7 @@ import { isDeepStrictEqual } from "node:util";
 import { HttpsProxyAgent } from "hpagent";
 import { version } from "../package.ts";
 import { errnoOf } from "../util/errors.ts";
+import { escapeName } from "../util/escape.ts";
 import type { Access, Credential } from "./access.ts";
 import { ExecPlugin } from "./exec-plugin.ts";
 import { bareHost, proxyFromEnvironment } from "./https-proxy.ts";
@@ -18,7 +19,7 @@ import { AnswerTooLarge, codeOf, PodUnreadable } from "./unreadable.ts";
 export const requestLimitMs = 20_000;
 const maxAnswerMiB = 16;
 const maxRetryAfterSeconds = 60;
-const pooling = { keepAlive: true, maxSockets: 8, timeout: 30_000 };
+const pooling = { keepAlive: true, timeout: 30_000 };
 
 export interface ApiRequest {
   path: string;
@@ -26,6 +27,9 @@ export interface ApiRequest {
   what: string;
   /** Makes it a POST. */
   body?: object;
+  method?: "DELETE";
+  /** Adds the server's own words to a refusal. They are for a person's terminal, and never for a log or an event. */
+  explain?: boolean;
 }
 
 /** The way to one API server with one set of files. */
@@ -37,6 +41,7 @@ class Connection {
   constructor(
     readonly access: Access,
     env: NodeJS.ProcessEnv,
+    readonly maxSockets: number,
   ) {
     this.plugin = access.exec && new ExecPlugin(access.exec, env);
     this.#proxy = access.proxyUrl ?? proxyFromEnvironment(new URL(access.server), env);
@@ -57,7 +62,7 @@ class Connection {
   ): Promise<http.IncomingMessage> {
     const url = new URL(this.access.server.replace(/\/+$/, "") + request.path);
     const pending = (url.protocol === "http:" ? http : https).request(url, {
-      method: request.body ? "POST" : "GET",
+      method: request.method ?? (request.body ? "POST" : "GET"),
       agent: this.#agentFor(url, credential),
       signal,
       headers: {
@@ -91,6 +96,7 @@ class Connection {
     const { ca, insecure, serverName } = this.access;
     const options: https.AgentOptions = {
       ...pooling,
+      maxSockets: this.maxSockets,
       ca,
       cert,
       key,
@@ -101,7 +107,7 @@ class Connection {
       checkServerIdentity: (_, peer) => checkServerIdentity(serverName ?? bareHost(url.hostname), peer),
     };
     let agent: http.Agent;
-    if (url.protocol === "http:") agent = new http.Agent(pooling);
+    if (url.protocol === "http:") agent = new http.Agent({ ...pooling, maxSockets: this.maxSockets });
     else if (this.#proxy) agent = new HttpsProxyAgent({ ...options, proxy: this.#proxy });
     else agent = new https.Agent(options);
     this.#pool = { cert, agent };
@@ -132,6 +138,13 @@ async function* documentsIn<T>(response: http.IncomingMessage, what: string, one
   if (length > 0) yield take(Buffer.alloc(0));
 }
 
+async function wordsOf(refusal: http.IncomingMessage, what: string): Promise<string> {
+  const status = await documentsIn<{ message?: string }>(refusal, what, false)
+    .next()
+    .catch(() => undefined);
+  return status?.value?.message ? `: ${escapeName(String(status.value.message).slice(0, 1000))}` : "";
+}
+
 /** Every method throws only `PodUnreadable`. */
 export class ApiClient {
   readonly #connect: SharedCall<Connection>;
@@ -140,12 +153,12 @@ export class ApiClient {
   /** After the answer 429, no request is sent before this time. */
   #throttledUntil = 0;
 
-  constructor(readAccess: () => Promise<Access>, env: NodeJS.ProcessEnv) {
+  constructor(readAccess: () => Promise<Access>, env: NodeJS.ProcessEnv, maxSockets = 8) {
     this.#connect = new SharedCall(async () => {
       const access = await readAccess();
       if (this.#closed) throw new PodUnreadable("the connection to the API server was closed");
       if (!this.#connection || !isDeepStrictEqual(this.#connection.access, access)) {
-        this.#connection = new Connection(access, env);
+        this.#connection = new Connection(access, env, maxSockets);
       }
       return this.#connection;
     }, requestLimitMs);
@@ -186,8 +199,8 @@ export class ApiClient {
     request: ApiRequest,
     signal: AbortSignal,
   ): Promise<http.IncomingMessage> {
-    const refusal = (status: number) =>
-      new PodUnreadable(`the API server answered ${status} for ${request.what}`, status);
+    const refusal = (status: number, words = "") =>
+      new PodUnreadable(`the API server answered ${status} for ${request.what}${words}`, status);
     for (let mayRenew = true; ; ) {
       const pauseMs = this.#throttledUntil - performance.now();
       if (pauseMs > 0) await sleep(pauseMs, undefined, { signal }).catch(() => Promise.reject(refusal(429)));
@@ -195,6 +208,7 @@ export class ApiClient {
       const response = await untilAborted(connection.send(request, credential, signal), signal);
       const { statusCode = 0, headers } = response;
       if (statusCode < 300) return response;
+      const words = request.explain ? await wordsOf(response, request.what) : "";
       response.on("error", () => {}).resume();
       if (statusCode === 429 && !request.body) {
         const seconds = Math.min(Math.max(Number(headers["retry-after"]) || 1, 1), maxRetryAfterSeconds);
@@ -202,7 +216,7 @@ export class ApiClient {
       } else if (statusCode === 401 && connection.plugin && mayRenew) {
         connection.plugin.forget(credential);
         mayRenew = false;
-      } else throw refusal(statusCode);
+      } else throw refusal(statusCode, words);
     }
   }
 
