@@ -1,8 +1,9 @@
-// How long kubelet's walk of a volume would take, from a sample that only read.
+// How long kubelet's walk of a volume would take, and volready's scan, from a sample that only read.
 //
 // On one thread, kubelet lists each directory, and for each entry calls lstat, lchown and chmod by its full path,
 // whether it is right or not (pkg/volume/volume_linux.go). `npm run bench -- survey` holds this against the real time.
 import type { Sample } from "../native/peek.ts";
+import type { Root } from "../tree/root.ts";
 
 const model = {
   /**
@@ -38,4 +39,22 @@ export function kubeletSeconds(sample: Sample, disk?: Disk): number {
 function coldSeconds({ entries, directoriesWithBlocks }: Sample, { fsType, readSeconds }: Disk): number {
   const inodeReads = entries / model.entriesPerDiskRead[fsType === "ext4" ? "ext4" : "other"];
   return (directoriesWithBlocks + inodeReads) * readSeconds;
+}
+
+/** A scan is bound by the disk, whose caps a survey cannot see. These are those of the commonest cloud disk. */
+const usualDisk = { readsPerSecond: 3000, bytesPerSecond: 125e6 };
+const scannedInodesPerSecond: Record<string, number> = {
+  /** Inodes of 256 bytes, in long reads. */
+  ext4: usualDisk.bytesPerSecond / 256,
+  /** One read for each chunk of 64 inodes. */
+  xfs: usualDisk.readsPerSecond * 64,
+};
+
+/** How long volready's inode scan would hold a restart up, or nothing where it would have to walk. */
+export function scanSeconds(
+  { mount, isWholeFilesystem, hasMountsBelow }: Root,
+  inodes: number,
+): number | undefined {
+  const rate = scannedInodesPerSecond[mount.fsType];
+  return rate && isWholeFilesystem && !hasMountsBelow ? Number((inodes / rate).toPrecision(2)) : undefined;
 }
