@@ -26,6 +26,7 @@ Napi::Object init(Napi::Env env, Napi::Object exports) {
   exports["findGroup"] = Napi::Function::New<findId<sys::findGroup>>(env);
   exportRoot(env, exports);
   exportMounts(env, exports);
+  exportRemount(env, exports);
   exportWalk(env, exports);
   exportPeek(env, exports);
   exportStarts(env, exports);

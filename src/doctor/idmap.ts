@@ -1,6 +1,7 @@
 import { callDaemon } from "../client/http.ts";
 import type { Config } from "../config/schema.ts";
-import { mapsMounts, whyMountsCannotBeMapped } from "../prepare/mapping.ts";
+import { mapsMounts } from "../prepare/mapping.ts";
+import { whyMountsCannotBeMapped } from "../tree/remount.ts";
 import { detailAndRemedy, type Finding, fine, patienceSeconds, warn } from "./finding.ts";
 
 /** The daemon's sandbox decides, so a running daemon's own word counts over what this process can do. */

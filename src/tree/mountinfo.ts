@@ -1,5 +1,6 @@
 // /proc/self/mountinfo. Its paths are bytes, held here one to a character (latin1).
 import { readFileSync } from "node:fs";
+import { isAtOrBelow } from "../util/paths.ts";
 
 export interface Mount {
   id: number;
@@ -9,7 +10,13 @@ export interface Mount {
   /** The directory of the filesystem that this mount shows. */
   root: string;
   mountPoint: string;
-  /** Whether it receives mounts from another, and sends none back. */
+  /** Those of this mount alone, such as `ro` and `nosuid`. */
+  options?: string[];
+  /** Whether it is an ID-mapped mount. */
+  isMapped?: boolean;
+  /** Whether it has a peer group, whose mounts pass new mounts to each other. */
+  isShared?: boolean;
+  /** Whether it receives mounts from another group, and sends none back there. It may be shared as well. */
   isSlave: boolean;
   fsType: string;
   source: string;
@@ -26,9 +33,10 @@ const splitOptions = (field: string): string[] =>
 function parseLine(line: string): Mount[] {
   const fields = line.split(" ");
   const separator = fields.indexOf("-", 6);
-  const [id = "", parentId = "", device = "", root = "", mountPoint = ""] = fields;
+  const [id = "", parentId = "", device = "", root = "", mountPoint = "", ownOptions = ""] = fields;
   const [fsType = "", source = "", options] = fields.slice(separator + 1);
   if (separator < 0 || options === undefined || !/^\d+ \d+ /.test(line)) return [];
+  const tags = fields.slice(6, separator);
   return [
     {
       id: Number(id),
@@ -36,7 +44,10 @@ function parseLine(line: string): Mount[] {
       device,
       root: unescapeField(root),
       mountPoint: unescapeField(mountPoint),
-      isSlave: fields.slice(6, separator).some((tag) => tag.startsWith("master:")),
+      options: ownOptions.split(","),
+      isMapped: ownOptions.split(",").includes("idmapped"),
+      isShared: tags.some((tag) => tag.startsWith("shared:")),
+      isSlave: tags.some((tag) => tag.startsWith("master:")),
       fsType: unescapeField(fsType),
       source: unescapeField(source),
       superOptions: splitOptions(options),
@@ -62,4 +73,10 @@ export function readMounts(): readonly Mount[] {
 export function contextOf(mount: Mount): string | undefined {
   const option = mount.superOptions.find((candidate) => candidate.startsWith("context="));
   return option?.slice("context=".length).replace(/^"(.*)"$/s, "$1");
+}
+
+/** The mount on which a path with no symlinks ends. Of several at one place, the last is on top. */
+export function mountHolding(path: string, mounts: readonly Mount[] = readMounts()): Mount | undefined {
+  const above = mounts.filter(({ mountPoint }) => isAtOrBelow(path, mountPoint));
+  return above.sort((a, b) => a.mountPoint.length - b.mountPoint.length).at(-1);
 }

@@ -12,23 +12,11 @@
 #include <vector>
 
 #include "sys/inode.h"
+#include "sys/mounts/mount_api.h"
 #include "sys/thread.h"
 
 namespace sys {
 namespace {
-
-// From linux/mount.h, which cannot be included beside the sys/mount.h of glibc 2.36.
-constexpr unsigned kOpenTreeClone = 1;
-constexpr unsigned kMoveFromEmptyPath = 4;
-constexpr unsigned kRecursive = 0x8000;
-constexpr uint64_t kMountAttrReadOnly = 1;
-constexpr uint64_t kMountAttrIdmap = 0x100000;
-struct MountAttr {
-  uint64_t set;
-  uint64_t clear;
-  uint64_t propagation;
-  uint64_t userNamespace;
-};
 
 // The format of user_namespaces(7): first ID inside, first ID outside, count.
 std::string mapText(IdSwap swap) {
@@ -66,19 +54,6 @@ pid_t spawnIntoUserNamespace() {
   return child < 0 ? -error : child;
 }
 
-int openTree(int fd, unsigned flags, Fd& out) {
-  const long clone = attempt(
-      [&] { return syscall(SYS_open_tree, fd, "", AT_EMPTY_PATH | O_CLOEXEC | kOpenTreeClone | flags); });
-  if (clone < 0) return static_cast<int>(-clone);
-  out = Fd(static_cast<int>(clone));
-  return 0;
-}
-
-int setAttributes(int clone, MountAttr attributes) {
-  return errorOf(
-      [&] { return syscall(SYS_mount_setattr, clone, "", AT_EMPTY_PATH, &attributes, sizeof attributes); });
-}
-
 }  // namespace
 
 int makeUserNamespace(IdSwap users, IdSwap groups, Fd& out) {
@@ -96,11 +71,11 @@ int makeUserNamespace(IdSwap users, IdSwap groups, Fd& out) {
 }
 
 int cloneMount(int fd, Fd& out) {
-  return openTree(fd, 0, out);
+  return cloneTree(fd, "", 0, out);
 }
 
 int cloneReadOnly(int fd, Fd& out) {
-  const int error = openTree(fd, kRecursive, out);
+  const int error = cloneTree(fd, "", kRecursive, out);
   return error != 0 ? error : setAttributes(out.get(), {kMountAttrReadOnly, 0, 0, 0});
 }
 
