@@ -1,8 +1,8 @@
 apiVersion: v2
 name: volready
-description: Prepares the volumes of a CSI driver in place of kubelet, so that pods do not wait on their file count
+description: Prepares and limits the volumes of pods, so that no pod waits on its file count
 type: application
-version: 0.2.0
-appVersion: 0.2.0
+version: 0.3.0
+appVersion: 0.3.0
 # The guard is a sidecar container, so that it outlives the daemon.
 kubeVersion: ">=1.29.0-0"

@@ -2,7 +2,7 @@
 import type { Server } from "node:http";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { destination, type Logger, pino, stdTimeFunctions } from "pino";
+import type { Logger } from "pino";
 import { daemonRoutes } from "../api/routes/daemon.ts";
 import { hookRoutes } from "../api/routes/hook.ts";
 import { idmapRoute } from "../api/routes/idmap.ts";
@@ -25,6 +25,7 @@ import { Serial, within } from "../util/async.ts";
 import { errnoOf, messageOf, Refusal } from "../util/errors.ts";
 import { quote } from "../util/escape.ts";
 import { startVolumes } from "../volumes/service.ts";
+import { createLog } from "./log.ts";
 import { watchProcess } from "./process-metrics.ts";
 import { readinessOf } from "./readiness.ts";
 import { reloader } from "./reload.ts";
@@ -125,13 +126,6 @@ async function shutDown(
     log.warn("some work is stuck in its filesystem; leaving without it");
   }
   await Promise.race([closed, sleep(lastAnswersMilliseconds)]);
-}
-
-function createLog({ logLevel }: Config): Logger {
-  // Written at once, so a crash loses no line. A log that cannot be written must not stop the work.
-  const stream = destination({ fd: 2, sync: true, maxLength: 1024 * 1024 }).on("error", () => {});
-  const formatters = { level: (level: string): object => ({ level }) };
-  return pino({ level: logLevel, base: null, timestamp: stdTimeFunctions.isoTime, formatters }, stream);
 }
 
 /** Two daemons would overwrite each other's records. A full or read-only disk is no reason to stay away. */

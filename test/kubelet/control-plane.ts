@@ -29,7 +29,7 @@ export interface ControlPlane {
   ready: Promise<unknown>;
 }
 
-async function freePorts(count: number): Promise<number[]> {
+export async function freePorts(count: number): Promise<number[]> {
   const servers = Array.from({ length: count }, () => createServer().listen(0, "127.0.0.1"));
   await Promise.all(servers.map((server) => once(server, "listening")));
   const ports = servers.map((server) => (server.address() as AddressInfo).port);
@@ -49,7 +49,7 @@ const makeCertificates = `
 export async function startControlPlane(
   scratch: Scratch,
   programs: string,
-  { controllers = false } = {},
+  { controllers = false, apiServerFlags = {} } = {},
 ): Promise<ControlPlane> {
   const home = scratch.dir();
   shell(home, `chmod 700 .; ${makeCertificates}`);
@@ -95,6 +95,7 @@ export async function startControlPlane(
     "disable-admission-plugins": controllers
       ? ""
       : "ServiceAccount,StorageObjectInUseProtection,TaintNodesByCondition",
+    ...apiServerFlags,
   });
 
   function kubeconfig(user: string, address: string): string {

@@ -18,6 +18,7 @@ export const guestNeed = (): string | undefined => whyNoGuest();
 
 const here = (path: string) => join(import.meta.dirname, path);
 export const kubernetesPrograms = (): Promise<string> => cached("kubernetes", here("recipes/programs.sh"));
+const containerdWithNri = (): Promise<string> => cached("containerd", here("recipes/containerd.sh"));
 
 const daemonConfig = (proxy: object = {}) => ({
   kubernetes: { kubeconfig: "/share/kubeconfig", nodeName },
@@ -47,13 +48,13 @@ export class TestNode {
     return node;
   }
 
-  /** A node that runs neither the drivers nor volready yet. */
+  /** A node that runs neither the drivers nor volready yet. `nic` holds more options for QEMU's `-nic`. */
   static async boot(
     scratch: Scratch,
-    { cpus = 1, controllers = false, kubeletFlags = "" } = {},
+    { cpus = 1, controllers = false, kubeletFlags = "", nic = "", apiServerFlags = {}, nri = false } = {},
   ): Promise<TestNode> {
     const programs = await kubernetesPrograms();
-    const api = await startControlPlane(scratch, programs, { controllers });
+    const api = await startControlPlane(scratch, programs, { controllers, apiServerFlags });
     // With restrict=on, the API server's port is all that the guest can reach.
     const relay = [api.port, 443]
       .map((port) => `guestfwd=tcp:${addressInGuest}:${port}-cmd:busybox nc 127.0.0.1 ${api.port}`)
@@ -62,9 +63,9 @@ export class TestNode {
       cpus,
       memoryMiB: 2048,
       disks: [4096, 2048],
-      mounts: { "/programs": programs },
+      mounts: { "/programs": programs, ...(nri && { "/containerd": await containerdWithNri() }) },
       modules: ["virtio_net"],
-      qemuArgs: ["-nic", `user,model=virtio-net-pci,restrict=on,ipv6=off,${relay}`],
+      qemuArgs: ["-nic", `user,model=virtio-net-pci,restrict=on,ipv6=off,${relay}${nic}`],
     });
     scratch.defer(async () => (await booting.catch(() => undefined))?.stop());
     const [guest] = await Promise.all([booting, api.ready]);
@@ -73,9 +74,9 @@ export class TestNode {
     return node;
   }
 
-  /** `proxy` holds further keys for the proxy. */
-  async startDaemon(proxy?: object): Promise<void> {
-    writeFileSync(join(this.guest.share, "volready.yaml"), stringify(daemonConfig(proxy)));
+  /** `proxy` holds further keys for the proxy, and `config` replaces whole keys of the config. */
+  async startDaemon(proxy?: object, config?: object): Promise<void> {
+    writeFileSync(join(this.guest.share, "volready.yaml"), stringify({ ...daemonConfig(proxy), ...config }));
     await this.guest.output(
       `
       node /opt/volready/dist/cli.cjs serve --config /share/volready.yaml 2> /var/log/volready.log &

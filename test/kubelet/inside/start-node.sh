@@ -2,7 +2,8 @@
 # Turns a plain guest into a node: disks, network, containerd and kubelet, which gets the arguments.
 set -euo pipefail
 [ -d /share/.guest ] || { echo "this script is for the test guest only" >&2; exit 1; }
-export PATH=/programs/bin:$PATH
+# A node that is to have NRI gets a newer containerd.
+export PATH=/containerd/bin:/programs/bin:$PATH
 
 mount --make-rshared /
 mkfs.ext4 -q -E lazy_itable_init=1,lazy_journal_init=1 /dev/vda
@@ -25,6 +26,7 @@ version = 2
 sandbox_image = "localhost/busybox:test"
 disable_apparmor = true
 TOML
+[ ! -d /containerd ] || printf '[plugins."io.containerd.nri.v1.nri"]\ndisable = false\n' >> /etc/containerd.toml
 
 cat > /etc/kubelet.yaml <<'YAML'
 apiVersion: kubelet.config.k8s.io/v1beta1
@@ -44,6 +46,7 @@ cp /share/cli.cjs /opt/volready/dist/
 ln -s /volready/{build,prebuilds,package.json} /opt/volready/
 
 containerd -c /etc/containerd.toml &> /var/log/containerd.log &
+echo $! > /run/containerd.pid
 until [ -S /run/containerd/containerd.sock ]; do sleep 0.5; done
 ctr -n k8s.io images import /programs/image.tar
 kubelet --config /etc/kubelet.yaml --kubeconfig /share/kubeconfig --node-ip 10.0.2.15 -v 2 "$@" &> /var/log/kubelet.log &
