@@ -105,9 +105,8 @@ Facts inspect(int fd) {
   // Read after the ID: the mark is set before a root gets its ID, so none is missed.
   facts.mark = markOf(fd, kTaggingXattr);
   facts.quota = quotaStateOf(fd);
-  if (facts.project.id == 0) return facts;
-  facts.ownerMark = markOf(fd, kOwnerXattr);
-  if (!facts.quota.state.counting) return facts;
+  if (facts.project.id != 0 || facts.quota.state.counting) facts.ownerMark = markOf(fd, kOwnerXattr);
+  if (facts.project.id == 0 || !facts.quota.state.counting) return facts;
 
   sys::quota::Counters counters;
   const int error = sys::quota::readCounters(fd, facts.project.id, counters);

@@ -16,7 +16,7 @@ namespace ops::tracking {
 
 // Set while the tree's project IDs are incomplete.
 constexpr const char* kTaggingXattr = "trusted.volready.project";
-// Says that volready gave the root its ID, for a volume that outlives its record.
+// Says that volready gave the root its ID, or found that it could not, for a volume that outlives its record.
 constexpr const char* kOwnerXattr = "trusted.volready.tagged";
 
 struct QuotaState {

@@ -4,7 +4,7 @@ import { isLabel } from "../schema/label.ts";
 import { labelSchema, limits, modesSchema, pathSchema } from "../schema/request.ts";
 import { absolutePath, booleanValue, decimalNumber, socketPath } from "./values.ts";
 
-function objectName(kind: string) {
+export function objectName(kind: string) {
   const form = `must be the name of a ${kind}, made of a-z, 0-9, "-" and "."`;
   return z.string(form).check(z.regex(/^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$/, form));
 }
@@ -53,6 +53,7 @@ export const volumeSettingsSchema = z.strictObject({
   idmap: z.optional(
     z.pipe(offAsWord, z.enum(["off", "group", "group-and-owner"], "must be off, group or group-and-owner")),
   ),
+  limit: z.optional(z.pipe(offAsWord, z.enum(["off", "size"], "must be off or size"))),
 });
 export type VolumeSettings = z.infer<typeof volumeSettingsSchema>;
 
@@ -70,9 +71,13 @@ const labelForm = "must be pod, or user:role:type:level with categories from c0 
 const label = z.optional(labelSchema.check(z.refine((text) => text === "pod" || isLabel(text), labelForm)));
 const labelBy = z.enum(["walk", "mount"], "must be walk or mount");
 
-const ruleSchema = z.strictObject({
+export const ruleMatchers = {
   namespaces: namesOfKind("namespace"),
   storageClasses: namesOfKind("StorageClass"),
+};
+
+const ruleSchema = z.strictObject({
+  ...ruleMatchers,
   ...z.partial(volumeSettingsSchema).shape,
   label,
   labelBy: z.optional(labelBy),
@@ -116,12 +121,13 @@ export const csiConfigSchema = z.array(proxyEntrySchema).check(z.maxLength(64));
 
 export interface CsiSettings {
   csi?: ProxyEntry[];
+  nri?: object;
   kubernetes?: KubernetesConfig;
 }
 
-/** With `driver`, a missing `kubernetes` section means its defaults. */
-export const kubernetesOf = ({ csi, kubernetes }: CsiSettings): KubernetesConfig | undefined =>
-  kubernetes ?? (csi?.every(hasSockets) === false ? {} : undefined);
+/** With `driver` or `nri`, a missing `kubernetes` section means its defaults. */
+export const kubernetesOf = ({ csi, nri, kubernetes }: CsiSettings): KubernetesConfig | undefined =>
+  kubernetes ?? (nri || csi?.every(hasSockets) === false ? {} : undefined);
 
 export interface ConfigProblem {
   path: (string | number)[];
@@ -194,18 +200,24 @@ function problemsWithoutCluster(entry: ProxyEntry): ConfigProblem[] {
       path,
       message: "pod needs a kubernetes section, to read the pod",
     })),
-    ...(entry.allowAttributes.includes("owner")
-      ? [{ path: ["allowAttributes"], message: `owner ${message}` }]
-      : []),
+    ...entry.allowAttributes.flatMap((name) =>
+      name === "owner" || name === "limit"
+        ? { path: ["allowAttributes"], message: `${name} ${message}` }
+        : [],
+    ),
+    ...(entry.limit === "size" ? [{ path: ["limit"], message }] : []),
     ...entry.rules.flatMap((rule, at) =>
-      (["namespaces", "storageClasses"] as const).flatMap((key) =>
-        rule[key] ? { path: ["rules", at, key], message } : [],
+      (["namespaces", "storageClasses", "limit"] as const).flatMap((key) =>
+        rule[key] && rule[key] !== "off" ? { path: ["rules", at, key], message } : [],
       ),
     ),
   ];
 }
 
-function ruleProblems({ rules, exclude = [] }: ProxyEntry): ConfigProblem[] {
+export function ruleProblems({
+  rules,
+  exclude = [],
+}: Pick<ProxyEntry, "rules" | "exclude">): ConfigProblem[] {
   return rules.flatMap((rule, at) => {
     if (rules.slice(0, at).some((earlier) => !earlier.namespaces && !earlier.storageClasses)) {
       return { path: ["rules", at], message: "is never reached, since an earlier rule matches every volume" };
@@ -213,7 +225,7 @@ function ruleProblems({ rules, exclude = [] }: ProxyEntry): ConfigProblem[] {
     if (exclude.length + (rule.exclude?.length ?? 0) <= limits.excludes) return [];
     return {
       path: ["rules", at, "exclude"],
-      message: `with the proxy's own, more than ${limits.excludes} paths`,
+      message: `with the entry's own, more than ${limits.excludes} paths`,
     };
   });
 }

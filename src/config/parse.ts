@@ -4,6 +4,7 @@ import { keyOf, type Problem, validate } from "../schema/problems.ts";
 import { messageOf, Refusal } from "../util/errors.ts";
 import { escapeName, quote } from "../util/escape.ts";
 import { csiConfigProblems } from "./csi.ts";
+import { nriConfigProblems } from "./nri.ts";
 import { type Config, configSchema } from "./schema.ts";
 
 const maxProblemsShown = 10;
@@ -39,7 +40,10 @@ export function parseConfig(text: string, file: string): Config {
   } catch (error) {
     throw new Refusal("invalid-request", `${quote(file)}: ${escapeName(messageOf(error).slice(0, 400))}`);
   }
-  const problems: Problem[] = checked.problems ?? csiConfigProblems(checked.value);
+  const problems: Problem[] = checked.problems ?? [
+    ...csiConfigProblems(checked.value),
+    ...nriConfigProblems(checked.value),
+  ];
   if (!checked.problems && problems.length === 0) return checked.value;
   const lines = problems
     .map(({ path, message }) => ({ offset: offsetOf(document, path), text: `${keyOf(path)}: ${message}` }))

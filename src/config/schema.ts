@@ -3,6 +3,7 @@ import { defaultSocket } from "../schema/http.ts";
 import { limits, pacingSchema } from "../schema/request.ts";
 import { defaultKubeletDir, namesOf } from "../util/paths.ts";
 import { csiConfigSchema, kubernetesConfigSchema, withDefaultKubeconfig } from "./csi.ts";
+import { nriConfigSchema } from "./nri.ts";
 import { discoverConfigSchema, quotaConfigSchema } from "./quota.ts";
 import { absolutePath, pathPattern, quotedNumber, socketPath, wholeNumber } from "./values.ts";
 
@@ -60,6 +61,7 @@ export const configKeys = z.strictObject({
   discover: discoverConfigSchema,
   kubernetes: z.optional(kubernetesConfigSchema),
   csi: z.optional(csiConfigSchema),
+  nri: z.optional(nriConfigSchema),
 });
 
 export const configSchema = z.pipe(

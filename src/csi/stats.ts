@@ -21,6 +21,8 @@ export async function answerStats({ config, services, volumes }: ProxyContext, c
 
   const volume = await volumes.find(path).catch(() => undefined);
   if (volume?.bytes === undefined || volume.inodes === undefined) return fromDriver;
+  // A walk that missed a part of the tree would pass a full volume off as an empty one.
+  if (volume.method === "walk" && volume.problem && volume.state === "active") return fromDriver;
   const hasBothUnits = Object.values(usageUnits).every((unit) => reported.some((one) => one.unit === unit));
   const disk = hasBothUnits
     ? reported

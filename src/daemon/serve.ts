@@ -25,6 +25,7 @@ import { Serial, within } from "../util/async.ts";
 import { errnoOf, messageOf, Refusal } from "../util/errors.ts";
 import { quote } from "../util/escape.ts";
 import { startVolumes } from "../volumes/service.ts";
+import { sharedCluster } from "./cluster.ts";
 import { createLog } from "./log.ts";
 import { watchProcess } from "./process-metrics.ts";
 import { readinessOf } from "./readiness.ts";
@@ -53,6 +54,8 @@ export async function serve(
   const { registry, events, jobs } = services;
   watchProcess(registry);
 
+  const cluster = sharedCluster(config, log);
+
   const systemd = new ServiceManager(log);
   const parts: { stop(): Promise<void> }[] = [jobs];
   const servers: Server[] = [];
@@ -61,7 +64,7 @@ export async function serve(
   let isStopping = false;
   const changes = new Serial();
   try {
-    const volumes = await startVolumes(services);
+    const volumes = await startVolumes(services, cluster.current);
     parts.unshift(volumes);
     const applyToProxies = (next: Config): Promise<void> =>
       changes.run(async () => {
@@ -106,6 +109,7 @@ export async function serve(
     await proxies?.drain();
     await shutDown(servers, apiSocket, parts, log);
     await proxies?.end();
+    cluster.close();
   }
   log.info("stopped");
 }

@@ -7,6 +7,7 @@ import { examineConfig, examineDaemon, examineStateDir } from "./daemon.ts";
 import type { Finding } from "./finding.ts";
 import { examineIdmap } from "./idmap.ts";
 import { examineNode } from "./node.ts";
+import { examineNri } from "./nri.ts";
 import { examineVolume } from "./volume.ts";
 
 /** What to attach to a bug report. It holds no file's content and no credential. */
@@ -35,6 +36,7 @@ export async function examine(path: string | undefined, flags: ConfigFlags): Pro
     ]);
     checks.push(...(await Promise.all([examineProxies(config), examineCluster(config)])).flat());
   }
+  if (config?.nri) checks.push(await examineNri(config.nri));
   if (path !== undefined) checks.push(...(await examineVolume(path, config)));
   const ok = checks.every(({ status }) => status !== "fail");
   return { ok, version, node: process.versions.node, kernel: release(), arch: process.arch, checks };

@@ -1,11 +1,11 @@
-// The settings for one volume. Each of these wins over the last: the proxy's own, the first rule that
+// The settings for one volume. Each of these wins over the last: the entry's own, the first rule that
 // matches, the volume's attributes, the claim's annotations. Excludes of the operator's always stay.
 import * as z from "zod/mini";
 import {
   type AttributeName,
   attributeNames,
-  type ProxyConfig,
   type Rule,
+  type VolumeSettings,
   volumeSettingsSchema,
 } from "../config/csi.ts";
 import { booleanValue } from "../config/values.ts";
@@ -63,7 +63,10 @@ export function ignoredOverrides(
 }
 
 /** The namespace is the pod's own, never an attribute: the author of an inline volume can write any. */
-export async function firstRule(rules: Rule[], volume: PodVolume): Promise<Rule | undefined> {
+export async function firstRule(
+  rules: Rule[],
+  volume: Pick<PodVolume, "pod" | "claim">,
+): Promise<Rule | undefined> {
   for (const rule of rules) {
     if (rule.namespaces && !rule.namespaces.includes((await volume.pod()).namespace)) continue;
     if (rule.storageClasses && !rule.storageClasses.includes((await volume.claim())?.storageClass ?? ""))
@@ -73,7 +76,11 @@ export async function firstRule(rules: Rule[], volume: PodVolume): Promise<Rule 
   return undefined;
 }
 
-export function settingsFor(config: ProxyConfig, rule: Rule = {}, overrides: Overrides = {}) {
+export function settingsFor(
+  config: Rule & Pick<VolumeSettings, "policy">,
+  rule: Rule = {},
+  overrides: Overrides = {},
+) {
   const exclude = [...new Set([config, rule, overrides].flatMap((layer) => layer.exclude ?? []))];
   if (exclude.length > limits.excludes) {
     throw new Refusal(
@@ -89,7 +96,8 @@ export function settingsFor(config: ProxyConfig, rule: Rule = {}, overrides: Ove
     owner: overrides.owner ?? rule.owner ?? config.owner,
     idmap: overrides.idmap ?? rule.idmap ?? config.idmap ?? "off",
     label: rule.label ?? config.label,
-    labelBy: rule.labelBy ?? config.labelBy,
+    labelBy: rule.labelBy ?? config.labelBy ?? "walk",
+    limit: overrides.limit ?? rule.limit ?? config.limit ?? "off",
     backgroundAfterSeconds: headStart === "off" ? undefined : headStart,
     exclude,
   };

@@ -26,7 +26,7 @@ export interface Directory {
   inherits: boolean;
   /** Present while the tree's project IDs are incomplete. */
   mark?: string;
-  /** Left by a volready that tagged the whole tree. */
+  /** Left by a volready that tagged the whole tree, or found that it could not. */
   ownerMark?: string;
 }
 

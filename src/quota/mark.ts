@@ -12,8 +12,12 @@ export function projectInMark(mark: string | undefined): number | undefined {
 /** Stays on a published volume when its record goes. It names the inode, so that a copy is not taken for it. */
 export const ownerMarkFor = ({ projectId, inode }: Directory): string => `1:${projectId}:${inode}`;
 
+/** The owner mark of a root in no project: its tree could not be tagged whole. */
+export const isKnownUntaggable = (directory: Directory): boolean =>
+  directory.projectId === 0 && directory.ownerMark === ownerMarkFor(directory);
+
 /** The root's project ID, if a volready, on any node, gave it to the whole tree. */
 export const ownProjectOf = (directory: Directory): number | undefined =>
   directory.mark === undefined && directory.ownerMark === ownerMarkFor(directory)
-    ? directory.projectId
+    ? directory.projectId || undefined
     : undefined;

@@ -23,7 +23,7 @@ export const trackRequestSchema = z.strictObject({
 });
 export type TrackRequest = z.infer<typeof trackRequestSchema>;
 
-export const sourceSchema = z.enum(["api", "discover", "csi"]);
+export const sourceSchema = z.enum(["api", "discover", "csi", "nri"]);
 export type Source = z.infer<typeof sourceSchema>;
 
 export const resourceSchema = z.enum(["bytes", "inodes"]);
@@ -54,6 +54,10 @@ export const volumeSchema = z.object({
   limitInodes: z.optional(count),
   limitsReached: z.optional(z.array(resourceSchema)),
   podUid: z.optional(z.string()),
+  /** Of several pods, the first is named. A claim keeps its namespace and name while it has none. */
+  namespace: z.optional(z.string()),
+  pod: z.optional(z.string()),
+  claim: z.optional(z.string()),
   /** Why the last attempt to tag, measure or release the volume failed. It is tried again. */
   problem: z.optional(z.string()),
   warnings: z.array(z.string()),

@@ -1,4 +1,5 @@
 // Puts the parts of tracking together, and runs their timers. steps/reconciler.ts describes the states.
+import type { Cluster } from "../kubernetes/cluster.ts";
 import { ProjectFiles } from "../quota/project-files.ts";
 import { requireQuotas } from "../quota/require.ts";
 import type { Volume } from "../schema/volumes.ts";
@@ -11,6 +12,7 @@ import { Meter } from "./monitor/meter.ts";
 import { createVolumeMetrics, registerVolumeGauges } from "./monitor/metrics.ts";
 import { Scan } from "./monitor/scan.ts";
 import { UsageWalker } from "./monitor/walker.ts";
+import { Sizes } from "./sizes.ts";
 import { Admission } from "./steps/admission.ts";
 import { daemonCaller, Reconciler } from "./steps/reconciler.ts";
 import { interrupted, Tagger } from "./steps/tagger.ts";
@@ -22,12 +24,15 @@ import { usage, usageOfTagged } from "./usage.ts";
 
 /** A hung mount may delay the daemon's start by this much, and no more. */
 const startMilliseconds = 5000;
-/** Less than the daemon waits for all its parts, so that the record is still compacted. */
+/** Less than the daemon waits for all its parts. */
 const stopMilliseconds = 3000;
 const warningPollSeconds = 0.5;
+/** Each look costs the API server one request for each limited volume that is in use. */
+const scansPerLookAtSizes = 6;
 
 export async function startVolumes(
   services: Pick<Services, "config" | "log" | "registry" | "events" | "opener" | "jobs" | "walks">,
+  cluster: () => Cluster,
 ): Promise<Volumes> {
   const { log, registry, events, opener, jobs, walks } = services;
   const { quota: config, discover, allowedPaths, stateDir } = services.config;
@@ -57,7 +62,19 @@ export async function startVolumes(
     walker,
   });
   const admission = new Admission({ config, opener, store, files, locator, tagger, reconciler });
-  const tracker = new Tracker({ quotasOn, log, opener, jobs, walks, store, admission, reconciler, tagger });
+  const sizes = new Sizes({ log, cluster, store, reconciler });
+  const tracker = new Tracker({
+    quotasOn,
+    log,
+    opener,
+    jobs,
+    walks,
+    store,
+    admission,
+    reconciler,
+    tagger,
+    sizes,
+  });
   const scan = new Scan({ quotasOn, log, metrics, opener, store, files, reconciler, stopping });
   const track = (path: string, trustedPrefix: string): Promise<Volume> =>
     tracker.track({ path }, { caller: daemonCaller, trustedPrefix });
@@ -89,6 +106,7 @@ export async function startVolumes(
   const timers = [
     repeat(config.scanIntervalSeconds, scanOnce, onError),
     repeat(config.scanIntervalSeconds, watchLimits, onError),
+    repeat(config.scanIntervalSeconds * scansPerLookAtSizes, () => sizes.follow(), onError),
     repeat(warningPollSeconds, heedWarnings, onError),
     ...discoveries.map((discovery) =>
       repeat(config.scanIntervalSeconds, () => discovery.run(), onError, { firstAfterSeconds: 0 }),
@@ -105,6 +123,7 @@ export async function startVolumes(
     prepareAndTrack: (submission) => tracker.prepareAndTrack(submission),
     untrack: (path, requester) => tracker.untrack(absolutePath(path), requester),
     detach: (path) => tracker.detach(absolutePath(path)),
+    forgetPods: (hasEnded) => tracker.forgetPods(hasEnded),
     async find(path) {
       const volume = store.at(absolutePath(path)).find((each) => each.seen);
       if (volume) await meter.refresh(volume);
@@ -119,7 +138,7 @@ export async function startVolumes(
         return Promise.all([volume.idle(), walker.cancel(volume)]);
       });
       await waitAtMost(stopMilliseconds, Promise.all(ending));
-      await store.close();
+      await store.idle();
     },
   };
 }

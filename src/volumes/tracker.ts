@@ -12,11 +12,13 @@ import type { Opener } from "../tree/opener.ts";
 import { within } from "../util/async.ts";
 import { Refusal } from "../util/errors.ts";
 import { escapeName, quote } from "../util/escape.ts";
-import type { Admission, Admitted } from "./steps/admission.ts";
-import { allowsFastStart } from "./steps/eligibility.ts";
+import type { Sizes } from "./sizes.ts";
+import { type Admission, type Admitted, withoutPods } from "./steps/admission.ts";
+import { isForPod } from "./steps/eligibility.ts";
 import type { Reconciler } from "./steps/reconciler.ts";
 import { interrupted, type Tagger } from "./steps/tagger.ts";
 import { orErrno } from "./store/locator.ts";
+import type { PodRecord } from "./store/record.ts";
 import type { VolumeStore } from "./store/store.ts";
 import type { TrackedVolume } from "./store/volume.ts";
 import type { Requester } from "./types.ts";
@@ -34,6 +36,7 @@ interface Parts {
   admission: Admission;
   reconciler: Reconciler;
   tagger: Tagger;
+  sizes: Sizes;
 }
 
 const sourceOf = ({ caller }: Requester): Source => (caller.door === "daemon" ? "discover" : caller.door);
@@ -50,24 +53,23 @@ export class Tracker {
     return (await this.#track(request, requester)).describe();
   }
 
-  async prepareAndTrack(submission: Submission): Promise<Job> {
+  async prepareAndTrack(submission: Submission & Requester): Promise<Job> {
     const { opener, jobs, walks, admission } = this.#parts;
     const { caller, trustedPrefix, patient, bestEffort, pod, start } = submission;
     const { track: _, ...request } = submission.request;
     const { path } = request;
     const plain = { ...submission, request };
     const desired = await resolveDesiredState(request);
-    if (allowsFastStart(submission)) return this.#trackThenPrepare(plain);
     const source = sourceOf(submission);
+    if (isForPod(source)) return this.#trackThenPrepare(plain);
     const admitted = await opener.use(path, ({ signal }) =>
       admission.admit({ path, caller, trustedPrefix, patient, limits: {}, source, signal }),
     );
     const { volume, candidate } = admitted;
 
     const key = JSON.stringify(["track", candidate.path, desired, bestEffort, start]);
-    // Whoever else is at work on the volume also finishes its tagging. A sweep serves only the pod that began it.
-    const twin = jobs.withKey(key);
-    if (volume.busy && (!twin || twin.step === "sweeping")) return walks.submit(plain);
+    // Whoever else is at work on the volume also finishes its tagging.
+    if (volume.busy && !jobs.withKey(key)) return walks.submit(plain);
     const run = (job: Job): Promise<PrepareResult> =>
       volume.inTurn(() => this.#prepare(admitted, plain, job));
     return jobs.submit({ key, kind: "prepare", request, caller, pod, run }).accepted();
@@ -129,21 +131,38 @@ export class Tracker {
     await Promise.all(store.at(path).map((volume) => volume.hold(() => letGo(volume))));
   }
 
+  async forgetPods(hasEnded: (uid: string) => boolean): Promise<void> {
+    const { store } = this.#parts;
+    const isOver = ({ uid, source }: PodRecord): boolean => source === "nri" && hasEnded(uid);
+    for (const volume of store.all()) {
+      if (volume.entry.pods?.some(isOver)) await store.update(volume, (entry) => withoutPods(entry, isOver));
+    }
+  }
+
   async #track(
-    { path, name, limitBytes: size, limitInodes }: TrackRequest,
+    { path, name, limitBytes: given, limitInodes }: TrackRequest,
     requester: Requester,
   ): Promise<TrackedVolume> {
-    const { opener, store, admission, reconciler } = this.#parts;
-    const limitBytes = typeof size === "string" ? parseQuantity(size) : size && checkedLimit(size);
+    const { opener, store, admission, reconciler, sizes } = this.#parts;
+    const limitBytes = typeof given === "string" ? parseQuantity(given) : given && checkedLimit(given);
     const limits = {
       ...(limitBytes !== undefined && { limitBytes }),
       ...(limitInodes !== undefined && { limitInodes }),
     };
     const source = sourceOf(requester);
     return opener.use(path, async ({ signal }) => {
-      const { volume, isNew } = await admission.admit({ ...requester, path, name, limits, source, signal });
-      // A pod does not wait for what is being done for another.
-      if (source === "csi" && volume.busy) return volume;
+      const size = requester.size && (await sizes.withCapacity(requester.size));
+      const { volume, isNew } = await admission.admit({
+        ...requester,
+        size,
+        path,
+        name,
+        limits,
+        source,
+        signal,
+      });
+      // A pod does not wait for what is being done for another, unless it needs the tagging or the limit.
+      if (isForPod(source) && volume.busy && !volume.entry.project && !size) return volume;
       return volume.inTurn(async () => {
         if (!store.has(volume) || volume.state === "releasing") {
           throw new Refusal("conflict", `${quote(path)} was untracked at the same time`, {
@@ -154,13 +173,15 @@ export class Tracker {
         await reconciler.reconcile(volume, { caller: requester.caller, signal });
         if (isNew) this.#logTracked(volume, requester);
         signal.throwIfAborted();
+        const pod = volume.entry.pods?.find(({ uid }) => uid === requester.pod?.uid);
+        if (pod) sizes.report(volume, pod);
         return volume;
       }, signal);
     });
   }
 
-  /** The pod may start before its preparation ends, so any tagging comes first. */
-  async #trackThenPrepare(submission: Submission): Promise<Job> {
+  /** A pod's tree is tagged only if it can be tagged whole, and never behind the pod, so tracking comes first. */
+  async #trackThenPrepare(submission: Submission & Requester): Promise<Job> {
     const volume = await this.#track({ path: submission.request.path }, submission);
     const submitted = this.#parts.walks.submit(submission);
     // While its mount is being replaced by a mapped one, the scan would take the volume for gone.

@@ -1,5 +1,6 @@
 import type { Job } from "../jobs/job.ts";
 import type { Submission } from "../jobs/walks.ts";
+import type { PodIdentity } from "../kubernetes/cluster.ts";
 import type { Caller } from "../schema/jobs.ts";
 import type { WalkOptions } from "../schema/options.ts";
 import type { UsageRequest } from "../schema/request.ts";
@@ -7,12 +8,19 @@ import type { UsageResult } from "../schema/results.ts";
 import type { TrackRequest, UntrackResult, Volume } from "../schema/volumes.ts";
 import type { Opening } from "../tree/opener.ts";
 import type { Root } from "../tree/root.ts";
+import type { Size } from "./store/record.ts";
 
 /** `start` is that of the pod that waits for the request. */
 export interface Requester extends Pick<Submission, "start" | "patient"> {
   caller: Caller;
   /** The leading part of the path that may hold symlinks. Default: all but the last name. */
   trustedPrefix?: string;
+  /** The pod that uses the volume. It is named in the volume's metrics, and gets the events about its size. */
+  pod?: Pick<PodIdentity, "namespace" | "name" | "claim"> & { uid?: string };
+  /** The pod runs already, so nothing is tagged behind it. */
+  isRunning?: boolean;
+  /** `limit: size`. A pod's request without it takes that limit away. */
+  size?: Size;
 }
 
 /** The daemon's tracked volumes. Each method that takes a request throws a `Refusal`. */
@@ -24,16 +32,18 @@ export interface Volumes {
   /** Resolves once the tree is tagged. For a volume that is tracked already, it walks nothing. */
   track(request: TrackRequest, requester: Requester): Promise<Volume>;
   /**
-   * `Walks.submit` for a prepare with `track: true`. The same pass assigns the project ID, unless the pod may
-   * start before that pass ends. A retry joins. The job finishes once the volume is on record as tagged.
+   * `Walks.submit` for a prepare with `track: true`. For a pod, tracking comes first. For anyone else the same
+   * pass assigns the project ID. A retry joins. The job finishes once the volume is on record as tagged.
    */
-  prepareAndTrack(submission: Submission): Promise<Job>;
+  prepareAndTrack(submission: Submission & Requester): Promise<Job>;
   untrack(path: string, requester: Requester): Promise<UntrackResult>;
   /**
    * For a mount that is about to go: stops this module's work at `path`, and waits for its descriptors to
-   * close. A volume that the CSI proxy tracked is forgotten with its last path, and keeps its tags. No walk.
+   * close. A pod's volume is forgotten with its last path, unless it is held to its size. It keeps its tags. No walk.
    */
   detach(path: string): Promise<void>;
+  /** Takes the pods that have ended out of the volumes that NRI tracked. The volumes stay until they are deleted. */
+  forgetPods(hasEnded: (uid: string) => boolean): Promise<void>;
   /** The volume tracked at `path`, with a fresh figure from counters or the last walk's. No walk. */
   find(path: string): Promise<Volume | undefined>;
   list(): Promise<Volume[]>;

@@ -207,7 +207,7 @@ describeWith([mounts], "the record of volumes", () => {
     ["cut short", '{"version":1,"volumes":[{"pa', /damaged/],
     ["empty", "", /damaged/],
     ["of the wrong shape", '{"version":1,"volumes":[{"paths":[]}]}', /volumes\.0\.paths/],
-    ["from a newer release", '{"version":2}', /newer volready/],
+    ["from a newer release", '{"version":4}', /newer volready/],
   ])("is refused and left alone when %s", async (_, text, cause) => {
     const stateDir = scratch().dir();
     writeFileSync(join(stateDir, "volumes.json"), text);

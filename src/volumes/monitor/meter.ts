@@ -35,7 +35,9 @@ export class Meter {
     const counters = "counters" in verdict ? verdict.counters : undefined;
     // A quota and a walk count shared extents once for each file. But a limit is held against the quota's figure.
     const isLimited = facts.quota.enforcing && (counters?.limitBytes || counters?.limitInodes);
-    if (!isLimited && "usage" in readStatfsUsage(root)) volume.measureBy({ by: "statfs" });
+    // A walk would stop at each subvolume of btrfs. Its own figure is the one of `df`, which counts no inodes.
+    const isWholeBtrfs = root.isWholeFilesystem && root.mount.fsType === "btrfs";
+    if (isWholeBtrfs || (!isLimited && "usage" in readStatfsUsage(root))) volume.measureBy({ by: "statfs" });
     else if ("unavailable" in verdict) volume.measureBy({ by: "walk", reason: verdict.unavailable });
     else volume.measureBy({ by: "quota", projectId: facts.projectId });
     this.#note(volume, facts, counters);

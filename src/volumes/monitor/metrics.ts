@@ -73,13 +73,18 @@ export function registerVolumeGauges(registry: Registry, list: () => Promise<Vol
     extra: string[],
     samples: (volume: Volume) => Sample[],
   ): void =>
-    gauge(`volready_volume_${name}`, help, ["path", "name", "pod_uid", ...extra], (volumes) =>
-      volumes
-        .filter(({ state }) => state === "active" || state === "tagging")
-        .flatMap((volume) => {
-          const identity = { path: volume.path, name: volume.name ?? "", pod_uid: volume.podUid ?? "" };
-          return samples(volume).map(([labels, value]): Sample => [{ ...identity, ...labels }, value]);
-        }),
+    gauge(
+      `volready_volume_${name}`,
+      help,
+      ["path", "name", "pod_uid", "namespace", "pod", "persistentvolumeclaim", ...extra],
+      (volumes) =>
+        volumes
+          .filter(({ state }) => state === "active" || state === "tagging")
+          .flatMap((volume) => {
+            const { path, name = "", podUid = "", namespace = "", pod = "", claim = "" } = volume;
+            const identity = { path, name, pod_uid: podUid, namespace, pod, persistentvolumeclaim: claim };
+            return samples(volume).map(([labels, value]): Sample => [{ ...identity, ...labels }, value]);
+          }),
     );
 
   perVolume("used_bytes", "Bytes that a tracked volume occupies.", [], ({ bytes }) => [[{}, bytes]]);

@@ -1,8 +1,10 @@
 // Measures the volumes that have no counters: one at a time, at low priority, and resting long enough after each
 // walk to keep all of them within their share of time. Only the clock starts a walk, never a reader.
+import { join } from "node:path";
 import type { Logger } from "pino";
 import type { QuotaConfig } from "../../config/quota.ts";
 import type { WalkOptions } from "../../schema/options.ts";
+import { readMounts } from "../../tree/mountinfo.ts";
 import { runWalk } from "../../tree/walk.ts";
 import { Condition, waitAtMost } from "../../util/async.ts";
 import { explanationOf } from "../../util/errors.ts";
@@ -27,6 +29,14 @@ interface Parts {
   metrics: Pick<VolumeMetrics, "errors" | "walks" | "walkSeconds">;
   store: Pick<VolumeStore, "has">;
   locator: Pick<Locator, "withDirectory">;
+}
+
+/** A walk stops at each other device. Where nothing is mounted there, that is a subvolume, whose data is the volume's. */
+function hasSubvolume({ seen }: TrackedVolume, skipped: Buffer[]): boolean {
+  if (!seen || skipped.length === 0) return false;
+  const top = Buffer.from(seen.facts.realPath).toString("latin1");
+  const mountPoints = new Set(readMounts().map(({ mountPoint }) => mountPoint));
+  return skipped.some((name) => !mountPoints.has(join(top, name.toString("latin1"))));
 }
 
 export class UsageWalker {
@@ -131,16 +141,18 @@ export class UsageWalker {
       },
     };
     try {
-      const { bytes, inodes, failed } = await this.#parts.locator.withDirectory(volume, (directory, use) => {
-        use.signal.addEventListener("abort", () => stopper.abort());
-        return runWalk(directory, { task: "usage" }, options);
-      });
+      const { bytes, inodes, failed, mounts } = await this.#parts.locator.withDirectory(
+        volume,
+        (directory, use) => {
+          use.signal.addEventListener("abort", () => stopper.abort());
+          return runWalk(directory, { task: "usage" }, options);
+        },
+      );
       if (signal.aborted || volume.method?.by !== "walk") return;
       volume.figure = { bytes, inodes, at: performance.now() };
-      this.#report(
-        volume,
-        failed ? `${failed} entries could not be read, so the figures are too low` : undefined,
-      );
+      const unread = failed > 0 && `${failed} entries could not be read`;
+      const missed = unread || (hasSubvolume(volume, mounts) && "its btrfs subvolumes are not counted");
+      this.#report(volume, missed ? `${missed}, so the figures are too low` : undefined);
     } catch (error) {
       if (!signal.aborted && volume.seen) this.#report(volume, explanationOf(error));
     }

@@ -14,13 +14,14 @@ import { Refusal } from "../../util/errors.ts";
 import { quote } from "../../util/escape.ts";
 import { isAtOrBelow } from "../../util/paths.ts";
 import { isAt, type Locator, placeOf } from "../store/locator.ts";
-import type { Entry, Project } from "../store/record.ts";
+import type { Entry, PodRecord, Project } from "../store/record.ts";
 import type { VolumeStore } from "../store/store.ts";
 import { TrackedVolume } from "../store/volume.ts";
 import {
   type AdmissionRequest,
   type Candidate,
   findObstacle,
+  isForPod,
   type Obstacle,
   wantsLimit,
 } from "./eligibility.ts";
@@ -35,7 +36,7 @@ interface Parts {
   store: VolumeStore;
   files: ProjectFiles;
   locator: Locator;
-  tagger: Pick<Tagger, "check" | "holdsAtMost">;
+  tagger: Pick<Tagger, "check" | "holdsAtMost" | "markUntaggable">;
   reconciler: Pick<Reconciler, "reconcile" | "forget">;
 }
 
@@ -67,8 +68,10 @@ export class Admission {
     const candidate = await this.#inspect(request);
     const known = this.#findSame(candidate);
     const unrelated = known ? new Set<TrackedVolume>() : await this.#checkOverlaps(candidate, request.signal);
-    const obstacle = await findObstacle(config, tagger, request, candidate, known?.entry.project);
-    const keepsItsId = ownProjectOf(candidate.facts) !== undefined && !wantsLimit(request);
+    const obstacle = await findObstacle(config, tagger, request, candidate, known?.entry);
+    if (obstacle?.inEntries && isForPod(request.source))
+      await tagger.markUntaggable(candidate.path, candidate.place);
+    const keepsItsId = ownProjectOf(candidate.facts) !== undefined && !needsOwnNumber(request);
     // Others may take all the IDs that were found free before this request's turn comes.
     for (;;) {
       const needsId = !obstacle && !keepsItsId && !this.#findSame(candidate)?.entry.project;
@@ -79,13 +82,19 @@ export class Admission {
     }
   }
 
-  /** A volume that the CSI proxy tracked is forgotten with its last path. Any other keeps that path. */
+  /** A pod's volume is forgotten with its last path, unless it has a limit to clear one day. Any other keeps that path. */
   removePath(volume: TrackedVolume, path: string): Promise<void> {
     const { store, reconciler } = this.#parts;
     return this.#changes.run(async () => {
       const [first, ...rest] = volume.entry.paths.filter((each) => each !== path);
-      if (first) await store.update(volume, (entry) => ({ ...entry, paths: [first, ...rest] }));
-      else if (volume.entry.source === "csi") await reconciler.forget(volume);
+      const { source, size, project } = volume.entry;
+      const isLast = !first && isForPod(source);
+      if (isLast && !(size && project?.phase === "tagged")) return reconciler.forget(volume);
+      await store.update(volume, (entry) => ({
+        ...withoutPods(entry, (pod) => pod.path === path),
+        ...(first && { paths: [first, ...rest] }),
+        ...(isLast && { isUnpublished: true }),
+      }));
     });
   }
 
@@ -105,6 +114,7 @@ export class Admission {
         place: placeOf(root, facts),
         support: supportFrom(facts.quota, root.mount.fsType),
         readOnly: root.facts.readOnly,
+        isWholeFilesystem: root.isWholeFilesystem,
       };
     });
   }
@@ -177,7 +187,7 @@ export class Admission {
       const own = ownProjectOf(facts);
       if (own && isFree(own)) return write({ id: own, phase: "tagged" });
       // Another volume has its number on this node. Its quota can be read all the same, which spares a walk.
-      if (own && !wantsLimit(request)) return write();
+      if (own && !needsOwnNumber(request)) return write();
       const id = freeIds.find(isFree);
       if (id) await write({ id, phase: "tagging", replaces: own ?? projectInMark(facts.mark) });
     };
@@ -212,19 +222,50 @@ export class Admission {
   }
 }
 
+/** A limit cannot share its project's number with another volume. The tree is then tagged anew, but not behind a pod. */
+const needsOwnNumber = (request: AdmissionRequest): boolean =>
+  wantsLimit(request) || (request.size !== undefined && !request.isRunning && !request.start?.running);
+
+export function withoutPods(entry: Entry, hasEnded: (pod: PodRecord) => boolean): Entry {
+  const pods = entry.pods?.filter((pod) => !hasEnded(pod));
+  return { ...entry, pods: pods?.length ? pods : undefined };
+}
+
+/** What a pod's request says of the volume. A size that could not be read just now stays as it was. */
+function useByPod(entry: Entry, path: string, { pod, size, source }: AdmissionRequest): Partial<Entry> {
+  const use = {
+    size: size && { bytes: size.bytes ?? entry.size?.bytes, persistentVolume: size.persistentVolume },
+  };
+  if (!pod?.uid) return use;
+  const { uid, namespace, name, claim } = pod;
+  const isKnown = entry.pods?.some((other) => other.uid === uid && other.path === path);
+  return {
+    ...use,
+    pods: isKnown ? entry.pods : [...(entry.pods ?? []), { uid, namespace, name, claim, path, source }],
+    claim: claim ? { namespace, name: claim } : entry.claim,
+  };
+}
+
 function amended(
   entry: Entry,
-  { name, source, limits }: AdmissionRequest,
+  request: AdmissionRequest,
   { candidate: { path, place }, obstacle }: Inspection,
   newProject?: Project,
 ): Entry {
+  const { name, source, limits } = request;
   let project = entry.project ?? newProject;
   if (project?.phase === "releasing")
     project = { id: project.id, phase: "tagging", limitBytes: 0, limitInodes: 0 };
   // Someone who asks by name may have moved the foreign entries out.
   if (project?.phase === "partial" && source === "api") project = { ...project, phase: "tagging" };
+  // With an explicit 0 on record, `reconcile` clears the limit that the kernel still has.
+  if (project && entry.size && !request.size && isForPod(source)) project = { limitBytes: 0, ...project };
+  const paths: Entry["paths"] = entry.isUnpublished ? [path] : entry.paths;
   return {
-    paths: entry.paths.includes(path) ? entry.paths : [...entry.paths, path],
+    ...entry,
+    ...(isForPod(source) && useByPod(entry, path, request)),
+    isUnpublished: undefined,
+    paths: paths.includes(path) ? paths : [...paths, path],
     name: name ?? entry.name,
     source: source === "api" ? "api" : entry.source,
     place,

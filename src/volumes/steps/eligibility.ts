@@ -1,12 +1,12 @@
 // Whether a tree can have a project of its own.
 import type { QuotaConfig } from "../../config/quota.ts";
 import type { ProjectFacts } from "../../native/quota.ts";
-import { ownProjectOf, projectInMark } from "../../quota/mark.ts";
+import { isKnownUntaggable, ownProjectOf, projectInMark } from "../../quota/mark.ts";
 import type { QuotaSupport } from "../../quota/support.ts";
 import type { Source } from "../../schema/volumes.ts";
 import { Refusal } from "../../util/errors.ts";
 import { quote } from "../../util/escape.ts";
-import type { Place, Project } from "../store/record.ts";
+import type { Entry, Place, Project } from "../store/record.ts";
 import type { Requester } from "../types.ts";
 import type { Tagger } from "./tagger.ts";
 
@@ -25,12 +25,15 @@ export interface Candidate {
   place: Place;
   support: QuotaSupport;
   readOnly: boolean;
+  isWholeFilesystem: boolean;
 }
 
 export interface Obstacle {
   reason: string;
   /** The root alone does not show it, so it goes on record. */
   lasting?: boolean;
+  /** It took a walk to find, so the root is marked, and the next pod is spared that walk. */
+  inEntries?: boolean;
 }
 
 export const quotasAreOff = "quota.mode is off in the daemon's config";
@@ -38,13 +41,17 @@ export const holdsForeignEntries = "some entries belong to another project, whic
 export const holdsUntaggableEntries =
   "it holds symlinks, FIFOs, sockets or devices, which could no longer be renamed once it had a project ID";
 
+const wasUntaggable = "not every entry could be given a project ID when that was last tried";
+const inUse = "a rename could fail while it is being tagged, so that waits for a start with no other pod";
 const tooLargeForFastStart =
   "tagging so many entries would have delayed a pod's fast start; `volready track` tags them";
 
 /** A pod that is not to wait on its file count waits for the tagging of no more entries than this. */
 const mostEntriesBeforeFastStart = 1000;
 
-export const allowsFastStart = ({ start }: Requester): boolean =>
+export const isForPod = (source: Source): boolean => source === "csi" || source === "nri";
+
+const allowsFastStart = ({ start }: Requester): boolean =>
   start !== undefined && (start.backgroundAfterSeconds !== undefined || start.idmap !== "off");
 
 export const wantsLimit = ({ limits }: AdmissionRequest): boolean =>
@@ -56,11 +63,12 @@ export async function findObstacle(
   tagger: Pick<Tagger, "check" | "holdsAtMost">,
   request: AdmissionRequest,
   candidate: Candidate,
-  recorded: Project | undefined,
+  known: Entry | undefined,
 ): Promise<Obstacle | undefined> {
   const { path, facts, support, readOnly } = candidate;
   const { source, trustedPrefix } = request;
   const limited = wantsLimit(request);
+  const recorded = known?.project;
   const refusal = (what: string, why = support.reason): Refusal =>
     new Refusal("unsupported", `cannot ${what} ${quote(path)}: ${why}`, { path });
   if (mode === "require" && !support.counting && source === "api") {
@@ -71,23 +79,38 @@ export async function findObstacle(
 
   const ours = recorded?.id ?? ownProjectOf(facts);
   let obstacle = mode === "off" ? { reason: quotasAreOff } : obstacleAtRoot(candidate, ours);
-  if (!obstacle && recorded?.phase !== "tagged" && (limited || source === "discover")) {
+  // A tagging that has begun is finished, or undone, whatever the size and whoever runs.
+  const isUntouched = ours === undefined && facts.mark === undefined;
+  const isFirstForPod = isUntouched && isForPod(source);
+  if (!obstacle && isFirstForPod) obstacle = await obstacleForPod(tagger, request, candidate, known);
+  if (!obstacle && recorded?.phase !== "tagged" && (limited || isFirstForPod || source === "discover")) {
     // A check needs some ID to compare with. The range's last is the least likely to be in the tree.
     const id = ours ?? projectInMark(facts.mark) ?? lastProjectId;
     const found = await tagger.check({ path, trustedPrefix }, id, request);
-    if (found?.foreign) obstacle = { reason: holdsForeignEntries, lasting: true };
-    else if (found?.untaggable && source === "discover")
-      obstacle = { reason: holdsUntaggableEntries, lasting: true };
-  }
-  // Nor may tagging go on behind the pod: in a half-tagged tree, rename(2) fails with EXDEV (xfs_rename,
-  // ext4_rename). For the same reason, a tagging that has begun is finished first, whatever the size.
-  const isUntouched = ours === undefined && facts.mark === undefined;
-  if (!obstacle && isUntouched && allowsFastStart(request)) {
-    const isSmall = await tagger.holdsAtMost(path, candidate.place, mostEntriesBeforeFastStart);
-    if (!isSmall) obstacle = { reason: tooLargeForFastStart, lasting: true };
+    if (found?.foreign) obstacle = { reason: holdsForeignEntries, lasting: true, inEntries: true };
+    else if (found?.untaggable && source !== "api")
+      obstacle = { reason: holdsUntaggableEntries, lasting: true, inEntries: true };
   }
   if (limited && obstacle) throw refusal("enforce a limit on", obstacle.reason);
   return obstacle;
+}
+
+/** In a half-tagged tree rename(2) fails with EXDEV (xfs_rename, ext4_rename), so nothing is tagged behind a pod. */
+async function obstacleForPod(
+  tagger: Pick<Tagger, "holdsAtMost">,
+  request: AdmissionRequest,
+  { path, place, facts, isWholeFilesystem }: Candidate,
+  known: Entry | undefined,
+): Promise<Obstacle | undefined> {
+  if (isWholeFilesystem) return { reason: "a whole filesystem counts for itself" };
+  const hasOtherPod =
+    known?.pods?.some(({ uid }) => uid !== request.pod?.uid) ||
+    (known?.source === "csi" && known.paths.some((other) => other !== path));
+  if (request.isRunning || request.start?.running || hasOtherPod)
+    return { reason: known?.untaggedBecause ?? inUse, lasting: true };
+  const ifLarge = isKnownUntaggable(facts) ? wasUntaggable : allowsFastStart(request) && tooLargeForFastStart;
+  if (!ifLarge || (await tagger.holdsAtMost(path, place, mostEntriesBeforeFastStart))) return undefined;
+  return { reason: ifLarge, lasting: true };
 }
 
 function obstacleAtRoot(

@@ -22,7 +22,7 @@ import type { Location, Locator } from "../store/locator.ts";
 import type { Project } from "../store/record.ts";
 import type { VolumeStore } from "../store/store.ts";
 import type { TrackedVolume } from "../store/volume.ts";
-import { holdsUntaggableEntries } from "./eligibility.ts";
+import { holdsForeignEntries, holdsUntaggableEntries, isForPod } from "./eligibility.ts";
 import type { Tagger, WalkSettings } from "./tagger.ts";
 
 const mostDeleted = 10_000;
@@ -166,10 +166,12 @@ export class Reconciler {
     const { path } = volume;
     return locator.withRoot(path, volume.entry.place, async (root, facts) => {
       volume.seenAt(path, facts);
-      const { project, source } = volume.entry;
+      const { project, source, size } = volume.entry;
       if (project?.phase === "tagged" && facts.quota.counting && quotasOn) {
         const addon = quotaAddon();
-        const { id, limitBytes, limitInodes } = project;
+        const { id, limitInodes } = project;
+        // A limit that someone asked for by name wins over the volume's size.
+        const limitBytes = project.limitBytes || (size?.bytes ?? project.limitBytes);
         // A directory's owner may reset its project ID.
         const lapsed = facts.projectId === 0 || (facts.projectId === id && (!facts.inherits || facts.mark));
         if (lapsed) await store.updateProject(volume, { phase: "tagging" });
@@ -178,10 +180,10 @@ export class Reconciler {
           await addon.setLimits(root.handle, id, limitBytes ?? 0, limitInodes ?? 0);
           if (facts.counters) [facts.counters] = await addon.readCounters(root.handle, [id]);
         }
-        // Its record will go with its last pod. On a disk too full for the mark, the project then reads as foreign.
+        // Its record may go with its last pod. On a disk too full for the mark, the project then reads as foreign.
         if (
           mayWrite &&
-          source === "csi" &&
+          isForPod(source) &&
           facts.projectId === id &&
           facts.ownerMark !== ownerMarkFor(facts)
         ) {
@@ -196,16 +198,20 @@ export class Reconciler {
     const { store, tagger } = this.#parts;
     const { project, source } = volume.entry;
     if (!project) return;
-    const { untaggable, foreign } = await tagger.tag(volume, project, settings);
-    if (untaggable > 0 && source === "discover") {
+    const { untaggable, foreign, trouble } = await tagger.tag(volume, project, settings);
+    const flaw =
+      (trouble && `not every entry could be given project ID ${project.id}: ${trouble}`) ||
+      (untaggable > 0 && holdsUntaggableEntries) ||
+      (foreign > 0 && holdsForeignEntries);
+    // An entry without the ID cannot be renamed in a directory that has it. Only who asks by name accepts that.
+    if (flaw && source !== "api") {
       await tagger.untag(volume, volume.path, project, settings);
-      await store.update(volume, (entry) => ({
-        ...entry,
-        project: undefined,
-        untaggedBecause: holdsUntaggableEntries,
-      }));
+      await store.update(volume, (entry) => ({ ...entry, project: undefined, untaggedBecause: flaw }));
+      if (isForPod(source)) await tagger.markUntaggable(volume.path, volume.entry.place);
+      volume.method = volume.figure = undefined;
       return this.#unlist(volume, project);
     }
+    if (flaw && trouble) throw new Error(flaw);
     // The quota would miss foreign entries, so the mark stays.
     if (!foreign) await tagger.setMark(volume, undefined);
     await store.updateProject(volume, {
@@ -240,8 +246,8 @@ export class Reconciler {
 
   async #releaseDeleted(volume: TrackedVolume, mountPoint: string): Promise<void> {
     const { store, opener } = this.#parts;
-    const { paths, place, project } = volume.entry;
-    for (const path of paths) this.#deleted.add(path);
+    const { paths, place, project, source } = volume.entry;
+    for (const path of isForPod(source) ? [] : paths) this.#deleted.add(path);
     for (const path of this.#deleted) {
       if (this.#deleted.size <= mostDeleted) break;
       this.#deleted.delete(path);

@@ -2,7 +2,7 @@
 // cancelled like any other. Each order of steps is the one in which a crash does no harm.
 import type { Submission, Walks } from "../../jobs/walks.ts";
 import { quotaAddon } from "../../native/quota.ts";
-import { markFor } from "../../quota/mark.ts";
+import { markFor, ownerMarkFor } from "../../quota/mark.ts";
 import type { Caller } from "../../schema/jobs.ts";
 import type { DesiredProject } from "../../schema/options.ts";
 import type { PrepareResult } from "../../schema/results.ts";
@@ -74,18 +74,27 @@ export class Tagger {
     });
   }
 
+  /** It only saves time, so a disk that is too full for the mark does without. */
+  markUntaggable(path: string, place: Place): Promise<void> {
+    return this.#locator
+      .withRoot(path, place, (root, facts) => quotaAddon().setOwnerMark(root.handle, ownerMarkFor(facts)))
+      .catch(() => {});
+  }
+
   /** Marks the root, then tags the tree. The caller removes the mark if it accepts the outcome. */
   async tag(
     volume: TrackedVolume,
     { id, replaces }: Project,
     settings: WalkSettings,
-  ): Promise<{ untaggable: number; foreign: number }> {
+  ): Promise<{ untaggable: number; foreign: number; trouble?: string }> {
     const realPath = await this.setMark(volume, markFor(id));
     const { first, last } = await this.#walkUntilUnchanged(realPath, { id, replaces }, settings);
-    const trouble = whyIncomplete(last);
-    if (trouble) throw new Error(`not every entry could be given project ID ${id}: ${trouble}`);
     // Later passes also count the symlinks that were made meanwhile, and those did inherit the ID.
-    return { untaggable: first.project?.untaggable ?? 0, foreign: last.project?.foreign ?? 0 };
+    return {
+      untaggable: first.project?.untaggable ?? 0,
+      foreign: last.project?.foreign ?? 0,
+      trouble: whyIncomplete(last),
+    };
   }
 
   /** Clears the limits, then the root, then the tree. Returns warnings. */

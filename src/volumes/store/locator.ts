@@ -6,7 +6,7 @@ import type { Root } from "../../tree/root.ts";
 import { errnoOf, Refusal } from "../../util/errors.ts";
 import { quote } from "../../util/escape.ts";
 import { bytesOf, isAtOrBelow, rebase } from "../../util/paths.ts";
-import type { Place } from "./record.ts";
+import type { Entry, Place } from "./record.ts";
 import type { TrackedVolume } from "./volume.ts";
 
 export type Location =
@@ -54,8 +54,8 @@ export class Locator {
   }
 
   async locate(volume: TrackedVolume): Promise<Location> {
-    const { paths, place } = volume.entry;
-    for (const path of new Set([volume.path, ...paths])) {
+    const { paths, place, isUnpublished } = volume.entry;
+    for (const path of isUnpublished ? [] : new Set([volume.path, ...paths])) {
       const facts = await orErrno(this.#opener.inspect(path, openingFor(place)));
       if (isAt(place, facts)) return { is: "present", path, facts };
     }
@@ -65,6 +65,8 @@ export class Locator {
       // A clone has the same UUID, so the UUID alone does not make another mount this filesystem.
       const sameDevice = place.inode !== "" && mount.source === place.mountSource;
       if (mount.mountPoint !== place.mountPoint && !sameDevice) continue;
+      // The driver is about to unmount this one, which an open directory would prevent.
+      if (isUnpublished && mount.mountPoint === paths[0]) continue;
       if (!isAtOrBelow(place.pathInFilesystem, mount.root)) continue;
       const path = rebase(place.pathInFilesystem, mount.root, mount.mountPoint);
       const covered = mounts.some(
@@ -77,7 +79,26 @@ export class Locator {
         return { is: "deleted", mountPoint: bytesOf(mount.mountPoint).toString() };
       }
     }
-    return { is: "unmounted" };
+    const emptiedOn = await this.#mountOfEmptiedProject(volume.entry);
+    return emptiedOn ? { is: "deleted", mountPoint: emptiedOn } : { is: "unmounted" };
+  }
+
+  /**
+   * A daemon in a container may see a shared disk only through the mounts of other volumes. Any of them can show
+   * that the project holds no inode, not even its root, and so that the volume was deleted.
+   */
+  async #mountOfEmptiedProject({ paths, place, project, isUnpublished }: Entry): Promise<string | undefined> {
+    if (!isUnpublished || project?.phase !== "tagged") return undefined;
+    const mount = readMounts().find(
+      ({ source, mountPoint }) => source === place.mountSource && mountPoint !== paths[0],
+    );
+    if (!mount) return undefined;
+    const path = bytesOf(mount.mountPoint).toString();
+    const isEmpty = async ({ handle, facts }: OpenDirectory): Promise<boolean> =>
+      isOn(place, facts) &&
+      facts.quota.counting &&
+      (await quotaAddon().readCounters(handle, [project.id]))[0]?.inodes === 0;
+    return (await this.#opener.withDirectory(path, {}, isEmpty).catch(() => false)) ? path : undefined;
   }
 
   /** For reading. */

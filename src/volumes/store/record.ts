@@ -10,8 +10,9 @@ import { writeDurably } from "../../util/durable-file.ts";
 import { errnoOf, messageOf, Refusal } from "../../util/errors.ts";
 import { escapeName, quote } from "../../util/escape.ts";
 
-const version = 1;
-const changeVersion = 2;
+/** Version 1 was a document and 2 a change to one. Each is valid as version 3, which has only more fields. */
+const version = 3;
+const versionSchema = z.literal([1, 2, version]);
 /** A record this short is always written whole. */
 const fewVolumes = 32;
 const count = z.int().check(z.gte(0));
@@ -40,6 +41,21 @@ const projectSchema = z.strictObject({
 });
 export type Project = z.infer<typeof projectSchema>;
 
+/** A pod that uses the volume, and the path by which it does. */
+const podSchema = z.strictObject({
+  uid: z.string(),
+  namespace: z.string(),
+  name: z.string(),
+  claim: z.optional(z.string()),
+  path,
+  source: sourceSchema,
+});
+export type PodRecord = z.infer<typeof podSchema>;
+
+/** What `limit: size` holds a volume to. `bytes` is absent while its PersistentVolume has not been read. */
+const sizeSchema = z.strictObject({ bytes: z.optional(count), persistentVolume: z.optional(z.string()) });
+export type Size = z.infer<typeof sizeSchema>;
+
 const entrySchema = z.strictObject({
   /** A volume that is mounted for several pods has several. */
   paths: z.tuple([path], path),
@@ -49,22 +65,28 @@ const entrySchema = z.strictObject({
   project: z.optional(projectSchema),
   /** Why the tree got no project although its filesystem has them. */
   untaggedBecause: z.optional(z.string()),
+  /** Absent in place of an empty list. */
+  pods: z.optional(z.array(podSchema)),
+  claim: z.optional(z.strictObject({ namespace: z.string(), name: z.string() })),
+  size: z.optional(sizeSchema),
+  /** Its one path was a pod's mount, and has gone. The entry stays so that its limit is cleared when it is deleted. */
+  isUnpublished: z.optional(z.literal(true)),
 });
 export type Entry = z.infer<typeof entrySchema>;
 
-const recordSchema = z.strictObject({ version: z.literal(version), volumes: z.array(entrySchema) });
+const recordSchema = z.strictObject({ version: versionSchema, volumes: z.array(entrySchema) });
 
 /** `index` counts the document's volumes, then those added since. `null` removes one. */
 const changeSchema = z.strictObject({
-  version: z.literal(changeVersion),
+  version: versionSchema,
   index: count,
   volume: z.nullable(entrySchema),
 });
 
-function parseAs<T>(schema: z.ZodMiniType<T>, newest: number, json: unknown): T {
+function parseAs<T>(schema: z.ZodMiniType<T>, json: unknown): T {
   const found = (json as { version?: unknown } | null)?.version;
-  if (typeof found === "number" && found > newest) {
-    throw new Error(`it has version ${found}, from a newer volready; this one reads version ${newest}`);
+  if (typeof found === "number" && found > version) {
+    throw new Error(`it has version ${found}, from a newer volready; this one reads version ${version}`);
   }
   const parsed = z.safeParse(schema, json);
   if (parsed.success) return parsed.data;
@@ -72,22 +94,22 @@ function parseAs<T>(schema: z.ZodMiniType<T>, newest: number, json: unknown): T 
   throw new Error(`${issue?.path.join(".") || "top level"}: ${issue?.message}`);
 }
 
-function parseRecord(text: string): { entries: Entry[]; hasChanges: boolean } {
+function parseRecord(text: string): Entry[] {
   // Someone may have spread the document over many lines; changes follow only one that volready wrote.
   const [first = "", ...lines] = text.split("\n");
   const hasChanges = first.endsWith("]}") && lines.some(Boolean);
-  const { volumes } = parseAs(recordSchema, version, JSON.parse(hasChanges ? first : text));
+  const { volumes } = parseAs(recordSchema, JSON.parse(hasChanges ? first : text));
   const byIndex = new Map(volumes.entries());
   // A last line with no newline was cut short by a crash, and never took effect.
   for (const line of hasChanges ? lines.slice(0, -1).filter(Boolean) : []) {
-    const { index, volume } = parseAs(changeSchema, changeVersion, JSON.parse(line));
+    const { index, volume } = parseAs(changeSchema, JSON.parse(line));
     if (volume) byIndex.set(index, volume);
     else byIndex.delete(index);
   }
   const entries = [...byIndex.values()];
   const ids = entries.flatMap((entry) => entry.project?.id ?? []);
   if (new Set(ids).size < ids.length) throw new Error("two volumes have one project ID");
-  return { entries, hasChanges };
+  return entries;
 }
 
 /** volumes.json. Each write is atomic and durable, and must end before the next begins. */
@@ -97,8 +119,6 @@ export class RecordFile {
   #nextIndex = 0;
   /** How many more changes may be appended. None after a start or a failure, when the file may end in half a line. */
   #room = 0;
-  #hasChanges = false;
-  #isClosed = false;
 
   constructor(stateDir: string) {
     this.#file = join(stateDir, "volumes.json");
@@ -107,9 +127,8 @@ export class RecordFile {
   /** A record that cannot be read is refused, and so is never written over. */
   async read(): Promise<Entry[]> {
     try {
-      const { entries, hasChanges } = parseRecord(await readFile(this.#file, "utf8"));
+      const entries = parseRecord(await readFile(this.#file, "utf8"));
       this.#number(entries);
-      this.#hasChanges = hasChanges;
       return entries;
     } catch (error) {
       if (errnoOf(error) === "ENOENT" || errnoOf(error) === "ENOTDIR") return [];
@@ -124,8 +143,7 @@ export class RecordFile {
   /** Adds an entry, replaces one, or removes one. */
   async change(before: Entry | undefined, after: Entry | undefined): Promise<void> {
     try {
-      if (!this.#isClosed && this.#room > 0 && this.#indexes.size > fewVolumes)
-        return await this.#append(before, after);
+      if (this.#room > 0 && this.#indexes.size > fewVolumes) return await this.#append(before, after);
       const kept = this.#entries().flatMap((entry) => (entry === before ? (after ?? []) : entry));
       await this.#rewrite(before || !after ? kept : [...kept, after]);
     } catch (error) {
@@ -136,12 +154,6 @@ export class RecordFile {
         { remedy: "make room in the state directory, or make it writable, and try again" },
       );
     }
-  }
-
-  /** Leaves the plain document, which every release reads. So does any later change. */
-  async close(): Promise<void> {
-    this.#isClosed = true;
-    if (this.#hasChanges) await this.#rewrite(this.#entries());
   }
 
   #entries(): Entry[] {
@@ -157,7 +169,6 @@ export class RecordFile {
     await writeDurably(this.#file, `${JSON.stringify({ version, volumes: entries })}\n`);
     this.#number(entries);
     this.#room = entries.length;
-    this.#hasChanges = false;
   }
 
   async #append(before: Entry | undefined, after: Entry | undefined): Promise<void> {
@@ -165,9 +176,8 @@ export class RecordFile {
     const file = await open(this.#file, constants.O_WRONLY | constants.O_APPEND);
     try {
       const { size } = await file.stat();
-      this.#hasChanges = true;
       await file
-        .appendFile(`${JSON.stringify({ version: changeVersion, index, volume: after ?? null })}\n`)
+        .appendFile(`${JSON.stringify({ version, index, volume: after ?? null })}\n`)
         .then(() => file.datasync())
         .catch(async (error: unknown) => {
           await file.truncate(size);

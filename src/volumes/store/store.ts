@@ -121,8 +121,9 @@ export class VolumeStore {
     });
   }
 
-  close(): Promise<void> {
-    return this.#writes.run(() => this.#record.close());
+  /** Resolves when the changes that were asked for so far are on disk. */
+  idle(): Promise<void> {
+    return this.#writes.idle();
   }
 
   #find(key: string): TrackedVolume[] {

@@ -134,13 +134,18 @@ export class TrackedVolume {
   describe(): Volume {
     const { entry, figure, method } = this;
     const { podUid, volumeName } = kubeletNames(this.path);
-    const name = entry.name ?? volumeName ?? (entry.source === "discover" ? basename(this.path) : undefined);
+    const name =
+      entry.name ??
+      volumeName ??
+      (entry.source === "api" || entry.source === "csi" ? undefined : basename(this.path));
+    const pod = entry.pods?.find(({ path }) => path === this.path) ?? entry.pods?.[0];
+    const asText = (text: string | undefined): string | undefined => text && escapeName(text);
     const { ownProjectId } = this;
     const foreign = method?.by === "quota" && ownProjectId === undefined;
     const limits = method?.by === "quota" && figure ? figure : entry.project;
     return {
       path: escapeName(this.path),
-      name: name && escapeName(name),
+      name: asText(name),
       source: entry.source,
       state: this.state,
       method: method?.by ?? (entry.project?.phase === "tagged" ? "quota" : "walk"),
@@ -153,10 +158,25 @@ export class TrackedVolume {
       limitBytes: limits?.limitBytes || undefined,
       limitInodes: limits?.limitInodes || undefined,
       limitsReached: this.hits.size > 0 ? [...this.hits.keys()] : undefined,
-      podUid: podUid && escapeName(podUid),
+      podUid: asText(podUid ?? pod?.uid),
+      namespace: asText(pod?.namespace ?? entry.claim?.namespace),
+      pod: asText(pod?.name),
+      claim: asText(pod?.claim ?? entry.claim?.name),
       problem: this.problem ?? (method?.by === "walk" ? this.walkProblem : undefined),
       warnings: this.#warnings(),
     };
+  }
+
+  /** For a volume that is to be held to its size. */
+  whySizeIsNotEnforced(): string | undefined {
+    const { entry, method, seen } = this;
+    if (!entry.size || !seen || method?.by === "statfs") return undefined;
+    if (method?.by === "walk") return this.problem ?? method.reason;
+    if (!method) return this.problem;
+    if (!entry.project)
+      return `it is in project ${method.projectId}, which ${this.ownProjectId ? "another volume of this node has too" : "someone else assigned and volready does not change"}`;
+    if (!seen.facts.quota.enforcing) return "its filesystem only counts; mount it with -o prjquota";
+    return entry.size.bytes ? undefined : "its capacity could not be read, and will be asked for again";
   }
 
   #warnings(): string[] {
@@ -179,6 +199,8 @@ export class TrackedVolume {
     ) {
       warnings.push("the limits are not enforced at present; mount the filesystem with -o prjquota");
     }
+    const obstacle = this.state === "active" && this.whySizeIsNotEnforced();
+    if (obstacle) warnings.push(`it is not held to its size: ${obstacle}`);
     return warnings;
   }
 }

@@ -20,7 +20,7 @@ async function start(name, firstProjectId, more = {}) {
     configSchema.parse({ stateDir: home, quota, ...more }),
     pino({ level: "silent" }),
   );
-  const volumes = await startVolumes(services);
+  const volumes = await startVolumes(services, () => cluster);
   const publish = (source, target) => {
     sh(`mkdir -p ${target}; mount --bind ${source} ${target}`);
     return volumes.track({ path: target }, csi);
