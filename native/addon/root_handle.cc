@@ -58,6 +58,7 @@ Napi::Object factsToJs(Napi::Env env, const ops::RootFacts& facts) {
   if (facts.label) out["label"] = latin1(env, *facts.label);
   if (facts.labelError != 0) out["labelError"] = errnoName(facts.labelError);
   if (facts.mark) out["mark"] = latin1(env, *facts.mark);
+  out["hasNamedAcl"] = facts.hasNamedAcl;
   if (facts.lastMapping) out["lastMapping"] = latin1(env, *facts.lastMapping);
   if (facts.markError != 0) out["markError"] = errnoName(facts.markError);
   if (facts.sharedMark) out["sharedMark"] = latin1(env, *facts.sharedMark);

@@ -14,7 +14,7 @@ struct Walk {
   ops::DesiredState desired;
   walk::Excludes excludes;
   walk::Pacing pacing;
-  std::atomic<uint64_t> podStartNs = 0;
+  ops::Pods pods;
 
   std::shared_ptr<Mailbox> firstWrite;
   sys::Stop stop;
@@ -57,26 +57,36 @@ uint64_t nanosecondsOf(const Napi::Value& milliseconds) {
   return static_cast<uint64_t>(milliseconds.As<Napi::Number>().Int64Value()) * std::micro::den;
 }
 
-ops::KeptModes keptModesOf(Walk& walk, const Napi::Value& value) {
-  ops::KeptModes kept;
-  if (!value.IsObject()) return kept;
+std::vector<uint32_t> usersOf(const Napi::Value& value) {
+  if (!value.IsArray()) return {};
+  const auto array = value.As<Napi::Array>();
+  std::vector<uint32_t> users(array.Length());
+  for (uint32_t at = 0; at < users.size(); ++at) users[at] = array.Get(at).As<Napi::Number>().Uint32Value();
+  return users;
+}
+
+const ops::Pods* podsOf(Walk& walk, const Napi::Value& value) {
+  if (!value.IsObject()) return nullptr;
   const auto given = value.As<Napi::Object>();
-  kept.whenPrivate = flagAt(given, "whenPrivate");
-  kept.whenPrivateTo = numberAt(given, "whenPrivateTo");
-  if (given.Get("leftoversFrom").IsNumber()) kept.leftoversFromNs = nanosecondsOf(given.Get("leftoversFrom"));
-  if (given.Get("changedAfter").IsNumber()) {
-    walk.podStartNs = nanosecondsOf(given.Get("changedAfter"));
-    kept.changedAfterNs = &walk.podStartNs;
-  }
-  return kept;
+  walk.pods.users = usersOf(given.Get("users"));
+  walk.pods.usersAhead = usersOf(given.Get("usersAhead"));
+  if (given.Get("since").IsNumber()) walk.pods.sinceNs = nanosecondsOf(given.Get("since"));
+  walk.pods.areRunning = flagAt(given, "areRunning");
+  return &walk.pods;
 }
 
 void configure(Walk& walk, const Napi::Object& order) {
   walk.desired = {.owner = numberAt(order, "owner"),
+                  .replacesOwner = numberAt(order, "replacesOwner"),
                   .group = numberAt(order, "group"),
+                  .replacesGroup = numberAt(order, "replacesGroup"),
                   .fileBits = numberAt(order, "fileBits").value_or(0),
                   .directoryBits = numberAt(order, "directoryBits").value_or(0),
-                  .keptModes = keptModesOf(walk, order.Get("keptModes")),
+                  .keepsPrivate = flagAt(order, "keepsPrivate"),
+                  .privateOwner = numberAt(order, "privateOwner"),
+                  .onlyWrongIds = flagAt(order, "onlyWrongIds"),
+                  .pods = podsOf(walk, order.Get("pods")),
+                  .bornBeforeNs = std::nullopt,
                   .label = textAt(order, "label"),
                   .project = std::nullopt,
                   .guardLinks = flagAt(order, "guardLinks"),
@@ -86,8 +96,10 @@ void configure(Walk& walk, const Napi::Object& order) {
     walk.desired.project = {*id, numberAt(order, "replacesProjectId").value_or(0)};
   }
   walk.scan.memoryBytes = uint64_t{numberAt(order, "scanMemoryMiB").value_or(0)} << 20U;
-  if (order.Get("exclude").IsArray()) {
-    for (const std::string& path : listOf(order.Get("exclude"))) walk.excludes.add(path);
+  const bool isInverted = order.Get("only").IsArray();
+  if (isInverted) walk.excludes.invert();
+  if (const Napi::Value paths = order.Get(isInverted ? "only" : "exclude"); paths.IsArray()) {
+    for (const std::string& path : listOf(paths)) walk.excludes.add(path);
   }
   walk.pacing.threads = numberAt(order, "threads").value_or(0);
   walk.pacing.callsPerSecond = numberAt(order, "maxCallsPerSecond").value_or(0);
@@ -138,6 +150,7 @@ Napi::Object reportToJs(Napi::Env env, const std::shared_ptr<Walk>& walk) {
   out["scanned"] = toNumber(env, walk->counters.scanned.total());
   out["mismatched"] = toNumber(env, walk->problems.mismatched);
   out["wasScanned"] = walk->wasScanned;
+  out["leftAlone"] = toNumber(env, walk->problems.leftAlone);
   out["vanished"] = toNumber(env, walk->counters.vanished);
   out["failures"] = toArray(env, walk->counters.failures.items(), failureToJs);
   out["mounts"] = toArray(env, walk->counters.mounts.items(), toBuffer);
@@ -180,7 +193,8 @@ Napi::Value startWalk(Task task, const Napi::CallbackInfo& info) {
       env, [walk](const Napi::CallbackInfo& call) { return countersToJs(call.Env(), *walk); });
   out["allowWrites"] = Napi::Function::New(env, [walk](const Napi::CallbackInfo&) { walk->gate.open(); });
   out["becomeSweep"] = Napi::Function::New(env, [walk](const Napi::CallbackInfo& call) {
-    walk->podStartNs = nanosecondsOf(call[0]);
+    walk->pods.sinceNs = nanosecondsOf(call[0]);
+    walk->pods.areRunning = true;
     walk->pacing.yields = true;
   });
   out["stop"] = Napi::Function::New(env, [walk](const Napi::CallbackInfo&) { walk->stop.request(); });

@@ -10,7 +10,10 @@ namespace {
 class Checker : public walk::Visitor {
  public:
   Checker(walk::Tree& tree, const DesiredState& desired, Problems& problems, Differences& differences)
-      : desired_(desired), inspector_(tree, desired, problems), differences_(differences) {}
+      : desired_(desired),
+        inspector_(tree, desired, problems),
+        problems_(problems),
+        differences_(differences) {}
 
   bool enter(const walk::Entry& entry, int fd, const sys::Stat& stat) override {
     compare(entry, sys::Target::open(fd), stat);
@@ -26,6 +29,7 @@ class Checker : public walk::Visitor {
 
   void compare(const walk::Entry& entry, sys::Target target, const sys::Stat& stat) {
     const Needs needs = inspector_.needsOf(entry, target, stat);
+    if (desired_.asksOwnership() && desired_.spares(stat)) ++problems_.leftAlone;
     if ((!needs.ownership && !needs.label) || !counted_.isFirstSight(stat)) return;
     const Ownership want = desired_.ownershipOf(stat);
     if (want.uid != stat.uid) ++differences_.inOwner;
@@ -41,6 +45,7 @@ class Checker : public walk::Visitor {
  private:
   const DesiredState& desired_;
   Inspector inspector_;
+  Problems& problems_;
   Differences& differences_;
   InodeSet counted_;
 };

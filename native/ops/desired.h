@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <optional>
 #include <ratio>
 #include <string>
+#include <vector>
 
 #include "sys/inode.h"
 #include "sys/quota/project.h"
@@ -32,52 +34,57 @@ struct Ownership {
   bool operator==(const Ownership&) const = default;
 };
 
-// The entries below the root that keep their mode. A private entry is one that gives others no access.
-struct KeptModes {
-  // Private entries, unless root owns them: no pod could use those.
-  bool whenPrivate = false;
-  // Private entries of this user keep all but the owner's bits, which must give what kubelet's would.
-  std::optional<uint32_t> whenPrivateTo;
-  // A walk that ended at this time left some entries behind, and only those are mended. An entry with the
-  // wrong group may also be a pod's own work, so a private one is widened only if it is root's, and older.
-  std::optional<uint64_t> leftoversFromNs;
-  // Entries that changed after the pod started, as it may have made them private. 0 until it has started.
-  const std::atomic<uint64_t>* changedAfterNs = nullptr;
+// A private entry is one that gives others no access.
+inline bool isPrivate(const sys::Stat& stat) {
+  return (stat.mode & S_IRWXO) == 0;
+}
 
-  [[nodiscard]] bool isSweep() const { return changedAfterNs != nullptr; }
-  [[nodiscard]] bool needTimes() const { return leftoversFromNs || isSweep(); }
+// The pods that run on the tree, or have run since its walk was due. kubelet would have walked before they
+// started, so what they have done to their own entries must stay.
+struct Pods {
+  static constexpr uint64_t kNotYet = UINT64_MAX;
 
-  // Times that were not read count as old, so pin an entry before its mode is changed.
-  [[nodiscard]] bool cover(const sys::Stat& stat, bool hasWantedIds) const {
-    if (isPrivate(stat) && whenPrivate && stat.uid != 0) return true;
-    if (leftoversFromNs) {
-      const bool isNew = isAfter(stat.bornNs != 0 ? stat.bornNs : stat.modifiedNs, *leftoversFromNs);
-      if (hasWantedIds || (isPrivate(stat) && (stat.uid != 0 || isNew))) return true;
-    }
-    const uint64_t podStart = isSweep() ? changedAfterNs->load() : 0;
-    return podStart != 0 && isAfter(stat.changedNs, podStart);
+  // An empty list stands for every owner.
+  std::vector<uint32_t> users;
+  // Of those, the users of the pods that start ahead of this walk.
+  std::vector<uint32_t> usersAhead;
+  std::atomic<uint64_t> sinceNs = kNotYet;
+  std::atomic<bool> areRunning = false;
+
+  [[nodiscard]] bool own(const sys::Stat& stat) const { return isAmong(users, stat.uid); }
+  // A stat by name has no times and so looks unchanged. Pin an entry that the pods own before writing it.
+  [[nodiscard]] bool haveChanged(const sys::Stat& stat) const {
+    // Some filesystems keep whole seconds only.
+    const uint64_t slack = stat.changedNs % std::nano::den == 0 ? std::nano::den : 0;
+    return own(stat) && stat.changedNs + slack > sinceNs;
   }
-
-  // Those of `bits` that an entry gets if it is not covered.
-  [[nodiscard]] uint32_t allow(const sys::Stat& stat, uint32_t bits) const {
-    return isPrivate(stat) && whenPrivateTo == stat.uid ? bits & S_IRWXU : bits;
+  // A pod may have looked at such an entry, found it private, and come to rely on that.
+  [[nodiscard]] bool keepPrivate(const sys::Stat& stat) const {
+    return isAmong(usersAhead, stat.uid) && isPrivate(stat) && stat.uid != 0;
   }
 
  private:
-  static bool isPrivate(const sys::Stat& stat) { return (stat.mode & S_IRWXO) == 0; }
-
-  // Some filesystems keep whole seconds only.
-  static bool isAfter(uint64_t stampNs, uint64_t momentNs) {
-    return stampNs + (stampNs % std::nano::den == 0 ? std::nano::den : 0) > momentNs;
+  static bool isAmong(const std::vector<uint32_t>& list, uint32_t uid) {
+    return list.empty() || std::ranges::find(list, uid) != list.end();
   }
 };
 
 struct DesiredState {
   std::optional<uint32_t> owner;
+  std::optional<uint32_t> replacesOwner;  // If set, only this user's entries get `owner`.
   std::optional<uint32_t> group;
-  uint32_t fileBits = 0;  // Added to the mode of anything but a directory or symlink.
+  std::optional<uint32_t> replacesGroup;  // Likewise.
+  uint32_t fileBits = 0;                  // Added to the mode of anything but a directory or symlink.
   uint32_t directoryBits = 0;
-  KeptModes keptModes;
+  // Private entries keep their mode, unless they end up owned by root: no pod could use those.
+  bool keepsPrivate = false;
+  // Private entries that end up owned by this user get only the owner's bits.
+  std::optional<uint32_t> privateOwner;
+  // Entries that have the right owner and group keep their mode.
+  bool onlyWrongIds = false;
+  const Pods* pods = nullptr;
+  // Set for a repeated pass, which leaves alone what was created after this time.
+  std::optional<uint64_t> bornBeforeNs;
   std::string label;  // Canonical; empty when not asked for.
   std::optional<DesiredProject> project;
   // Whether every name of an inode must be found in the tree before it is changed.
@@ -88,21 +95,55 @@ struct DesiredState {
   bool bestEffort = false;
 
   [[nodiscard]] bool asksOwnership() const { return owner || group || directoryBits != 0; }
+  // Whether a pod may change this entry at any moment, so that its times decide what it gets.
+  [[nodiscard]] bool isPods(const sys::Stat& stat) const { return pods != nullptr && pods->own(stat); }
 
+  // The one rule for an entry.
   [[nodiscard]] Ownership ownershipOf(const sys::Stat& stat) const {
-    Ownership want{owner.value_or(stat.uid), group.value_or(stat.gid), stat.permissions()};
-    if (stat.isSymlink()) return want;
-    if (!keptModes.cover(stat, want == Ownership::of(stat)))
-      want.mode |= keptModes.allow(stat, stat.isDirectory() ? directoryBits : fileBits);
+    if (pods != nullptr && pods->haveChanged(stat)) return Ownership::of(stat);
+    Ownership want = idsOf(stat);
+    if (stat.isSymlink() || (onlyWrongIds && want == Ownership::of(stat))) return want;
+    want.mode |= bitsFor(stat) & allowedBits(stat, want.uid);
     if (!stat.isDirectory() && want.uid != stat.uid) want.mode &= ~kSetIdBits;
     return want;
   }
 
-  // The root always gets its bits: they are what kubelet's root test looks at.
+  // Whether the entry ends with less than kubelet's walk would give it.
+  [[nodiscard]] bool spares(const sys::Stat& stat) const {
+    if (pods == nullptr && !keepsPrivate) return false;
+    const Ownership want = ownershipOf(stat);
+    return want.gid != idsOf(stat).gid || (!stat.isSymlink() && (bitsFor(stat) & ~want.mode) != 0);
+  }
+
+  // Whether a pod should wait for this entry to get its owner and group. A pod can use its own private
+  // entries whatever their group is.
+  [[nodiscard]] bool isMismatched(const sys::Stat& stat) const {
+    const Ownership want = ownershipOf(stat);
+    return want.uid != stat.uid || (want.gid != stat.gid && (pods == nullptr || !pods->keepPrivate(stat)));
+  }
+
+  // The root gets its bits even if it is private, since kubelet's root test looks at them.
   [[nodiscard]] DesiredState ofRoot() const {
     DesiredState root = *this;
-    root.keptModes = {};
+    root.keepsPrivate = root.onlyWrongIds = false;
+    root.privateOwner.reset();
     return root;
+  }
+
+ private:
+  [[nodiscard]] Ownership idsOf(const sys::Stat& stat) const {
+    const bool getsOwner = owner && replacesOwner.value_or(stat.uid) == stat.uid;
+    const bool getsGroup = group && replacesGroup.value_or(stat.gid) == stat.gid;
+    return {getsOwner ? *owner : stat.uid, getsGroup ? *group : stat.gid, stat.permissions()};
+  }
+  [[nodiscard]] uint32_t bitsFor(const sys::Stat& stat) const {
+    return stat.isDirectory() ? directoryBits : fileBits;
+  }
+  [[nodiscard]] uint32_t allowedBits(const sys::Stat& stat, uint32_t newOwner) const {
+    if (!isPrivate(stat)) return ALLPERMS;
+    if (keepsPrivate && newOwner != 0) return 0;
+    if (pods != nullptr && pods->areRunning && pods->keepPrivate(stat)) return 0;
+    return privateOwner == newOwner ? S_IRWXU : ALLPERMS;
   }
 };
 

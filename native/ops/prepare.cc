@@ -1,5 +1,7 @@
 #include "ops/prepare.h"
 
+#include <chrono>
+
 #include "ops/write/aliases.h"
 #include "ops/write/links.h"
 #include "ops/write/writer.h"
@@ -145,7 +147,7 @@ class Preparer : public walk::Visitor {
 
   void visitLinked(const walk::Entry& entry, sys::Stat stat) {
     const bool mayBeRight = !desired_.project && desired_.ownershipOf(stat) == Ownership::of(stat);
-    if (mayBeRight && !inspector_.needsLabel(entry, entry.target())) return;
+    if (mayBeRight && !inspector_.needsLabel(entry, entry.target())) return writer_.noteIfSpared(stat);
     if (desired_.guardLinks && aliases_.covers(entry, stat)) return aliases_.add(entry);
     // Two workers on one inode would count it twice, and could undo each other's care for set-ID bits.
     const std::lock_guard lock(lockOf(stat.id.ino));
@@ -153,7 +155,7 @@ class Preparer : public walk::Visitor {
     if (!inspector_.pin(entry, pinned, stat)) return;
     const auto target = sys::Target::pinned(pinned.get());
     const Needs needs = inspector_.needsOf(entry, target, stat);
-    if (!needs.any() || (desired_.guardLinks && !links_.isLastName(entry, stat))) return;
+    if (needs.any() && desired_.guardLinks && !links_.isLastName(entry, stat)) return;
     writer_.write(entry, target, target, stat, needs);
     sys::Stat now;
     if (desired_.guardLinks && sys::stat(target, now, sys::Freshness::kCached) == 0 && now.id != stat.id) {
@@ -173,12 +175,37 @@ class Preparer : public walk::Visitor {
   std::vector<LabelRun> labelRuns_{walk::Budget::kProcessThreads};
 };
 
+void runPass(walk::Tree& tree, const DesiredState& desired, Problems& problems, WriteGate& gate,
+             walk::Pass pass) {
+  Preparer preparer(tree, desired, problems, gate);
+  tree.watchForMoves();
+  walk::walkBelowRoot(tree, preparer, pass);
+  preparer.applyToLinked();
+}
+
 }  // namespace
 
+// An entry that is moved from a directory not yet walked into one already walked escapes a pass. So a tree
+// whose directories changed meanwhile gets more passes, until one of them finds nothing that had escaped.
 void prepareBelowRoot(walk::Tree& tree, const DesiredState& desired, Problems& problems, WriteGate& gate) {
-  Preparer preparer(tree, desired, problems, gate);
-  walk::walkBelowRoot(tree, preparer);
-  preparer.applyToLinked();
+  constexpr int kMostRepeats = 4;
+  DesiredState again = desired;
+  again.bornBeforeNs = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+  again.project.reset();  // Tracking has confirming passes of its own.
+  runPass(tree, desired, problems, gate, walk::Pass::kFirst);
+  if (!again.asksOwnership() && again.label.empty()) return;
+
+  const uint64_t vanished = tree.counters.vanished;
+  for (int repeat = 0; tree.mayHaveMoves && !tree.stop.requested() && tree.rememberFailures(); ++repeat) {
+    if (repeat == kMostRepeats) {
+      tree.failOutright(tree.rootEntry(), "settle", EAGAIN);
+      break;
+    }
+    problems.missedBefore = 0;
+    runPass(tree, again, problems, gate, walk::Pass::kRepeated);
+    if (problems.missedBefore == 0) break;
+  }
+  tree.counters.vanished = vanished;
 }
 
 void prepareRoot(walk::Tree& tree, const DesiredState& ofTree, Problems& problems, WriteGate& gate) {

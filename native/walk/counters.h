@@ -9,11 +9,11 @@
 
 namespace walk {
 
-// An exact count, with the first hundred items.
+// An exact count, with the first thousand items.
 template <typename Item>
 class CountedList {
  public:
-  static constexpr uint64_t kMostListed = 100;
+  static constexpr uint64_t kMostListed = 1000;
 
   // Takes a function, since building an item's path is work that most items can be spared.
   template <typename Make>

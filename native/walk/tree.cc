@@ -1,8 +1,21 @@
 #include "walk/tree.h"
 
+#include <ctime>
+#include <ratio>
+
 #include "sys/error.h"
 
 namespace walk {
+namespace {
+
+// The clock from which the kernel stamps files.
+uint64_t coarseNowNs() {
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME_COARSE, &now);
+  return static_cast<uint64_t>(now.tv_sec) * std::nano::den + now.tv_nsec;
+}
+
+}  // namespace
 
 Tree::Tree(int rootFd, const Excludes& excludes, const Pacing& pacing, sys::Stop& stop, Counters& counters)
     : rootFd(rootFd), excludes(excludes), pacing(pacing), stop(stop), counters(counters) {
@@ -34,11 +47,33 @@ bool Tree::fail(const Entry& entry, const char* op, int code) {
 bool Tree::failOutright(const Entry& entry, const char* op, int code) {
   // Workers that meet the cause of an early end at the same moment add nothing to it.
   if (stop.requested()) return false;
-  if (!std::exchange(entry.hasFailed, true)) {
+  const bool isKnown = !knownFailures_.empty() && knownFailures_.contains(entry.path());
+  if (!std::exchange(entry.hasFailed, true) && !isKnown) {
     counters.failures.add([&] { return Failure{entry.path(), op, code}; });
   }
   if (isHopeless(code)) abort({entry.path(), op, code});
   return true;
+}
+
+bool Tree::rememberFailures() {
+  for (const Failure& failure : counters.failures.items()) knownFailures_.insert(failure.path);
+  return counters.failures.items().size() == counters.failures.count();
+}
+
+void Tree::watchForMoves() {
+  mayHaveMoves = false;
+  watchedSinceNs_ = coarseNowNs();
+}
+
+void Tree::lookForMoves(int directoryFd) {
+  // A server's clock may be a little ahead. An mtime that is further in the future was set by a program.
+  constexpr uint64_t kMostSkewNs = uint64_t{2} * std::nano::den;
+  sys::Stat now;
+  // NFS has just had the directory's attributes with its listing.
+  const auto freshness = storage.isNfs ? sys::Freshness::kCached : sys::Freshness::kUsual;
+  if (watchedSinceNs_ == 0 || mayHaveMoves || sys::stat(sys::Target::open(directoryFd), now, freshness) != 0)
+    return;
+  if (now.modifiedNs >= watchedSinceNs_ && now.modifiedNs <= coarseNowNs() + kMostSkewNs) mayHaveMoves = true;
 }
 
 void Tree::abort(Failure cause) {

@@ -2,8 +2,10 @@
 
 #include <dirent.h>
 
+#include <functional>
 #include <memory>
 #include <mutex>
+#include <unordered_set>
 
 #include "sys/inode.h"
 #include "sys/mounts/filesystem.h"
@@ -59,6 +61,13 @@ struct Tree {
   [[nodiscard]] bool saysGone(const Entry& entry, int code) const;
   // Ends the walk, with a failure that is already recorded as its cause.
   void abort(Failure cause);
+  // Call it between passes, so that the next does not count a failure again. False if there are too many.
+  bool rememberFailures();
+
+  // From now on, `mayHaveMoves` tells whether a directory lost or gained a name before its walk had ended.
+  void watchForMoves();
+  // Takes a directory that has just been listed to its end.
+  void lookForMoves(int directoryFd);
 
   const int rootFd;
   sys::Stat root;
@@ -71,12 +80,17 @@ struct Tree {
   DirectoryCache directories{budget, storage};
   // No listing will follow, so an entry that is missed now is a failure.
   bool isLastRound = false;
+  std::atomic<bool> mayHaveMoves = false;
+  // If set, it is told each inode's number just before the walk reads that inode, on many threads at once.
+  std::function<void(uint64_t ino)> beforeReading;
 
  private:
   [[nodiscard]] bool isHopeless(int code) const;
 
   const std::shared_ptr<Directory> noParent_;
   std::once_flag aborted_;
+  std::unordered_set<std::string> knownFailures_;
+  uint64_t watchedSinceNs_ = 0;
 };
 
 }  // namespace walk

@@ -111,6 +111,7 @@ class Walker {
                         lane,           isRevisit};
       visit(entry);
       if (!entry.hasVanished) continue;
+      tree_.mayHaveMoves = true;
       if (!entry.hasFailed) {
         seekNextRound(task.directory, {{entry.name, name.ino, name.type}});
       } else if (reports_) {
@@ -123,7 +124,9 @@ class Walker {
   void list(const std::shared_ptr<Directory>& directory, const Handle& handle, unsigned lane) {
     auto listing = std::make_shared<Listing>();
     const sys::NameReader& reader = directory->cursor.reader;
-    if (const int error = listing->read(*directory, handle)) {
+    const int error = listing->read(*directory, handle);
+    if (error == 0 && !reader.hasMore()) tree_.lookForMoves(handle->get());
+    if (error != 0) {
       failDirectory(directory, lane, "readdir", error);
     } else if (reader.hasMore()) {
       // The rest goes below this run, so it is read only when this worker or an idle one has room for it.
@@ -179,6 +182,7 @@ class Walker {
   // A directory that a server no longer knows is sought in the nearest ancestor that it does know.
   void failDirectory(std::shared_ptr<Directory> directory, unsigned lane, const char* op, int code) {
     const Entry entry{directory, -1, "", 0, DT_DIR, lane};
+    if (tree_.saysGone(entry, code)) tree_.mayHaveMoves = true;
     if (!tree_.storage.isRemote || !tree_.saysGone(entry, code)) return fail(entry, op, code);
     while (directory->depth() > 1 && !isAlive(*directory->parent())) directory = directory->parent();
     if (directory->isLost.exchange(true)) return;
@@ -194,7 +198,17 @@ class Walker {
            stat.links > 0;
   }
 
+  static bool isOnlyOnTheWay(const Entry& entry) {
+    const Excludes* excludes = entry.parent->excludes();
+    return excludes != nullptr && excludes->isOnlyOnTheWay(entry.name);
+  }
+
   void visit(const Entry& entry) {
+    if (tree_.beforeReading) tree_.beforeReading(entry.listedIno);
+    if (isOnlyOnTheWay(entry)) {
+      descend(entry);
+      return;
+    }
     if (entry.listedType == DT_DIR && descend(entry)) return;
     if (entry.listedType == DT_REG && visitor_.visitWithoutStat(entry)) return;
     sys::Stat stat;
@@ -233,7 +247,7 @@ class Walker {
   bool descend(const Entry& entry) {
     sys::Fd fd;
     int error = tree_.directories.openChild(entry.parentFd, entry.name, fd);
-    if (error == EACCES && visitor_.visitLocked(entry)) {
+    if (error == EACCES && !isOnlyOnTheWay(entry) && visitor_.visitLocked(entry)) {
       error = tree_.directories.openChild(entry.parentFd, entry.name, fd);
     }
     if (error == ENOTDIR || error == ELOOP) return false;
@@ -244,7 +258,7 @@ class Walker {
       fail(entry, "open", error);
     } else if (error = sys::stat(sys::Target::open(fd.get()), stat); error != 0) {
       fail(entry, "stat", error);
-    } else if (admits(entry, stat) && visitor_.enter(entry, fd.get(), stat)) {
+    } else if (admits(entry, stat) && (isOnlyOnTheWay(entry) || visitor_.enter(entry, fd.get(), stat))) {
       const Excludes* excludes = entry.parent->excludes();
       // A directory that was swapped in is known by its own number, not by the one listed under its name.
       auto child = std::make_shared<Directory>(tree_.directories, entry.parent, entry.name,

@@ -1,6 +1,7 @@
 // The engine's part of the addon. Strings marked "bytes" hold one byte in each character (latin1).
 import type { Pacing } from "../schema/request.ts";
 import { loadAddon } from "./addon.ts";
+import type { ScanFields, ScanReport } from "./scan.ts";
 
 export type RootHandle = { readonly __brand: "RootHandle" };
 
@@ -32,6 +33,7 @@ export interface RootFacts {
   mark?: string;
   markError?: string;
   lastMapping?: string;
+  hasNamedAcl: boolean;
   /** Only on NFS: the mark that other nodes can see, and who set it. */
   sharedMark?: string;
   sharedMarkError?: string;
@@ -43,13 +45,14 @@ export interface RootFacts {
   otherWriters: string[];
 }
 
-/** The entries below the root that keep their mode: see native/ops/desired.h. Times are in milliseconds. */
-export interface KeptModes {
-  whenPrivate?: boolean;
-  whenPrivateTo?: number;
-  leftoversFrom?: number;
-  /** 0 for a walk that may yet become a sweep. */
-  changedAfter?: number;
+/** The pods whose own work a walk must leave alone: see `Pods` in native/ops/desired.h. */
+export interface PodRule {
+  /** An absent list stands for every owner. */
+  users?: number[];
+  usersAhead?: number[];
+  /** In milliseconds since 1970. Absent until the first of them has started. */
+  since?: number;
+  areRunning: boolean;
 }
 
 export type Identity = Pick<RootFacts, "ino" | "bornNs" | "filesystemId">;
@@ -57,8 +60,7 @@ export type Identity = Pick<RootFacts, "ino" | "bornNs" | "filesystemId">;
 /** One walk, as the addon takes it. Each task is a function in native/addon/walk.cc. */
 export type WalkOrder = StateOrder | UsageOrder;
 
-interface AnyOrder extends Pacing {
-  /** Lets XFS's bulk scan answer in place of the walk, if it fits in this: see native/ops/scan.h. */
+interface AnyOrder extends Pacing, ScanFields {
   scanMemoryMiB?: number;
 }
 
@@ -70,14 +72,21 @@ interface UsageOrder extends AnyOrder {
 export interface StateOrder extends AnyOrder {
   task: "prepare-below" | "prepare-root" | "check" | "check-root";
   owner?: number;
+  replacesOwner?: number;
   group?: number;
+  replacesGroup?: number;
   fileBits?: number;
   directoryBits?: number;
-  keptModes?: KeptModes;
+  keepsPrivate?: boolean;
+  privateOwner?: number;
+  onlyWrongIds?: boolean;
+  pods?: PodRule;
   label?: string;
   projectId?: number;
   replacesProjectId?: number;
   exclude?: string[];
+  /** If given, only these entries below the root are visited, and `exclude` is ignored. */
+  only?: Buffer[];
   guardLinks?: boolean;
   hasMountsBelow?: boolean;
   bestEffort?: boolean;
@@ -98,13 +107,13 @@ export interface RawDifference {
   wrongLabel?: Buffer;
 }
 
-/** `mismatched` entries had a wrong group, owner or label. They are counted only with `changedAfter`. */
+/** `mismatched` entries had a wrong group, owner or label. They are counted only with `pods`. */
 export type Counters = Record<"scanned" | "changed" | "failed" | "mismatched" | "threads", number>;
 
 /** `scanned` leaves out the root. */
-export interface WalkReport extends Counters {
-  /** The bulk scan answered, and no directory was read. */
-  wasScanned: boolean;
+export interface WalkReport extends Counters, ScanReport {
+  /** Entries that a rule for private entries or for pods left with less than kubelet would give them. */
+  leftAlone: number;
   vanished: number;
   failures: RawFailure[];
   mounts: Buffer[];
@@ -125,8 +134,8 @@ export interface Walk {
   report: Promise<WalkReport>;
   counters(): Counters;
   allowWrites(): void;
-  /** From now on it yields to the workload, and keeps the mode of what changed after this time. */
-  becomeSweep(changedAfter: number): void;
+  /** From now on it yields to the workload, and leaves alone what the pods have changed since this time. */
+  becomeSweep(since: number): void;
   stop(): void;
 }
 

@@ -71,6 +71,7 @@ export async function checkRoot(
     ...(report && { differingBy: report.differingBy }),
     differences: (report?.differences ?? [])
       .sort((a, b) => Buffer.compare(a.path, b.path))
+      .slice(0, 100)
       .map((difference) => toDifference(difference, desired.label)),
   };
 }

@@ -1,12 +1,12 @@
 // What to do about each part, decided from the root alone.
 
 import { labelsAgree, selinuxState } from "../host/selinux.ts";
-import type { KeptModes, StateOrder } from "../native/engine.ts";
+import type { StateOrder } from "../native/engine.ts";
 import type { PodStart, PrepareOptions } from "../schema/options.ts";
 import type { SkipReason, WhyNotFaster } from "../schema/results.ts";
 import { contextOf } from "../tree/mountinfo.ts";
 import type { Root } from "../tree/root.ts";
-import { scanMemoryFor } from "../tree/scan.ts";
+import { scanFor, scanMemoryFor } from "../tree/scan.ts";
 import { Refusal } from "../util/errors.ts";
 import { quote } from "../util/escape.ts";
 import { addedModeBits, type DesiredState } from "./desired.ts";
@@ -136,14 +136,14 @@ const selfContained = new Set(["xfs", "ext2", "ext3", "ext4", "btrfs", "f2fs", "
 const showsEveryName = (root: Root): boolean =>
   root.isWholeFilesystem && selfContained.has(root.mount.fsType);
 
-function keptModesFor(root: Root, { owed }: Decisions, desired: DesiredState): KeptModes {
+function keptModesFor(root: Root, { owed }: Decisions, desired: DesiredState): Partial<StateOrder> {
   // A user who got the previous one's files through a mapping needs no wider mode, and a database refuses one.
   const isMapped = !servedOtherGroup(root, desired);
   return {
-    whenPrivate: desired.modes === "keep-private",
-    whenPrivateTo: isMapped ? lastMappingOf(root)?.owner?.shown : undefined,
-    leftoversFrom: owed?.status === "leftovers" ? owed.since : undefined,
-    changedAfter: owed?.status === "sweep" ? owed.since : undefined,
+    keepsPrivate: desired.modes === "keep-private" || owed?.status === "leftovers",
+    privateOwner: isMapped ? lastMappingOf(root)?.owner?.shown : undefined,
+    onlyWrongIds: owed?.status === "leftovers",
+    pods: owed?.status === "sweep" ? { since: owed.since, areRunning: true } : undefined,
   };
 }
 
@@ -160,7 +160,8 @@ export function orderFor(
     task,
     ...(decisions.ownership === "walk" && { group, owner, ...addedModeBits[desired.modes] }),
     ...(decisions.label === "walk" && { label }),
-    keptModes: keptModesFor(root, decisions, desired),
+    ...scanFor(root),
+    ...keptModesFor(root, decisions, desired),
     projectId: project?.id,
     replacesProjectId: project?.replaces,
     exclude,

@@ -81,7 +81,7 @@ export class Preparation implements Assignment {
   async walkBelowRoot(beforeWrite: () => Promise<boolean>, onStart?: (walk: Walk) => void): Promise<void> {
     if (this.desired.rootOnly || this.isCancelled) return;
     const order = orderFor("prepare-below", this.root, this.decisions, this.desired, this.options);
-    if (onStart) order.keptModes = { ...order.keptModes, changedAfter: order.keptModes?.changedAfter ?? 0 };
+    if (onStart) order.pods ??= { areRunning: false };
     await this.#walk(order, this.options, beforeWrite, onStart);
   }
 

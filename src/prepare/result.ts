@@ -121,7 +121,7 @@ export class ResultBuilder {
       ...this.#counts,
       failures: this.#failures.slice(0, mostListed),
       warnings: this.#warnings.slice(0, mostListed),
-      mountsSkipped: this.#mountsSkipped,
+      mountsSkipped: this.#mountsSkipped.slice(0, mostListed),
       seconds: secondsSince(this.#start),
       ...(cause && { cause }),
       ...(mark && { mark }),

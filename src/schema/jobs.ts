@@ -11,7 +11,7 @@ const jobFacts = {
   /** When the job was submitted, in ISO 8601. */
   createdAt: z.string(),
   caller: z.object({
-    door: z.enum(["api", "csi", "daemon"]),
+    door: z.enum(["api", "csi", "nri", "daemon"]),
     pid: z.optional(z.int()),
     uid: z.optional(z.int()),
   }),

@@ -1,5 +1,6 @@
 // The shape of each result. The engine imports only the types; the schemas feed the OpenAPI document.
 import * as z from "zod/mini";
+import { whyNotScannedSchema } from "./scan.ts";
 
 const count = z.int().check(z.gte(0));
 
@@ -69,6 +70,7 @@ export const prepareResultSchema = z.object({
   mark: z.optional(z.enum(["xattr", "state-dir"])),
   strategy: z.optional(strategySchema),
   whyNotFaster: z.optional(whyNotFasterSchema),
+  whyNotScanned: z.optional(whyNotScannedSchema),
   /** The IDs that the target's mount swaps. */
   mapping: z.optional(idMappingSchema),
   /** Present when the pod started before the walk ended. `mended` entries had a wrong group, owner or label. */

@@ -40,6 +40,22 @@ void writeXattr(int fd, const char* name, const std::optional<std::string>& valu
   if (error != ENODATA) sys::check(value ? "mark" : "unmark", error);
 }
 
+// An ACL's xattr is a header, and then entries that each begin with a tag: see linux/posix_acl_xattr.h.
+bool hasNamedAcl(sys::Target target) {
+  constexpr size_t kHeaderBytes = 4;
+  constexpr size_t kEntryBytes = 8;
+  constexpr char kNamedUser = 0x02;
+  constexpr char kNamedGroup = 0x08;
+  for (const char* name : {"system.posix_acl_access", "system.posix_acl_default"}) {
+    int error = 0;
+    const std::string acl = readXattr(target, name, error).value_or("");
+    for (size_t at = kHeaderBytes; at < acl.size(); at += kEntryBytes) {
+      if (acl[at] == kNamedUser || acl[at] == kNamedGroup) return true;
+    }
+  }
+  return false;
+}
+
 void inspectAncestor(const Ancestor& above, RootFacts& facts) {
   const int fd = above.fd.get();
   const sys::Stat stat = statOf(fd, sys::Freshness::kCached);
@@ -123,6 +139,8 @@ void Root::describe(const std::vector<Ancestor>& ancestors, RootFacts& facts) co
     if (int error = 0; facts.markError == 0 || facts.markError == ENODATA) {
       facts.lastMapping = readXattr(target, kMappingXattr, error);
     }
+    // Only a local filesystem is ever mapped, and a server would be asked twice for nothing.
+    facts.hasNamedAcl = !facts.filesystem.lastingId.empty() && hasNamedAcl(target);
     if (facts.filesystem.isNfs) facts.sharedMark = readXattr(target, kSharedMarkXattr, facts.sharedMarkError);
     if (int error = 0; facts.sharedMark) facts.sharedWriter = readXattr(target, kSharedWriterXattr, error);
     for (const Ancestor& above : ancestors) inspectAncestor(above, facts);
@@ -165,7 +183,6 @@ std::optional<std::string> Root::swapSharedWriter(const std::optional<std::strin
 
 void Root::dropSetgid() const {
   sys::check("chmod", sys::chmod(sys::Target::open(fd()), statOf(fd()).permissions() & ~S_ISGID));
-  sys::check("fsync", sys::syncInode(fd()));
 }
 
 void Root::setLastMapping(const std::optional<std::string>& mapping) const {

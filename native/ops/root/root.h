@@ -35,6 +35,8 @@ struct RootFacts {
   std::optional<std::string> mark;
   int markError = 0;
   std::optional<std::string> lastMapping;
+  // Whether an access or default ACL of the root names a user or a group, which a mapping would swap too.
+  bool hasNamedAcl = false;
   // Only on NFS: the mark that other nodes can see, and who set it.
   std::optional<std::string> sharedMark;
   int sharedMarkError = 0;
@@ -61,6 +63,7 @@ class Root {
   // Durable on return.
   void setMark(const std::string& mark) const;
   void clearMark() const;
+  // Not durable by itself. Setting the mark syncs the same inode.
   void dropSetgid() const;
 
   // NFS has no trusted xattrs, and from version 4.2 has those of users. No text removes one.

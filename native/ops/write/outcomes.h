@@ -16,6 +16,10 @@ struct Problems {
   walk::CountedList<std::string> droppedSetId;
   // Entries with a wrong group, owner or label, which a pod may be unable to use.
   std::atomic<uint64_t> mismatched = 0;
+  // Entries that a rule for private entries or for pods left with less than kubelet would give them.
+  std::atomic<uint64_t> leftAlone = 0;
+  // Mismatched entries that a repeated pass found, although they are older than the first pass.
+  std::atomic<uint64_t> missedBefore = 0;
   std::atomic<uint64_t> untaggable = 0;
   std::atomic<uint64_t> foreign = 0;
   std::atomic<bool> labelsUnsupported = false;

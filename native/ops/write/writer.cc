@@ -2,6 +2,7 @@
 
 #include "ops/label.h"
 #include "ops/write/set_id.h"
+#include "sys/open.h"
 #include "sys/thread.h"
 
 namespace ops {
@@ -24,6 +25,14 @@ int setMode(sys::Target target, const sys::Stat& seen, uint32_t mode) {
   return replaced ? ENOENT : sys::chmod(sys::Target::pinned(pinned.get()), mode);
 }
 
+// Zero where the filesystem does not tell.
+uint64_t birthOf(sys::Target target) {
+  sys::Fd pinned;
+  sys::Stat stat;
+  if (target.kind == sys::Target::Kind::kNamed && sys::pin(target.fd, target.name, pinned) != 0) return 0;
+  return sys::stat(sys::Target::pinned(pinned ? pinned.get() : target.fd), stat) == 0 ? stat.bornNs : 0;
+}
+
 }  // namespace
 
 Writer::Writer(walk::Tree& tree, const DesiredState& desired, Problems& problems, WriteGate& gate)
@@ -38,23 +47,26 @@ bool Writer::needsPin(const sys::Stat& stat) const {
   if (desired_.project && stat.isRegular()) return true;
   const Ownership want = desired_.ownershipOf(stat);
   if (want == Ownership::of(stat)) return false;
-  if (isSetIdFile(stat)) return true;
-  return want.mode != stat.permissions() && (!sys::canChmodByName() || desired_.keptModes.needTimes());
+  return isSetIdFile(stat) || desired_.isPods(stat) ||
+         (want.mode != stat.permissions() && !sys::canChmodByName());
+}
+
+void Writer::noteIfSpared(const sys::Stat& stat) {
+  if (!desired_.bornBeforeNs && desired_.asksOwnership() && desired_.spares(stat)) ++problems_.leftAlone;
 }
 
 void Writer::write(const walk::Entry& entry, sys::Target target, sys::Target labelTarget,
                    const sys::Stat& stat, const Needs& needs) {
+  noteIfSpared(stat);
   if (!needs.any()) return;
-  const bool isSweep = desired_.keptModes.isSweep();
-  // Only a sweep reads this count, and other walks are spared the shared write.
-  if (isSweep) {
-    const Ownership want = desired_.ownershipOf(stat);
-    if (needs.label || (needs.ownership && (want.uid != stat.uid || want.gid != stat.gid)))
-      ++problems_.mismatched;
-  }
+  const uint64_t bornNs = desired_.bornBeforeNs ? birthOf(target) : 0;
+  if (bornNs > desired_.bornBeforeNs.value_or(0)) return;
+  const auto isMismatched = [&] { return needs.label || (needs.ownership && desired_.isMismatched(stat)); };
+  // Only a walk with pods reads this count, and other walks are spared the shared write.
+  if (desired_.pods != nullptr && isMismatched()) ++problems_.mismatched;
   if (!gate_.pass()) return;
-  bool wrote = needs.ownership &&
-               (isSweep ? writeOwnershipBesidePod(entry, target, stat) : writeOwnership(entry, target, stat));
+  bool wrote = needs.ownership && (desired_.isPods(stat) ? writeOwnershipBesidePod(entry, target)
+                                                         : writeOwnership(entry, target, stat));
   if (needs.label && !outcomes_.isGivenUp(Write::kLabel)) {
     wrote |=
         outcomes_.record(Write::kLabel, sys::setXattr(labelTarget, kLabelXattr, labelWithNul_), entry, stat);
@@ -65,20 +77,20 @@ void Writer::write(const walk::Entry& entry, sys::Target target, sys::Target lab
   }
   // One that was renamed between two writes is counted when it is found again.
   if (wrote && !entry.hasVanished) tree_.counters.changed.add(entry.lane);
+  if (wrote && bornNs != 0 && !entry.hasFailed && isMismatched()) ++problems_.missedBefore;
 }
 
 bool Writer::tryLabel(const walk::Entry& entry) {
   if (outcomes_.isGivenUp(Write::kLabel) || !gate_.pass()) return false;
   if (sys::setXattr(entry.target(), kLabelXattr, labelWithNul_) != 0) return false;
-  if (desired_.keptModes.isSweep()) ++problems_.mismatched;
+  if (desired_.pods != nullptr) ++problems_.mismatched;
   tree_.counters.changed.add(entry.lane);
   return true;
 }
 
-// The pod may have made the entry private while this thread waited for the mark or for its turn. No call
-// compares and sets a mode, so the mode is read again with no wait before the write.
-bool Writer::writeOwnershipBesidePod(const walk::Entry& entry, sys::Target target, const sys::Stat& stat) {
-  if (desired_.ownershipOf(stat).mode == stat.permissions()) return writeOwnership(entry, target, stat);
+// The pod may have changed the entry while this thread waited for the mark or for its turn. No call compares
+// and sets a mode or a group, so the entry is read again with no wait before the write.
+bool Writer::writeOwnershipBesidePod(const walk::Entry& entry, sys::Target target) {
   const sys::Burst burst;
   sys::Stat now;
   const int error = sys::stat(target, now);
@@ -91,10 +103,10 @@ bool Writer::writeOwnership(const walk::Entry& entry, sys::Target target, const 
   std::optional<SetIdGuard> guard;
   if (isSetIdFile(stat) && (want.mode & kSetIdBits) != 0) guard.emplace(target, stat, tree_.storage.isNfs);
 
-  // A resumed sweep takes any new ctime for the pod's and leaves that mode, but it still mends the group. So
-  // a kill between the two calls must leave the group wrong, not the mode. Best effort accepts, as kubelet
-  // does after a failed chown, that the old group may get the wider mode.
-  const bool modeFirst = desired_.keptModes.isSweep() && desired_.bestEffort && !isSetIdFile(stat) &&
+  // After a kill between the two calls, a resumed sweep takes the new ctime for the pod's work and leaves the
+  // entry alone. The mode goes first because its owner, the pod, can then use the entry whatever its group
+  // is. Best effort accepts, as kubelet does after a failed chown, that the old group may get the wider mode.
+  const bool modeFirst = desired_.isPods(stat) && desired_.bestEffort && !isSetIdFile(stat) &&
                          want.mode != stat.permissions() && !outcomes_.isGivenUp(Write::kChmod);
   const bool chmodded =
       modeFirst && outcomes_.record(Write::kChmod, setMode(target, stat, want.mode), entry, stat);

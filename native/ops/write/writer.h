@@ -15,11 +15,13 @@ class Writer {
   // The label may go by a cheaper way to the same inode than the rest.
   void write(const walk::Entry& entry, sys::Target target, sys::Target labelTarget, const sys::Stat& stat,
              const Needs& needs);
+  // Counts an entry that is left with less than kubelet would give it. `write` does this by itself.
+  void noteIfSpared(const sys::Stat& stat);
   // Writes the label by name. Returns whether that worked, and records no failure.
   bool tryLabel(const walk::Entry& entry);
 
  private:
-  bool writeOwnershipBesidePod(const walk::Entry& entry, sys::Target target, const sys::Stat& stat);
+  bool writeOwnershipBesidePod(const walk::Entry& entry, sys::Target target);
   bool writeOwnership(const walk::Entry& entry, sys::Target target, const sys::Stat& stat);
 
   walk::Tree& tree_;
