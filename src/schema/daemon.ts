@@ -8,6 +8,8 @@ const causeSchema = z.object({
     "unreadable-pods",
     "not-attached",
     "mounts-out-of-sight",
+    "refused-publish",
+    "standing-aside",
     "starting",
     "stopping",
   ]),
