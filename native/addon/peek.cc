@@ -21,6 +21,8 @@ Napi::Value risksToJs(Napi::Env env, const survey::Sample& sample, survey::Risk 
 Napi::Value sampleToJs(Napi::Env env, const survey::Sample& sample) {
   auto risks = Napi::Object::New(env);
   risks["private-directory"] = risksToJs(env, sample, survey::Risk::kPrivateDirectory);
+  risks["private-file"] = risksToJs(env, sample, survey::Risk::kPrivateFile);
+  risks["private-to-root"] = risksToJs(env, sample, survey::Risk::kPrivateToRoot);
   risks["immutable"] = risksToJs(env, sample, survey::Risk::kImmutable);
   risks["outside-link"] = risksToJs(env, sample, survey::Risk::kOutsideLink);
   risks["outside-symlink"] = risksToJs(env, sample, survey::Risk::kOutsideSymlink);

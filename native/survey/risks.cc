@@ -20,16 +20,18 @@ bool leadsOutside(int directory, const std::string& path, const char* name) {
 
 }  // namespace
 
-bool RiskFinder::meetDirectory(const std::string& path, const sys::Stat& stat, bool isInsidePrivate) {
+PrivateTo RiskFinder::meetDirectory(const std::string& path, const sys::Stat& stat, PrivateTo around) {
   const std::string self = path.empty() ? "." : path.substr(0, path.size() - 1);
   if (stat.isImmutable) report(Risk::kImmutable, self);
   // PostgreSQL, for one, accepts only 0700 and 0750.
   const bool isPrivate = (stat.mode & (S_IWGRP | S_IRWXO)) == 0 && self != "." && self != "lost+found";
-  if (isPrivate && !isInsidePrivate) report(Risk::kPrivateDirectory, self);
-  return isPrivate || isInsidePrivate;
+  return isPrivate ? meetPrivate(self, stat, around) : around;
 }
 
-void RiskFinder::meetFile(int directory, const std::string& path, const char* name, const sys::Stat& stat) {
+void RiskFinder::meetFile(int directory, const std::string& path, const char* name, const sys::Stat& stat,
+                          PrivateTo around) {
+  // OpenSSH, for one, refuses a key that its group can read.
+  if (stat.isRegular() && (stat.mode & (S_IRWXG | S_IRWXO)) == 0) meetPrivate(path + name, stat, around);
   if (stat.isImmutable) report(Risk::kImmutable, path + name);
   if (stat.isSymlink() && leadsOutside(directory, path, name)) report(Risk::kOutsideSymlink, path + name);
   if (stat.hasOtherNames()) countName(stat, path + name);
@@ -40,6 +42,13 @@ Risks RiskFinder::finish(bool hasMetAll) {
     for (const auto& [id, file] : linked_) report(Risk::kOutsideLink, file.path);
   }
   return risks_;
+}
+
+PrivateTo RiskFinder::meetPrivate(const std::string& path, const sys::Stat& stat, PrivateTo around) {
+  const PrivateTo privateTo = stat.uid == 0 ? PrivateTo::kRoot : PrivateTo::kUser;
+  const Risk ofUser = stat.isDirectory() ? Risk::kPrivateDirectory : Risk::kPrivateFile;
+  if (privateTo != around) report(privateTo == PrivateTo::kRoot ? Risk::kPrivateToRoot : ofUser, path);
+  return privateTo;
 }
 
 void RiskFinder::countName(const sys::Stat& stat, std::string path) {

@@ -11,21 +11,34 @@
 
 namespace survey {
 
-enum class Risk : uint8_t { kPrivateDirectory, kImmutable, kOutsideLink, kOutsideSymlink };
+enum class Risk : uint8_t {
+  kPrivateDirectory,
+  kPrivateFile,
+  kPrivateToRoot,
+  kImmutable,
+  kOutsideLink,
+  kOutsideSymlink,
+};
+
+// Whom an entry is private to. keep-private spares a user's entries, but not root's, which the pod could not
+// use.
+enum class PrivateTo : uint8_t { kNobody, kUser, kRoot };
 
 struct RiskList {
   uint64_t count = 0;
   std::vector<std::string> paths;  // The first few.
 };
 
-using Risks = std::array<RiskList, 4>;  // By Risk.
+using Risks = std::array<RiskList, 6>;  // By Risk.
 
 // A directory's `path` is relative to the root: empty for the root itself, and otherwise ending in a slash.
 class RiskFinder {
  public:
-  // Returns whether it is private or inside a private directory. Only the outermost is reported.
-  bool meetDirectory(const std::string& path, const sys::Stat& stat, bool isInsidePrivate);
-  void meetFile(int directory, const std::string& path, const char* name, const sys::Stat& stat);
+  // `around` describes the nearest private directory above the entry. An entry that is private in the same
+  // way is not reported again. meetDirectory returns the `around` of that directory's own entries.
+  PrivateTo meetDirectory(const std::string& path, const sys::Stat& stat, PrivateTo around);
+  void meetFile(int directory, const std::string& path, const char* name, const sys::Stat& stat,
+                PrivateTo around);
   // Only a count of every name shows that a file has another outside the tree.
   Risks finish(bool hasMetAll);
 
@@ -35,6 +48,7 @@ class RiskFinder {
     uint32_t namesLeft;
   };
 
+  PrivateTo meetPrivate(const std::string& path, const sys::Stat& stat, PrivateTo around);
   void countName(const sys::Stat& stat, std::string path);
   void report(Risk risk, const std::string& path);
 

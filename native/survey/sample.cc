@@ -50,7 +50,7 @@ struct Directory {
 
   std::string name;
   bool isListed = false;
-  bool isInsidePrivate = false;
+  PrivateTo privateTo = PrivateTo::kNobody;  // Its own, or that of the nearest private directory above.
   bool hasBlocks = false;
   double files = 0;
   double children = 0;
@@ -120,7 +120,7 @@ class Sampler {
       std::swap(directory.unvisited[random_() % directory.unvisited.size()], directory.unvisited.back());
       Directory& child = directory.unfinished.emplace_front();
       child.name = std::move(directory.unvisited.back());
-      child.isInsidePrivate = directory.isInsidePrivate;
+      child.privateTo = directory.privateTo;
       directory.unvisited.pop_back();
       --directoriesHeld_;
     }
@@ -156,7 +156,7 @@ class Sampler {
     list(directory, fd.get(), stat);
     sample_.listSeconds += secondsSince(start);
 
-    directory.isInsidePrivate = risks_.meetDirectory(path, stat, directory.isInsidePrivate);
+    directory.privateTo = risks_.meetDirectory(path, stat, directory.privateTo);
     timer_.time(fd.get(), ".");
     return true;
   }
@@ -223,7 +223,7 @@ class Sampler {
         keepChild(directory, name);
         continue;
       }
-      risks_.meetFile(fd, path, name, stat);
+      risks_.meetFile(fd, path, name, stat, directory.privateTo);
       timer_.time(fd, name);
     }
     directory.unread.shrink_to_fit();

@@ -8,7 +8,7 @@ export type Commands = () => Promise<{ register(program: Command): void }>;
 
 const overview = `
 Examples:
-  volready survey                           see what this node would gain
+  volready survey --cluster                 see what a cluster would gain
   volready prepare /mnt/data --group 2000   give a volume to a pod's group
   volready check /mnt/data --group 2000     see what differs
   volready usage /mnt/data                  bytes and inodes

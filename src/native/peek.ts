@@ -2,7 +2,8 @@
 import { loadAddon } from "./addon.ts";
 import type { RootHandle } from "./engine.ts";
 
-export type RiskKind = "private-directory" | "immutable" | "outside-link" | "outside-symlink";
+export type RiskKind =
+  "private-directory" | "private-file" | "private-to-root" | "immutable" | "outside-link" | "outside-symlink";
 
 /** native/survey/sample.h describes the fields. */
 export interface Sample {

@@ -5,7 +5,8 @@ import { addedModeBits } from "../prepare/desired.ts";
 import { Opener } from "../tree/opener.ts";
 import type { Root } from "../tree/root.ts";
 import { escapeName } from "../util/escape.ts";
-import { type Disk, kubeletSeconds } from "./estimate.ts";
+import { type Disk, kubeletSeconds, scanSeconds } from "./estimate.ts";
+import { type FileLabels, fileLabelsOf } from "./label.ts";
 
 export interface Risk {
   kind: RiskKind;
@@ -19,6 +20,8 @@ export interface Measurement {
   /** Whether only a part was read, so that `inodes` is not a count and `risks` may lack some. */
   estimated: boolean;
   kubeletSeconds: number;
+  /** volready's time for a restart, where it can scan the filesystem's inodes. */
+  scanSeconds?: number;
   /** The first few of each kind. */
   risks: Risk[];
   riskCounts: Partial<Record<RiskKind, number>>;
@@ -26,6 +29,8 @@ export interface Measurement {
   readOnly: boolean;
   /** The root's group, if the root has kubelet's mode. */
   preparedFor?: number;
+  /** Absent where the mount has no SELinux label on each file, so that no runtime relabels it. */
+  labels?: FileLabels;
 }
 
 /** Their `statfs` counts the inodes in use. */
@@ -55,6 +60,7 @@ async function measureRoot(root: Root, seconds: number): Promise<Measurement> {
     inodes: Math.round(sample.entries),
     estimated: !sample.complete || sample.unreadable > 0,
     kubeletSeconds: Number(estimate.toPrecision(3)),
+    scanSeconds: scanSeconds(root, sample.entries),
     risks: kinds.flatMap((kind) =>
       sample.risks[kind].paths
         .map(escapeName)
@@ -65,6 +71,7 @@ async function measureRoot(root: Root, seconds: number): Promise<Measurement> {
     unreadable: sample.unreadable,
     readOnly: facts.readOnly,
     preparedFor: (facts.mode & directoryBits) === directoryBits ? facts.gid : undefined,
+    labels: fileLabelsOf(root, sample),
   };
 }
 

@@ -1,36 +1,20 @@
 // What would this node gain, and what could go wrong?
-import { fork } from "node:child_process";
-import { on } from "node:events";
-import type { StrategyName } from "../schema/results.ts";
-import { within } from "../util/async.ts";
+import { readdir } from "node:fs/promises";
+import { withDefaultKubeconfig } from "../config/csi.ts";
+import { readAccess } from "../kubernetes/access.ts";
+import { ApiClient } from "../kubernetes/client.ts";
+import { findNodeName } from "../kubernetes/node-name.ts";
+import { messageOf } from "../util/errors.ts";
 import { escapeName } from "../util/escape.ts";
-import { defaultKubeletDir } from "../util/paths.ts";
-import type { Measurement } from "./measure.ts";
+import { configFor } from "./advice.ts";
+import { type Measuring, measureEach } from "./apart.ts";
 import { type PodFacts, readPods } from "./pods.ts";
-import { findTargets, nodeRootOf } from "./targets.ts";
+import { findTargets, nodeRootOf, type Target } from "./targets.ts";
+import { type SurveyedVolume, surveyedVolume, worstWaitFirst } from "./volume.ts";
 
-export interface SurveyOptions {
+export interface SurveyOptions extends Measuring {
   kubeletDir: string;
   kubeconfig?: string;
-  /** How long each volume is read for, at most. */
-  seconds: number;
-  /** The script and the arguments that `measure` a path, and send the parent process "started", then an `Answer`. */
-  measurer(path: string): [script: string, ...args: string[]];
-  onVolume?(done: number, all: number): void;
-}
-
-export type Answer = Measurement | { problem: string };
-
-export interface SurveyedVolume extends PodFacts, Partial<Omit<Measurement, "inodes" | "kubeletSeconds">> {
-  path: string;
-  volume: string;
-  driver?: string;
-  /** Both are null where there is a `problem`. */
-  inodes: number | null;
-  kubeletSeconds: number | null;
-  /** How volready would serve the pod's next start. */
-  strategy?: Exclude<StrategyName, "mapped" | "scanned"> | "none";
-  problem?: string;
 }
 
 export interface Survey {
@@ -41,91 +25,56 @@ export interface Survey {
   warnings: string[];
 }
 
-/** Node's own start, on a node that is short of processor time. It touches no volume. */
-const startSeconds = 60;
-/** For the root to open, and the last call to return. */
-const graceSeconds = 5;
+const patienceMs = 10_000;
+const assumption =
+  "a pod that could not be read is taken to have an fsGroup and no fsGroupChangePolicy, and its hostPath claims are not listed";
 
-/** A call on a hung mount can outlast even SIGKILL, and would keep this process and its output open. */
-async function measureApart(path: string, { measurer, seconds }: SurveyOptions): Promise<Answer> {
-  const [script, ...args] = measurer(path);
-  const child = fork(script, args, { stdio: ["ignore", "ignore", "ignore", "ipc"] });
-  const messages = on(child, "message", { close: ["disconnect"] });
-  const patience = seconds + graceSeconds;
+/** kubelet names a pod's log directory NAMESPACE_NAME_UID, which takes no credentials to read. */
+async function namesFromLogs(nodeRoot: string): Promise<Map<string | undefined, PodFacts>> {
+  const directories = await readdir(`${nodeRoot}/var/log/pods`).catch(() => []);
+  return new Map(
+    directories.map((directory) => {
+      const [namespace = "", name = "", uid] = escapeName(directory).split("_");
+      return [uid, { pod: { namespace, name } }];
+    }),
+  );
+}
+
+/** Adds the hostPath claims to `mounted`, and gives the facts of each target, as far as the API server tells them. */
+async function askApiServer(mounted: Target[], { kubeletDir, kubeconfig }: SurveyOptions) {
+  const { env } = process;
+  const where = { ...withDefaultKubeconfig({ kubeconfig }, kubeletDir, env), kubeletDir };
+  const client = new ApiClient(() => readAccess(where, { env, root: "" }), env);
+  const signal = AbortSignal.timeout(patienceMs);
   try {
-    const started = await within(startSeconds * 1000, messages.next());
-    if (!started) return { problem: `the process to read it did not start in ${startSeconds} s` };
-    const answer = await within(patience * 1000, messages.next());
-    if (!answer) return { problem: `no answer in ${patience} s; its mount may be hung` };
-    return answer.done ? { problem: "the process that read it ended with no result" } : answer.value[0];
+    const node = await findNodeName(env.NODE_NAME?.trim() || undefined, client)(signal);
+    const { hostPaths, factsOf, problems } = await readPods(client, node, signal);
+    const targets = [...mounted, ...hostPaths];
+    const facts = await Promise.all(targets.map(factsOf));
+    if (facts.includes(undefined))
+      problems.add(`node ${escapeName(node)} has no running pod for some volumes`);
+    return { targets, facts, problem: [...problems][0] };
+  } catch (error) {
+    return { targets: mounted, facts: [], problem: mounted.length > 0 ? messageOf(error) : undefined };
   } finally {
-    child.kill("SIGKILL");
-    child.channel?.unref();
-    child.unref();
+    client.close();
   }
 }
 
-/** An unread pod is taken for the commonest kind, which has the root's group and no fsGroupChangePolicy. */
-function strategyFor(
-  { readOnly, preparedFor }: Measurement,
-  { fsGroup, policy, takesFsGroup }: PodFacts,
-): SurveyedVolume["strategy"] {
-  if (readOnly || fsGroup === null || takesFsGroup === false) return "none";
-  if (preparedFor === undefined || preparedFor !== (fsGroup ?? preparedFor)) return "walked";
-  return policy === "on-root-mismatch" ? "skipped" : "swept";
-}
-
-/** Where kubelet does not walk, the pod does not wait. */
-function waitOf({ strategy, kubeletSeconds }: SurveyedVolume): number {
-  return strategy === "none" || strategy === "skipped" ? 0 : (kubeletSeconds ?? -1);
-}
-
-function configFor(volumes: SurveyedVolume[], kubeletDir: string): string | undefined {
-  const onNode = kubeletDir.slice(nodeRootOf(kubeletDir).length);
-  const scalar = (text: string): string =>
-    /^[a-z/][\w./-]*[./][\w.-]+$/i.test(text) ? text : JSON.stringify(text);
-  const drivers = [...new Set(volumes.flatMap(({ driver }) => driver ?? []))].sort();
-  if (drivers.length === 0) return undefined;
-  const entries = drivers.flatMap((driver) => {
-    const any = (test: (volume: SurveyedVolume) => unknown): boolean =>
-      volumes.some((volume) => volume.driver === driver && test(volume));
-    return [
-      `  - driver: ${scalar(driver)}`,
-      "    policy: pod",
-      any(({ riskCounts }) => riskCounts?.["private-directory"]) && "    modes: keep-private",
-      any(({ strategy }) => strategy === "swept") && "    backgroundAfterSeconds: 2",
-      any(({ riskCounts }) => riskCounts?.["outside-link"]) &&
-        "    # allowOutsideLinks: true  # to change hard-linked files, as kubelet does",
-    ];
-  });
-  const lines = [onNode !== defaultKubeletDir && `kubeletDir: ${scalar(onNode)}`, "csi:", ...entries];
-  return `${lines.filter(Boolean).join("\n")}\n`;
-}
-
-/** Reads one volume at a time, which is gentle, and keeps one's timing out of another's. */
 export async function survey(options: SurveyOptions): Promise<Survey> {
-  const targets = await findTargets(options.kubeletDir);
-  const { facts, problem } = await readPods(targets, options);
-  const volumes: SurveyedVolume[] = [];
-  for (const [at, { path, volume, driver }] of targets.entries()) {
-    options.onVolume?.(at, targets.length);
-    const answer = await measureApart(path, options);
-    const pod = facts[at] ?? {};
-    volumes.push({
-      path: escapeName(path),
-      volume: escapeName(volume),
-      driver: driver && escapeName(driver),
-      ...pod,
-      ...("problem" in answer
-        ? { inodes: null, estimated: true, kubeletSeconds: null, risks: [], ...answer }
-        : { ...answer, strategy: strategyFor(answer, pod) }),
-    });
-  }
-  volumes.sort((a, b) => waitOf(b) - waitOf(a) || (b.kubeletSeconds ?? 0) - (a.kubeletSeconds ?? 0));
-  const assumed = "a pod that could not be read is taken to have an fsGroup, and no fsGroupChangePolicy";
+  const nodeRoot = nodeRootOf(options.kubeletDir);
+  const { targets, facts, problem } = await askApiServer(await findTargets(options.kubeletDir), options);
+  const fromLogs = await namesFromLogs(nodeRoot);
+  const pathOf = ({ source, path }: Target): string => (source === "hostPath" ? nodeRoot + path : path);
+  const answers = await measureEach(targets.map(pathOf), options);
+  const volumes = worstWaitFirst(
+    targets.map((target, at) =>
+      surveyedVolume(target, answers[pathOf(target)], facts[at] ?? fromLogs.get(target.podUid)),
+    ),
+  );
   return {
     volumes,
-    config: configFor(volumes, options.kubeletDir),
-    warnings: problem ? [`${assumed}: ${problem}`] : [],
+    config: configFor(volumes, options.kubeletDir.slice(nodeRoot.length)),
+    warnings: problem ? [`${assumption}: ${problem}`] : [],
   };
 }

@@ -1,17 +1,27 @@
-// Finds the CSI volumes that kubelet has published, from its own directories. It touches no volume.
+// Finds the persistent volumes that kubelet has mounted, from its own directories. It touches no volume.
 import { readdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
 import * as z from "zod/mini";
 import { errnoOf, Refusal } from "../util/errors.ts";
 import { quote } from "../util/escape.ts";
 
+/** The kind of volume, by its field in a PersistentVolume. */
+export type Source = "csi" | "local" | "nfs" | "hostPath";
+
 export interface Target {
   path: string;
+  source: Source;
   podUid: string;
   /** The name of the PersistentVolume, or of an inline volume. */
   volume: string;
   driver?: string;
 }
+
+/** A hostPath volume has no directory here: only its PersistentVolume tells where it is. */
+const inTreePlugins = [
+  ["local", "kubernetes.io~local-volume"],
+  ["nfs", "kubernetes.io~nfs"],
+] as const;
 
 const volumeDataSchema = z.object({ driverName: z.string() });
 
@@ -45,11 +55,23 @@ export async function findTargets(kubeletDir: string): Promise<Target[]> {
   }
   const targets: Target[] = [];
   for (const podUid of await namesIn(join(kubeletDir, "pods"))) {
-    const plugin = join(kubeletDir, "pods", podUid, "volumes/kubernetes.io~csi");
+    const volumes = join(kubeletDir, "pods", podUid, "volumes");
+    for (const [source, name] of inTreePlugins) {
+      for (const volume of await namesIn(join(volumes, name))) {
+        targets.push({ path: join(volumes, name, volume), source, podUid, volume });
+      }
+    }
+    const plugin = join(volumes, "kubernetes.io~csi");
     for (const volume of await namesIn(plugin)) {
       const directory = join(plugin, volume);
       if (!(await namesIn(directory)).includes("mount")) continue;
-      targets.push({ path: join(directory, "mount"), podUid, volume, driver: await driverOf(directory) });
+      targets.push({
+        path: join(directory, "mount"),
+        source: "csi",
+        podUid,
+        volume,
+        driver: await driverOf(directory),
+      });
     }
   }
   return targets;

@@ -1,7 +1,10 @@
-import { mkdirSync, rmdirSync, symlinkSync } from "node:fs";
+import { mkdirSync, rmdirSync, statSync, symlinkSync } from "node:fs";
+import { join } from "node:path";
 import { describe, expect, it } from "vitest";
+import { describeSurvey } from "../../src/cli/text/survey.ts";
 import { parseConfig } from "../../src/config/parse.ts";
 import { kubeletSeconds } from "../../src/survey/estimate.ts";
+import { judgeLabel } from "../../src/survey/label.ts";
 import { startApiServer } from "../kubernetes/api-server.ts";
 import { runCli } from "../support/cli.ts";
 import { mountFuse } from "../support/fuse.ts";
@@ -15,6 +18,10 @@ import { publish, surveyOf } from "./node.ts";
 describeWith([fuse, disk("ext4"), program("chattr", "openssl")], "survey", () => {
   const scratch = useScratch();
   const survey = async (node, ...flags) => (await runCli([...surveyOf(node), "--json", ...flags])).json;
+  async function surveyWith(api, node) {
+    const args = ["survey", "--kubelet-dir", node, "--kubeconfig", api.kubeconfig(), "--json"];
+    return (await runCli(args, { env: { NODE_NAME: "node-one" } })).json;
+  }
 
   it("counts as find does, enters no mount or symlink, and changes nothing", async () => {
     const node = scratch().dir();
@@ -70,12 +77,7 @@ describeWith([fuse, disk("ext4"), program("chattr", "openssl")], "survey", () =>
         return [volume, { strategy, pod: { namespace: "shop", name, claim: `claim-${volume}` } }];
       },
     );
-    const { json } = await runCli(
-      ["survey", "--kubelet-dir", node, "--kubeconfig", api.kubeconfig(), "--json"],
-      {
-        env: { NODE_NAME: "node-one" },
-      },
-    );
+    const json = await surveyWith(api, node);
     expect(json.warnings).toEqual([]);
     expect(Object.fromEntries(json.volumes.map((each) => [each.volume, each]))).toMatchObject(
       Object.fromEntries(wanted),
@@ -93,7 +95,7 @@ describeWith([fuse, disk("ext4"), program("chattr", "openssl")], "survey", () =>
     shell(
       filesystem,
       `mkdir v; touch outside; cd v; chmod 2775 .; mkdir -m 700 lost+found pgdata pgdata/base $'\\e[2J'; touch frozen one
-       chattr +i frozen; ln ../outside shared; ln one two; ln -s ../../x pgdata/away; ln -s ../one pgdata/near`,
+       chown -R 77 pgdata $'\\e[2J'; chattr +i frozen; ln ../outside shared; ln one two; ln -s ../../x pgdata/away; ln -s ../one pgdata/near`,
     );
     mountBind(`${filesystem}/v`, publish(node, "db"));
     const { volumes, config } = await survey(node, "--seconds", 60);
@@ -113,6 +115,111 @@ describeWith([fuse, disk("ext4"), program("chattr", "openssl")], "survey", () =>
     const { stdout } = await runCli(surveyOf(node));
     expect(stdout).toMatch(/private: \\x1b\[2J and 1 more.*an estimate/s);
     expect(stdout.split("\n").filter((line) => line.length > 80 || line.includes("\x1b"))).toEqual([]);
+  });
+
+  it("names root's private directory and a user's key, and says truly which keep-private spares", async () => {
+    const node = scratch().dir();
+    const path = publish(node, "gitlab");
+    shell(
+      path,
+      `mkdir -m 700 ssh home; touch open; install -m 400 /dev/null ssh/host_key
+       for key in key home/id; do install -m 400 -o 77 /dev/null $key; done
+       chown 77 home; install -m 600 /dev/null home/restored`,
+    );
+    const { volumes } = await survey(node, "--seconds", 60);
+    expect(volumes[0].risks).toEqual([
+      { kind: "private-directory", path: "home" },
+      { kind: "private-file", path: "key" },
+      { kind: "private-to-root", path: "home/restored" },
+      { kind: "private-to-root", path: "ssh" },
+    ]);
+    const text = (await runCli(surveyOf(node))).stdout.replace(/\s+/g, " ");
+    expect(text).toContain("! private: key ! root's: home/restored and 1 more");
+    expect(text).toContain("keep-private both widen it");
+
+    const modes = () => volumes[0].risks.map((risk) => statSync(join(path, risk.path)).mode);
+    const before = modes();
+    const prepare = ["prepare", path, "--group", 2000, "--modes", "keep-private"];
+    expect((await runCli(prepare, { stateDir: scratch().dir() })).status).toBe(0);
+    expect(modes().map((mode, at) => mode === before[at])).toEqual([true, true, false, false]);
+  });
+
+  it("lists hostPath, NFS and local claims, and gives a config that serves the first two", async () => {
+    const [node, storage, api] = [scratch().dir(), scratch().dir(), await startApiServer(scratch())];
+    const sources = {
+      path: { storageClassName: "local-path", hostPath: { path: `${storage}/path` } },
+      share: { storageClassName: "no", nfs: { server: "files", path: "/share" } },
+      disk: { storageClassName: "disks", local: { path: "/mnt/disk" } },
+    };
+    const claims = Object.keys(sources).map((name) => ({ name, persistentVolumeClaim: { claimName: name } }));
+    const volumes = [...claims, { name: "inline", hostPath: { path: storage } }];
+    const { uid, name } = api.addPod({ securityContext: { fsGroup: 2000 }, volumes });
+    api.objects.get(`/api/v1/namespaces/default/pods/${name}`).status = { phase: "Running" };
+    for (const [volume, spec] of Object.entries(sources)) {
+      api.addClaim(volume, { volumeName: volume });
+      api.objects.set(`/api/v1/persistentvolumes/${volume}`, { spec });
+    }
+    const plugins = `${node}/pods/${uid}/volumes/kubernetes.io`;
+    shell(storage, `mkdir -p path/a ${plugins}~nfs/share/{a,b} ${plugins}~local-volume/disk/{a,b,c}`);
+
+    const json = await surveyWith(api, node);
+    expect(Object.fromEntries(json.volumes.map((each) => [each.pod.claim, each]))).toEqual({
+      path: expect.objectContaining({
+        source: "hostPath",
+        inodes: 2,
+        strategy: "walked",
+        takesFsGroup: false,
+      }),
+      share: expect.objectContaining({ source: "nfs", inodes: 3, strategy: "walked", takesFsGroup: false }),
+      disk: expect.objectContaining({
+        source: "local",
+        inodes: 4,
+        strategy: "kubelet",
+        storageClass: "disks",
+      }),
+    });
+    expect(json.volumes[0].volume).toBe("disk");
+    expect(parseConfig(json.config, "survey")).toMatchObject({
+      nri: { storageClasses: ["local-path", "no"] },
+      allowedPaths: [`${node}/pods/*/volumes/*/*`, `${storage}/*`],
+    });
+  });
+
+  it("names the pods that a mapping may break, with the annotation that turns it off", async () => {
+    const [node, api] = [scratch().dir(), await startApiServer(scratch())];
+    const privileged = { securityContext: { privileged: true } };
+    const containers = {
+      server: { ...privileged, ports: [{ containerPort: 2049 }] },
+      builder: { securityContext: { capabilities: { add: ["SYS_ADMIN"] } } },
+      userspace: { ports: [{ containerPort: 2049 }] },
+      sidecar: { ...privileged, volumeMounts: [] },
+    };
+    for (const [volume, container] of Object.entries(containers)) {
+      const { uid } = api.addPod({
+        volumes: [{ name: "data", persistentVolumeClaim: { claimName: volume } }],
+        containers: [{ name: "main", volumeMounts: [{ name: "data" }], ...container }],
+      });
+      api.addClaim(volume, { volumeName: volume });
+      publish(node, volume, { podUid: uid });
+    }
+    const json = await surveyWith(api, node);
+    expect(Object.fromEntries(json.volumes.map((each) => [each.volume, each.mappingRisk]))).toEqual({
+      server: "nfs-export",
+      builder: "overlay-layer",
+    });
+    expect(describeSurvey(json).replace(/\s+/g, " ")).toMatch(
+      /export it by kernel NFS.*volready\/idmap: off/,
+    );
+  });
+
+  it("advises no head start for a filesystem that is scanned within one", async () => {
+    const node = scratch().dir();
+    const filesystem = mountDisk(scratch(), "ext4", { megabytes: 64 });
+    shell(filesystem, "chgrp 2000 .; chmod 2775 .");
+    mountBind(filesystem, publish(node, "pv"));
+    const { volumes, config } = await survey(node);
+    expect(volumes).toMatchObject([{ strategy: "scanned", relabelSeconds: 0 }]);
+    expect(config).not.toContain("backgroundAfterSeconds");
   });
 
   it("extrapolates a tree that it cannot finish, and puts the worst wait first", async () => {
@@ -196,5 +303,30 @@ describe("the estimate of kubelet's walk", () => {
     expect(kubeletSeconds(warm, disk) - kubeletSeconds(warm)).toBeCloseTo(9.8, -0.5);
     const cold = { ...warm, statSeconds: 0.06 };
     expect(kubeletSeconds(cold, disk)).toBe(kubeletSeconds(cold));
+  });
+});
+
+describe("the verdict on a volume's SELinux label", () => {
+  const disk = { readSeconds: 3, writeSeconds: 8, isWholeFilesystem: true, isStaged: true };
+  const pod = { level: "fixed", asksForRelabel: false, isOnlyPod: false } as const;
+
+  it.each([
+    ["a staged disk", {}, {}, 3, undefined],
+    ["a disk that is not staged", { isStaged: false }, {}, 3, "neither staged"],
+    ["such a disk with one pod", { isStaged: false }, { isOnlyPod: true }, 3, undefined],
+    ["a directory on a shared disk", { isWholeFilesystem: false }, {}, 3, "shares its filesystem"],
+    ["a pod that asks for a relabel", {}, { asksForRelabel: true }, 3, "Recursive"],
+    ["a pod with no level, whose every label is written", {}, { level: "random" }, 8, "no SELinux level"],
+  ])("judges %s", (_, ofDisk, ofPod, relabelSeconds, why) => {
+    expect(judgeLabel({ ...disk, ...ofDisk }, true, { ...pod, ...ofPod })).toEqual({
+      relabelSeconds,
+      labelByMount: !why,
+      whyNotByMount: why && expect.stringContaining(why),
+    });
+  });
+
+  it("finds no relabel for an unconfined pod, and no mount to change for a local volume", () => {
+    expect(judgeLabel(disk, true, { ...pod, level: "unconfined" })).toEqual({ relabelSeconds: 0 });
+    expect(judgeLabel(disk, false, pod)).toMatchObject({ relabelSeconds: 3, labelByMount: false });
   });
 });
