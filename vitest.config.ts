@@ -9,7 +9,7 @@ const limits = { testTimeout: minutes(stress ? 60 : 5), hookTimeout: minutes(15)
 
 // Files that boot a guest or run a compiler start first, so that neither worker ends up waiting for the other.
 const slow =
-  /test\/(kubelet|cluster|nfs|systemd|powercut|quota\/kernel|packages\/(install|upgrade)|trust\/sanitizers)/;
+  /test\/(kubelet|cluster|nfs|systemd|powercut|quota\/kernel|packages\/(install|signed|upgrade)|trust\/sanitizers)/;
 
 class SlowFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
@@ -21,6 +21,7 @@ class SlowFirst extends BaseSequencer {
 export default defineConfig({
   test: {
     maxWorkers: 2,
+    globalSetup: "test/packages/shared.ts",
     sequence: { sequencer: SlowFirst },
     reporters: ["default", "./scripts/tally.ts"],
     projects: [

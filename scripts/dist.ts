@@ -1,10 +1,9 @@
 // Usage: npm run dist [-- [--output DIR] [--arch x64|arm64] [--node FILE] [tarball] [deb] [rpm] [image]]
 // Builds the packages for nodes, which have neither a compiler nor Node, and a file of their checksums.
-import { execFileSync } from "node:child_process";
-import { mkdirSync, writeFileSync } from "node:fs";
-import { basename, join, resolve } from "node:path";
+import { mkdirSync } from "node:fs";
+import { resolve } from "node:path";
 import { parseArgs } from "node:util";
-import { buildDeb, buildRpm, buildTarball } from "./release/archives.ts";
+import { buildDeb, buildRpm, buildTarball, writeChecksums } from "./release/archives.ts";
 import { buildImage } from "./release/image.ts";
 import { architectures, isInstalled, runtimeFor } from "./release/runtime.ts";
 
@@ -38,8 +37,7 @@ try {
   mkdirSync(directory, { recursive: true });
   const archives: string[] = [];
   for (const format of formats) archives.push(await builders[format](directory, runtime));
-  const names = archives.map((archive) => basename(archive));
-  writeFileSync(join(directory, "SHA256SUMS"), execFileSync("sha256sum", names, { cwd: directory }));
+  writeChecksums(directory, archives);
   console.log(archives.join("\n"));
 } catch (error) {
   console.error(`dist: ${error instanceof Error ? error.message : error}`);

@@ -1,6 +1,7 @@
 // The packages for nodes. Each function writes one into `directory`, and gives its path.
+import { execFileSync } from "node:child_process";
 import { cpSync, renameSync } from "node:fs";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import manifest from "../../package.json" with { type: "json" };
 import { checkout } from "./modules.ts";
 import { fillPrefix, normaliseModes, output, staged, tar, write } from "./prefix.ts";
@@ -12,6 +13,14 @@ const version = manifest.version.replace("-", "~");
 function fillRoot(root: string, runtime: Runtime): void {
   fillPrefix(join(root, "usr"), runtime);
   cpSync(join(checkout, "systemd/config.yaml"), join(root, "etc/volready/config.yaml"));
+}
+
+/** Lists files of one directory in its SHA256SUMS. */
+export function writeChecksums(directory: string, files: string[]): string {
+  const path = join(directory, "SHA256SUMS");
+  const names = files.map((file) => basename(file));
+  write(path, execFileSync("sha256sum", names, { cwd: directory }));
+  return path;
 }
 
 export function buildTarball(directory: string, runtime: Runtime): string {

@@ -1,16 +1,38 @@
 // An OCI image of one layer, made with no base image and no container daemon. It has no shell.
-import { cpSync, mkdirSync, readdirSync, rmSync, symlinkSync } from "node:fs";
-import { join } from "node:path";
+import { createHash } from "node:crypto";
+import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, rmSync, symlinkSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
 import manifest from "../../package.json" with { type: "json" };
 import { fillPrefix, normaliseModes, output, staged, tar, write } from "./prefix.ts";
-import { architectures, isInstalled, type Runtime, toolchain } from "./runtime.ts";
+import { architectures, isInstalled, librariesOf, type Runtime, toolchain } from "./runtime.ts";
+import { listComponents } from "./sbom.ts";
 
 /** The chart's default. No registry can be asked for it, so a node runs it only if it was loaded there. */
 export const imageName: string = `localhost/volready:${manifest.version}`;
 
 const neededOfGlibc = /^(ld-linux-.*|lib(c|dl|m|nss_dns|nss_files|pthread|resolv|rt))\.so\.\d$/;
 
-function fillRoot(root: string, runtime: Runtime, glibc: string): void {
+/** The libraries that a package expects of its node. Those in the tree of a Node that was named with --node come first. */
+function systemLibraries({ arch, node, libraries, addon }: Runtime, sysroot: string): string[] {
+  const besideNode = join(node, "../../lib", `${architectures[arch].gnu}-linux-gnu`);
+  const places = [besideNode, join(sysroot, "lib64"), join(sysroot, "../lib")];
+  function find(name: string): string {
+    const path = places.map((place) => join(place, name)).find(existsSync);
+    if (!path) throw new Error(`the image needs ${name}, which is not in ${places.join(", ")}`);
+    return path;
+  }
+  const shipped = [node, ...libraries, addon];
+  const glibc = readdirSync(dirname(find("libc.so.6"))).filter((name) => neededOfGlibc.test(name));
+  const all = new Set([...shipped, ...glibc.map(find)]);
+  for (const file of all) {
+    for (const name of librariesOf(file)) {
+      if (!libraries.some((library) => basename(library) === name)) all.add(find(name));
+    }
+  }
+  return [...all].slice(shipped.length);
+}
+
+function fillRoot(root: string, runtime: Runtime, sysroot: string): void {
   fillPrefix(join(root, "usr"), runtime);
   for (const unused of [
     "lib/systemd",
@@ -24,14 +46,23 @@ function fillRoot(root: string, runtime: Runtime, glibc: string): void {
   const launcher = '#!/usr/libexec/volready/bin/node\nrequire("/usr/lib/volready/dist/cli.cjs");\n';
   write(join(root, "usr/bin/volready"), launcher);
 
-  const parts = readdirSync(glibc).filter((name) => neededOfGlibc.test(name));
-  for (const name of parts) cpSync(join(glibc, name), join(root, "usr/lib64", name), { dereference: true });
+  const libraries = systemLibraries(runtime, sysroot);
+  for (const file of libraries) cpSync(file, join(root, "usr/lib64", basename(file)), { dereference: true });
+  // Debian's Node keeps some of its built-in modules in files.
+  const builtIns = join(runtime.node, "../../share/nodejs");
+  if (existsSync(builtIns)) output("cp", "-a", builtIns, join(root, "usr/share"));
   // x86-64 looks for the loader in the one, and arm64 in the other.
   for (const link of ["lib64", "lib"]) symlinkSync("usr/lib64", join(root, link));
+
+  const docs = join(root, "usr/share/doc/volready");
+  const libc = readFileSync(join(root, "usr/lib64/libc.so.6"), "latin1");
+  const glibcParts = libraries.map((file) => basename(file)).filter((name) => neededOfGlibc.test(name));
   write(
-    join(root, "usr/share/doc/volready/LICENSE.glibc"),
-    `${parts.join(", ")} in /usr/lib64 are the GNU C Library, under LGPL-2.1-or-later, from conda-forge's sysroot package.\n`,
+    join(docs, "LICENSE.glibc"),
+    `==== glibc ${/release version (\d+\.\d+)/.exec(libc)?.[1]} (LGPL-2.1-or-later)\n\n` +
+      `${glibcParts.join(", ")} in /usr/lib64 are the GNU C Library.\n`,
   );
+  listComponents(docs);
 
   write(join(root, "etc/passwd"), "root:x:0:0::/:\n");
   write(join(root, "etc/group"), "root:x:0:\n");
@@ -45,14 +76,13 @@ function fillRoot(root: string, runtime: Runtime, glibc: string): void {
 export async function buildImage(directory: string, runtime: Runtime): Promise<string> {
   const missing = ["micromamba", "umoci"].filter((program) => !isInstalled(program));
   if (missing.length > 0) throw new Error(`the image is built with ${missing.join(" and ")}, not found here`);
-  if (runtime.libraries.length === 0) throw new Error("the image holds conda-forge's Node: leave out --node");
 
   const architecture = architectures[runtime.arch].debian;
   const archive = join(directory, `volready-${manifest.version}-${architecture}.oci.tar`);
-  const glibc = join((await toolchain(runtime.arch)).sysroot, "lib64");
+  const { sysroot } = await toolchain(runtime.arch);
   staged((stage) => {
     const [root, layer, layout] = [join(stage, "root"), join(stage, "layer.tar"), join(stage, "layout")];
-    fillRoot(root, runtime, glibc);
+    fillRoot(root, runtime, sysroot);
     tar("-cf", layer, "-C", root, ".");
 
     const labels = {
@@ -77,4 +107,28 @@ export async function buildImage(directory: string, runtime: Runtime): Promise<s
     tar("-cf", archive, "-C", layout, "oci-layout", "index.json", "blobs");
   });
   return archive;
+}
+
+/** Puts the images of several architectures under one OCI index, and gives that index's digest. */
+export function joinImages(images: Map<Runtime, string>, archive: string): string {
+  return staged((layout) => {
+    const manifests = [...images].map(([{ arch }, image]) => {
+      tar("-xf", image, "-C", layout);
+      const { mediaType, digest, size } = JSON.parse(readFileSync(join(layout, "index.json"), "utf8"))
+        .manifests[0];
+      return { mediaType, digest, size, platform: { os: "linux", architecture: architectures[arch].debian } };
+    });
+    const mediaType = "application/vnd.oci.image.index.v1+json";
+    const indexOf = (entries: object[]) =>
+      JSON.stringify({ schemaVersion: 2, mediaType, manifests: entries });
+    const index = indexOf(manifests);
+    const hash = createHash("sha256").update(index).digest("hex");
+    write(join(layout, "blobs/sha256", hash), index);
+
+    const digest = `sha256:${hash}`;
+    const annotations = { "org.opencontainers.image.ref.name": imageName };
+    write(join(layout, "index.json"), indexOf([{ mediaType, digest, size: index.length, annotations }]));
+    tar("-cf", archive, "-C", layout, "oci-layout", "index.json", "blobs");
+    return digest;
+  });
 }

@@ -44,7 +44,7 @@ export function fillPrefix(prefix: string, runtime: Runtime): void {
     ...into("share/volready", systemdFiles(/\.(conf|yaml)$/)),
     ["monitoring", "share/volready/monitoring"],
     ["hooks.d", "share/volready/hooks.d"],
-    ["README.md", "share/doc/volready/README.md"],
+    ...into("share/doc/volready", ["README.md", "CHANGELOG.md"]),
     ["docs", "share/doc/volready/docs"],
     ["LICENSE", "share/doc/volready/copyright"],
     [runtime.licence, "share/doc/volready/LICENSE.node"],
@@ -75,10 +75,10 @@ export function normaliseModes(directory: string): void {
   execFileSync("chmod", ["-R", "u=rwX,go=rX,a-s", directory]);
 }
 
-export function staged(pack: (stage: string) => void): void {
+export function staged<T>(pack: (stage: string) => T): T {
   const stage = mkdtempSync(join(tmpdir(), "volready-release-"));
   try {
-    pack(stage);
+    return pack(stage);
   } finally {
     rmSync(stage, { recursive: true });
   }

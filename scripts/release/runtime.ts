@@ -48,7 +48,9 @@ export async function toolchain(
 async function condaNode(arch: Architecture): Promise<string> {
   const args = [architectures[arch].conda, (await toolchain(arch)).tools];
   return cached(`node-${arch}`, recipe("node"), [], args).catch((error: Error) => {
-    throw new Error(`${error.message}\nconda-forge gave no Node 24 for ${arch}; name another with --node`);
+    throw new Error(
+      `${error.message}\nconda-forge gave no Node 24 for ${arch}; name another with --node (for a release, --node-${arch})`,
+    );
   });
 }
 

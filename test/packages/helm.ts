@@ -1,25 +1,23 @@
 import { execFile } from "node:child_process";
-import { join } from "node:path";
 import { promisify } from "node:util";
 import { parseAllDocuments } from "yaml";
-import { cached } from "../guest/cache.ts";
+import { tool } from "../../scripts/release/tools.ts";
 import { projectRoot } from "../support/run.ts";
 
 export const chart = "charts/volready";
 
 /** Runs in the checkout. It sees no cluster but one that `--kubeconfig` names. */
 export async function helm(...args: string[]): Promise<string> {
-  const directory = await cached("helm", join(import.meta.dirname, "recipes/helm.sh"));
   const options = { cwd: projectRoot, env: { KUBECONFIG: "/dev/null" } };
-  return (await promisify(execFile)(join(directory, "helm"), args, options)).stdout;
+  return (await promisify(execFile)(await tool("helm"), args, options)).stdout;
 }
 
 /** The chart's objects by kind, and the parts of them that tests ask for most. */
-export async function render(values: object) {
-  const text = await helm("template", "volready", chart, "--set-json", JSON.stringify(values));
+export async function render(values: object, ...flags: string[]) {
+  const text = await helm("template", "volready", chart, "--set-json", JSON.stringify(values), ...flags);
   const documents = parseAllDocuments(text).map((document) => document.toJS());
   const objects = Object.fromEntries(documents.map((object) => [object.kind, object]));
   const pod = objects.DaemonSet.spec.template.spec;
   const config: string = objects.ConfigMap.data["config.yaml"];
-  return { objects, pod, config, daemon: pod.containers[0], guard: pod.initContainers[0] };
+  return { objects, pod, config, daemon: pod.containers[0], guard: pod.initContainers?.[0] };
 }

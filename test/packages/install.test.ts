@@ -5,32 +5,16 @@ import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, it } from "vitest";
 import { librariesOf, toolchain } from "../../scripts/release/runtime.ts";
-import { cached } from "../guest/cache.ts";
-import { describeWith, program, root, useScratch } from "../support/needs.ts";
+import { describeWith, program, useScratch } from "../support/needs.ts";
 import { notPreparedFor } from "../support/oracle.ts";
 import { projectRoot, until } from "../support/run.ts";
 import type { Scratch } from "../support/scratch.ts";
 import { publish, surveyOf } from "../survey/node.ts";
+import { binariesIn, expectMainJob, group, newTree } from "./installed.ts";
 import { bash, buildRelease, canPack } from "./release.ts";
 
-const group = process.getuid?.() === 0 ? 2000 : Number(process.getgid?.());
 const npmInstall =
   "echo {} > package.json; npm install --prefer-offline --no-audit --no-fund --loglevel=error";
-
-async function newTree(scratch: Scratch): Promise<string> {
-  const tree = scratch.dir();
-  await bash(tree, "mkdir -m 700 sub; install -m 400 /dev/null sub/key; ln -s sub link");
-  expect(notPreparedFor(tree, group)).not.toEqual([]);
-  return tree;
-}
-
-async function expectMainJob(scratch: Scratch, volready: string, flags = ""): Promise<void> {
-  const tree = await newTree(scratch);
-  const prepare = `${volready} prepare ${tree} --group ${group} --json ${flags || `--state-dir ${scratch.dir()}`}`;
-  expect(JSON.parse(await bash("/", prepare))).toMatchObject({ state: "done", scanned: 4 });
-  expect(notPreparedFor(tree, group)).toEqual([]);
-  expect(JSON.parse(await bash("/", prepare))).toMatchObject({ state: "skipped" });
-}
 
 /** With a proxy that reads pods, so that every library that is loaded on demand must be there. */
 async function expectDaemon(scratch: Scratch, volready: string): Promise<void> {
@@ -73,26 +57,6 @@ async function expectDaemon(scratch: Scratch, volready: string): Promise<void> {
     await closed;
   }
   expect(daemon.exitCode, log).toBe(0);
-}
-
-/** Each ELF file below `directory`, with what it asks of the loader. */
-async function binariesIn(directory: string) {
-  const files = await bash(directory, "grep -rlzaP '\\A\\x7fELF' . | LC_ALL=C sort");
-  return Promise.all(
-    files
-      .trim()
-      .split("\n")
-      .map(async (file) => {
-        const text = await bash(directory, `readelf --wide --file-header --dynamic --version-info ${file}`);
-        const all = (pattern: RegExp) => [...text.matchAll(pattern)].map((match) => match[1]);
-        return {
-          file,
-          machine: all(/Machine:\s+(.*)/g)[0],
-          glibcMinor: Math.max(0, ...all(/Name: GLIBC_2\.(\d+)/g).map(Number)),
-          searched: all(/Library r(?:un)?path: \[(.*)\]/g).flatMap((path) => path.split(":")),
-        };
-      }),
-  );
 }
 
 describeWith([canPack], "the tarball", () => {
@@ -152,6 +116,11 @@ describeWith([canPack], "the tarball", () => {
     );
   });
 
+  it("is refused with a Node for another architecture", async () => {
+    const build = `node_modules/.bin/tsx scripts/dist.ts --output ${scratch().dir()} --arch arm64 --node ${process.execPath}`;
+    await expect(bash(projectRoot, build)).rejects.toThrow("not for arm64");
+  });
+
   it("prepares a tree on glibc 2.28 itself", async () => {
     const libraries = join((await toolchain(process.arch)).sysroot, "lib64");
     const node = `${libraries}/ld-2.28.so --inhibit-cache --library-path ${libraries} ${prefix}/libexec/volready/bin/node`;
@@ -175,31 +144,6 @@ describeWith([program("objdump", "readelf")], "the tarball, where micromamba is 
       `tar -xf *.tar.gz --strip-components=1; cmp libexec/volready/bin/node ${process.execPath}`,
     );
     await expectMainJob(scratch(), `${prefix}/bin/volready`);
-  });
-});
-
-describeWith([canPack, root, program("mmdebstrap", "qemu-aarch64")], "the arm64 tarball", () => {
-  const scratch = useScratch();
-
-  // Debian's Node stands in for conda-forge's, which not every mirror of conda-forge has for arm64.
-  it("prepares a tree under emulation, with an addon for glibc 2.28", { timeout: 900_000 }, async () => {
-    const system = await cached("arm64-system", join(import.meta.dirname, "recipes/arm64-system.sh"));
-    const prefix = scratch().dir();
-    const archive = await buildRelease("tarball", prefix, `--arch arm64 --node ${system}/root/usr/bin/node`);
-    await bash(prefix, `tar -xf ${archive} --strip-components=1`);
-
-    const binaries = await binariesIn(prefix);
-    expect(binaries).toMatchObject([
-      { file: expect.stringContaining("linux-arm64"), machine: "AArch64", glibcMinor: 28, searched: [] },
-      { file: "./libexec/volready/bin/node", machine: "AArch64" },
-    ]);
-    const node = `qemu-aarch64 -L ${system}/root ${prefix}/libexec/volready/bin/node`;
-    await expectMainJob(scratch(), `${node} ${prefix}/lib/volready/dist/cli.cjs`);
-  });
-
-  it("is refused with a Node for another architecture", async () => {
-    const build = buildRelease("tarball", scratch().dir(), `--arch arm64 --node ${process.execPath}`);
-    await expect(build).rejects.toThrow("not for arm64");
   });
 });
 

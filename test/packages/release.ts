@@ -1,4 +1,5 @@
 import { execFile } from "node:child_process";
+import { join } from "node:path";
 import { promisify } from "node:util";
 import { program } from "../support/needs.ts";
 import { projectRoot } from "../support/run.ts";
@@ -15,12 +16,20 @@ export async function bash(directory: string, script: string): Promise<string> {
 /** What `npm run dist` needs for a full build. */
 export const canPack = program("micromamba", "objdump", "readelf");
 
-/** Packs what is already built, and gives the archive's path. */
+/**
+ * Packs what is already built into `directory`, with its SHA256SUMS, and gives the archive's path.
+ * One run of the tests packs each format once.
+ */
 export async function buildRelease(
   format: "deb" | "rpm" | "tarball" | "image",
   directory: string,
-  flags = "",
 ): Promise<string> {
-  const command = `node_modules/.bin/tsx scripts/dist.ts --output '${directory}' ${flags} ${format}`;
-  return (await bash(projectRoot, command)).trim();
+  const shared = join(process.env.VOLREADY_PACKAGES ?? directory, format);
+  const name = await bash(
+    projectRoot,
+    `exec 9> '${shared}.lock'; flock 9
+     [[ -e '${shared}/SHA256SUMS' ]] || node_modules/.bin/tsx scripts/dist.ts --output '${shared}' ${format} >&2
+     cd '${shared}'; cp * '${directory}'; ls volready*`,
+  );
+  return join(directory, name.trim());
 }
