@@ -1,6 +1,6 @@
 # docs/install.md describes these values.
 
-# The CSI drivers to attach to, as `kubectl get csidrivers` names them. Required.
+# The CSI drivers to attach to, as `kubectl get csidrivers` names them. Name some, or set `nri` below.
 # An entry may also be a whole csi[] entry of the config, such as {driver: NAME, modes: keep-private}.
 drivers: []
 
@@ -11,6 +11,16 @@ fastStarts: false
 # Gives each volume the pod's SELinux label by its mount, so that no file is relabelled: label: pod and labelBy: mount.
 # This too makes the daemon's container privileged.
 selinux: false
+
+# Lets the daemon read ext4's inode tables from the disk, which makes a restart many times faster.
+# With any driver, it makes the daemon's container privileged.
+readDevices: true
+
+# The config's nri section, for volumes that have no CSI driver: docs/local-volumes.md.
+# For example {storageClasses: [local-path], emptyDir: true, limit: size}.
+nri: {}
+# The directories of the node that hold those classes' hostPath and local volumes, such as /var/lib/rancher/k3s/storage.
+localPaths: []
 
 # csi[].rules, for every driver: settings for some namespaces or storage classes.
 rules: []
@@ -26,12 +36,18 @@ stateDir: /var/lib/volready
 extraHostPaths: []
 
 # Lets tracked volumes use project quotas. Their IDs are recorded in the node's /etc, which is then mounted.
+# Any `limit: size` implies it.
 projectQuotas: false
+
+# Lets the pods use the `privileged` SCC. It is implied where Helm can see that the cluster is OpenShift.
+openshift: false
 
 image:
   repository: localhost/volready
-  # Default: the chart's appVersion. May end in @sha256:DIGEST.
+  # Default: the chart's appVersion.
   tag: ""
+  # sha256:..., which decides the image whatever the tag.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 

@@ -18,6 +18,7 @@ import { LockFile } from "../host/lock.ts";
 import { shrinkWhenIdle } from "../host/memory.ts";
 import { ownerOnly, type SocketAccess, SocketFile } from "../host/socket.ts";
 import { ServiceManager } from "../host/systemd.ts";
+import type { Plugin } from "../nri/plugin.ts";
 import { version } from "../package.ts";
 import { resolveDesiredState } from "../prepare/desired.ts";
 import { createServices } from "../services/services.ts";
@@ -60,6 +61,7 @@ export async function serve(
   const parts: { stop(): Promise<void> }[] = [jobs];
   const servers: Server[] = [];
   let proxies: Proxies | undefined;
+  let plugin: Plugin | undefined;
   let apiSocket: KeptSocket | undefined;
   let isStopping = false;
   const changes = new Serial();
@@ -97,6 +99,10 @@ export async function serve(
     await applyToProxies(config);
     apiSocket = await keepListening(socketFile, api, socketAccess, log);
     servers.push(api);
+    if (config.nri) {
+      const context = { config: config.nri, services, volumes, cluster: cluster.current };
+      plugin = new (await import("../nri/plugin.ts")).Plugin(context);
+    }
 
     shrinkWhenIdle(log);
     systemd.ready();
@@ -105,6 +111,7 @@ export async function serve(
     systemd.stopping();
   } finally {
     isStopping = true;
+    plugin?.stop();
     await changes.idle();
     await proxies?.drain();
     await shutDown(servers, apiSocket, parts, log);

@@ -3,11 +3,13 @@ import type { WalkOptions } from "../schema/options.ts";
 import type { UsageRequest } from "../schema/request.ts";
 import type { UsageResult } from "../schema/results.ts";
 import type { Root } from "../tree/root.ts";
-import { scanMemoryFor } from "../tree/scan.ts";
+import { scanFor } from "../tree/scan.ts";
 import { runWalk, toFailure } from "../tree/walk.ts";
 import { errnoOf, messageOf, Refusal } from "../util/errors.ts";
 import { escapeName, quote } from "../util/escape.ts";
 import { explainDifference, readQuotaUsage } from "./quota.ts";
+
+const mostListed = 100;
 
 function insistOn(reading: Reading, method: string, root: Root): UsageResult {
   if ("usage" in reading) return reading.usage;
@@ -69,7 +71,7 @@ export function usedOf(statfs: Root["facts"]["statfs"]): Pick<UsageResult, "byte
 /** Rejects with the signal's reason if it is stopped, since half a figure is no figure. */
 export async function walkUsage(root: Root, options: WalkOptions = {}): Promise<UsageResult> {
   await options.beforeWalk?.();
-  const order = { task: "usage", scanMemoryMiB: scanMemoryFor(root) } as const;
+  const order = { task: "usage", ...scanFor(root) } as const;
   const report = await runWalk(root, order, options).catch((error: unknown) => {
     if (errnoOf(error) === undefined) throw error;
     throw new Refusal("unavailable", `cannot walk ${quote(root.path)}: ${messageOf(error)}`, {
@@ -84,7 +86,7 @@ export async function walkUsage(root: Root, options: WalkOptions = {}): Promise<
     bytes,
     inodes,
     method: "walk",
-    ...(failed > 0 && { failed, failures: failures.map(toFailure) }),
-    ...(mounts.length > 0 && { mountsSkipped: mounts.map(escapeName).sort() }),
+    ...(failed > 0 && { failed, failures: failures.slice(0, mostListed).map(toFailure) }),
+    ...(mounts.length > 0 && { mountsSkipped: mounts.slice(0, mostListed).map(escapeName).sort() }),
   };
 }

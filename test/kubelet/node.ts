@@ -52,6 +52,7 @@ export class TestNode {
   static async boot(
     scratch: Scratch,
     { cpus = 1, controllers = false, kubeletFlags = "", nic = "", apiServerFlags = {}, nri = false } = {},
+    { kernelArgs = [] as string[], qemuArgs = [] as string[], mounts = {}, beforeJoining = ":" } = {},
   ): Promise<TestNode> {
     const programs = await kubernetesPrograms();
     const api = await startControlPlane(scratch, programs, { controllers, apiServerFlags });
@@ -63,13 +64,15 @@ export class TestNode {
       cpus,
       memoryMiB: 2048,
       disks: [4096, 2048],
-      mounts: { "/programs": programs, ...(nri && { "/containerd": await containerdWithNri() }) },
+      kernelArgs,
+      mounts: { ...mounts, "/programs": programs, ...(nri && { "/containerd": await containerdWithNri() }) },
       modules: ["virtio_net"],
-      qemuArgs: ["-nic", `user,model=virtio-net-pci,restrict=on,ipv6=off,${relay}${nic}`],
+      qemuArgs: ["-nic", `user,model=virtio-net-pci,restrict=on,ipv6=off,${relay}${nic}`, ...qemuArgs],
     });
     scratch.defer(async () => (await booting.catch(() => undefined))?.stop());
     const [guest] = await Promise.all([booting, api.ready]);
     const node = new TestNode(guest, api);
+    await guest.output(beforeJoining);
     await node.#explained(node.#join(kubeletFlags));
     return node;
   }

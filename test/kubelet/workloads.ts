@@ -1,4 +1,4 @@
-import type { V1Pod, V1PodSecurityContext } from "@kubernetes/client-node";
+import type { V1PersistentVolumeSpec, V1Pod, V1PodSecurityContext, V1PodSpec } from "@kubernetes/client-node";
 import { nodeName } from "./control-plane.ts";
 import { eventually } from "./eventually.ts";
 import { drivers, type TestNode } from "./node.ts";
@@ -10,6 +10,10 @@ export interface VolumeOptions {
   /** Default: /data/NAME. */
   directory?: string;
   attributes?: Record<string, string>;
+  storageClass?: string;
+  size?: string;
+  /** More fields of the PersistentVolume's spec. */
+  volume?: V1PersistentVolumeSpec;
 }
 
 export interface PodOptions {
@@ -21,25 +25,35 @@ export interface PodOptions {
   script?: string;
   /** The part of each claim that is mounted. */
   subPath?: string;
+  /** More fields of the pod's spec. */
+  spec?: Partial<V1PodSpec>;
 }
 
 /** A claim on a directory of the guest, bound as the volume controller would bind it. */
 export async function createClaim(node: TestNode, name: string, options: VolumeOptions = {}): Promise<void> {
-  const { driver = "proxied", directory = `/data/${name}`, attributes } = options;
+  const {
+    driver = "proxied",
+    directory = `/data/${name}`,
+    attributes,
+    storageClass: storageClassName = "",
+  } = options;
   const { core } = node.api;
   const accessModes = ["ReadWriteOnce"];
-  const capacity = { storage: "1Gi" };
+  const capacity = { storage: options.size ?? "1Gi" };
   const claim = await core.createNamespacedPersistentVolumeClaim({
     namespace,
     body: {
       metadata: { name, annotations: { "pv.kubernetes.io/bind-completed": "yes" } },
-      spec: { volumeName: name, storageClassName: "", accessModes, resources: { requests: capacity } },
+      spec: { volumeName: name, storageClassName, accessModes, resources: { requests: capacity } },
     },
   });
   const csi = { driver: drivers[driver], volumeHandle: directory, volumeAttributes: attributes };
   const claimRef = { namespace, name, uid: claim.metadata?.uid };
   await core.createPersistentVolume({
-    body: { metadata: { name }, spec: { accessModes, capacity, claimRef, csi } },
+    body: {
+      metadata: { name },
+      spec: { accessModes, capacity, claimRef, storageClassName, csi, ...options.volume },
+    },
   });
   const body = { ...claim, status: { phase: "Bound", capacity } };
   await core.replaceNamespacedPersistentVolumeClaimStatus({ namespace, name, body });
@@ -76,6 +90,7 @@ export class Pod {
             volumeMounts: claims.map((claim) => ({ name: claim, mountPath: `/${claim}`, subPath })),
           },
         ],
+        ...options.spec,
       },
     };
     const created = await node.api.core.createNamespacedPod({ namespace, body });

@@ -3,7 +3,9 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
 import { parse } from "yaml";
+import * as z from "zod/mini";
 import manifest from "../../package.json" with { type: "json" };
+import { configKeys } from "../../src/config/schema.ts";
 import { runCli } from "../support/cli.ts";
 import { describeWith, program, useScratch } from "../support/needs.ts";
 import { projectRoot } from "../support/run.ts";
@@ -34,8 +36,8 @@ describeWith([program("micromamba")], "the chart", () => {
     expect(parse(await helm("show", "chart", chart))).toMatchObject({ version, appVersion: version });
   });
 
-  it("gives kubelet's own outcome by default, with no privileged container", async () => {
-    const { config, daemon, guard, objects } = await render({ drivers });
+  it("gives kubelet's own outcome by default, and without readDevices has no privileged container", async () => {
+    const { config, daemon, guard, objects } = await render({ drivers, readDevices: false });
     expect(parse(config).csi).toEqual([{ driver, policy: "pod" }]);
     expect(await configFor({})).toMatchObject({ metrics: { listen: `:${daemon.ports[0].containerPort}` } });
     for (const container of [daemon, guard]) {
@@ -46,6 +48,74 @@ describeWith([program("micromamba")], "the chart", () => {
     expect(Object.keys(objects).sort().join()).toBe(
       "ClusterRole,ClusterRoleBinding,ConfigMap,DaemonSet,ServiceAccount",
     );
+  });
+
+  it("lets only the daemon read the node's disks, and not change its mounts for that", async () => {
+    const { daemon, guard } = await render({ drivers });
+    expect(daemon.securityContext.privileged).toBe(true);
+    expect(daemon.volumeMounts).toContainEqual({ name: "dev", mountPath: "/host/dev", readOnly: true });
+    expect(propagationIn(daemon)).toBe("HostToContainer");
+    expect(guard.volumeMounts.map(({ name }) => name)).toEqual(["config", "kubelet"]);
+  });
+
+  it("serves local volumes with no driver, no guard and no privilege, and mounts only what they need", async () => {
+    const storage = "/var/lib/rancher/k3s/storage";
+    const values = { drivers: [], nri: { storageClasses: ["local-path"] }, localPaths: [`${storage}/`] };
+    const hostPathsOf = ({ pod }) => pod.volumes.flatMap(({ hostPath }) => hostPath?.path ?? []).sort();
+    const plain = await render(values);
+    expect(hostPathsOf(plain)).toEqual(["/var/lib/kubelet", storage, "/var/lib/volready", "/var/run/nri"]);
+    expect(plain.guard).toBeUndefined();
+    expect(plain.daemon.securityContext).not.toHaveProperty("privileged");
+    expect(plain.objects.ClusterRole.rules.flatMap(({ resources }) => resources)).not.toContain("csidrivers");
+
+    const limited = { ...values, nri: { ...values.nri, limit: "size" } };
+    expect(hostPathsOf(await render(limited))).toEqual(["/etc", ...hostPathsOf(plain)]);
+    expect(await configFor(limited)).toMatchObject({
+      allowedPaths: ["/var/lib/kubelet/pods/*/volumes/*/*", `${storage}/*`],
+      nri: { storageClasses: ["local-path"], limit: "size", modes: "keep-private" },
+      quota: { mode: "auto" },
+    });
+  });
+
+  it("pins both containers to a digest, and passes pull secrets on", async () => {
+    const digest = `sha256:${"a".repeat(64)}`;
+    const imagePullSecrets = [{ name: "registry" }];
+    const { pod, daemon, guard } = await render({ drivers, image: { digest }, imagePullSecrets });
+    expect([daemon.image, guard.image]).toEqual(
+      Array(2).fill(`localhost/volready:${manifest.version}@${digest}`),
+    );
+    expect(pod.imagePullSecrets).toEqual(imagePullSecrets);
+  });
+
+  it("may use the privileged SCC on OpenShift, and nowhere else", async () => {
+    const sccRules = async (values: object, ...flags: string[]) =>
+      (await render({ drivers, ...values }, ...flags)).objects.ClusterRole.rules.filter(({ apiGroups }) =>
+        apiGroups.includes("security.openshift.io"),
+      );
+    const use = [
+      { resources: ["securitycontextconstraints"], resourceNames: ["privileged"], verbs: ["use"] },
+    ];
+    expect(await sccRules({ openshift: true })).toMatchObject(use);
+    expect(await sccRules({}, "--api-versions", "security.openshift.io/v1")).toMatchObject(use);
+    expect(await sccRules({})).toEqual([]);
+  });
+
+  it("knows the name of every key of the config", () => {
+    const { definitions, properties } = JSON.parse(
+      readFileSync(join(projectRoot, chart, "values.schema.json"), "utf8"),
+    );
+    const config = z.toJSONSchema(configKeys, { io: "input", unrepresentable: "any" }).properties;
+    const pairs = [
+      [properties.config, { properties: config }],
+      ...["limits", "quota", "kubernetes"].map((key) => [properties.config.properties[key], config[key]]),
+      [definitions.entry, config.csi.items],
+      [definitions.rules.items, config.csi.items.properties.rules.items],
+      [properties.nri, config.nri],
+      [properties.nri.properties.rules.items, config.nri.properties.rules.items],
+    ];
+    for (const [inChart, inDaemon] of pairs) {
+      expect(Object.keys(inChart.properties).sort()).toEqual(Object.keys(inDaemon.properties).sort());
+    }
   });
 
   it("may write nothing but events, and keeps the token from the guard", async () => {
@@ -87,9 +157,10 @@ describeWith([program("micromamba")], "the chart", () => {
     [{ fastStarts: true, csi: { idmap: false } }, false],
     [{ csi: { backgroundAfterSeconds: 1 } }, false],
   ])("is privileged only where a mount may be changed: %j", async (values, privileged) => {
-    const { daemon, guard } = await render({ drivers, ...values });
+    const { daemon, guard } = await render({ drivers, readDevices: false, ...values });
     expect(daemon.securityContext.privileged ?? false).toBe(privileged);
     expect(propagationIn(daemon)).toBe(privileged ? "Bidirectional" : "HostToContainer");
+    expect(daemon.volumeMounts.some(({ mountPath }) => mountPath === "/dev")).toBe(privileged);
     expect(guard.securityContext).not.toHaveProperty("privileged");
     await configFor(values);
   });
@@ -142,7 +213,7 @@ describeWith([program("micromamba")], "the chart", () => {
     const monitor = objects.PodMonitor.spec;
     expect(labels).toMatchObject(monitor.selector.matchLabels);
     expect(alerts).toContain(`job="${labels[monitor.jobLabel]}"`);
-    expect(monitor.podMetricsEndpoints[0].port).toBe(daemon.ports[0].name);
+    expect(monitor.podMetricsEndpoints).toMatchObject([{ port: daemon.ports[0].name, honorLabels: true }]);
   });
 
   it.each([
@@ -150,6 +221,13 @@ describeWith([program("micromamba")], "the chart", () => {
     [{ drivers: driver }, /drivers.*want array/],
     [{ drivers: ["two words"] }, /drivers\/0/],
     [{ fastStart: true }, /'fastStart' not allowed/],
+    [{ csi: { polcy: "pod" } }, /'polcy' not allowed/],
+    [{ drivers: [{ driver, mode: "keep" }] }, /'mode' not allowed/],
+    [{ rules: [{ namespace: ["trial"] }] }, /'namespace' not allowed/],
+    [{ nri: { storageClass: "local-path" } }, /'storageClass' not allowed/],
+    [{ nri: { limit: "size" } }, /nri serves nothing/],
+    [{ config: { limits: { walk: 8 } } }, /'walk' not allowed/],
+    [{ image: { digest: "abc" } }, /digest/],
     [{ kubeletDir: "var/lib/kubelet" }, /kubeletDir/],
     [{ stateDir: "/var/lib/kubelet/volready" }, /must lie outside kubeletDir/],
     [{ config: { kubeletDir: "/data/kubelet" } }, /set the value kubeletDir/],

@@ -14,21 +14,28 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
 {{- define "volready.image" -}}
-image: {{ print .Values.image.repository ":" (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- $name := print .Values.image.repository ":" (.Values.image.tag | default .Chart.AppVersion) }}
+{{- if and .Values.image.digest (not (contains "@" $name)) }}
+  {{- $name = print $name "@" .Values.image.digest }}
+{{- end -}}
+image: {{ quote $name }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
 {{/* The daemon's config file. */}}
 {{- define "volready.config" -}}
-{{- if not .Values.drivers }}
-  {{- fail "name the CSI drivers to attach to, as in --set drivers={ebs.csi.aws.com}; `kubectl get csidrivers` lists them" }}
+{{- if not (or .Values.drivers .Values.nri) }}
+  {{- fail "name the CSI drivers to attach to, as in --set drivers={ebs.csi.aws.com}; `kubectl get csidrivers` lists them. For volumes with no driver, set nri.storageClasses" }}
 {{- end }}
-{{- range $key, $value := dict "csi" "drivers" "kubeletDir" "kubeletDir" "stateDir" "stateDir" "metrics" "metrics.port" }}
+{{- if and .Values.nri (not (or .Values.nri.storageClasses .Values.nri.emptyDir)) }}
+  {{- fail "nri serves nothing: name some nri.storageClasses, or set nri.emptyDir" }}
+{{- end }}
+{{- range $key, $value := dict "csi" "drivers" "nri" "nri" "kubeletDir" "kubeletDir" "stateDir" "stateDir" "metrics" "metrics.port" }}
   {{- if hasKey $.Values.config $key }}
     {{- fail (printf "config.%s must agree with the pod, so the chart writes it: set the value %s" $key $value) }}
   {{- end }}
 {{- end }}
-{{- range append .Values.extraHostPaths .Values.stateDir }}
+{{- range concat .Values.extraHostPaths .Values.localPaths (list .Values.stateDir) }}
   {{- if hasPrefix (print (clean $.Values.kubeletDir) "/") (print (clean .) "/") }}
     {{- fail (printf "%s must lie outside kubeletDir: a mount below that directory would spread to the node" .) }}
   {{- end }}
@@ -53,8 +60,33 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- $config := dict "csi" $entries "kubernetes" dict "metrics" (dict "listen" (printf ":%d" (int .Values.metrics.port))) }}
 {{- $config = merge $config (dict "kubeletDir" (clean .Values.kubeletDir) "stateDir" (clean .Values.stateDir)) }}
 {{- $projectFiles := dict "projectsFile" "/host/etc/projects" "projidFile" "/host/etc/projid" }}
-{{- $config = set $config "quota" (.Values.projectQuotas | ternary $projectFiles (dict "mode" "off")) }}
-{{- mergeOverwrite $config .Values.config | toYaml }}
+{{- $config = set $config "quota" (include "volready.usesQuotas" . | empty | ternary (dict "mode" "off") $projectFiles) }}
+{{- $config = mergeOverwrite $config (deepCopy .Values.config) }}
+{{- with .Values.nri }}
+  {{- $config = set $config "nri" . }}
+{{- end }}
+{{- range .Values.localPaths }}
+  {{- $allowed := $config.allowedPaths | default (list (print $config.kubeletDir "/pods/*/volumes/*/*")) }}
+  {{- $config = set $config "allowedPaths" (append $allowed (print (clean .) "/*")) }}
+{{- end }}
+{{- toYaml $config }}
+{{- end }}
+
+{{/* Not empty if volumes may get project IDs, which any limit needs. */}}
+{{- define "volready.usesQuotas" -}}
+{{- if .Values.projectQuotas }}yes{{ end }}
+{{- range concat .Values.drivers .Values.rules (list .Values.csi .Values.nri) }}
+  {{- if kindIs "map" . }}
+    {{- if has "limit" (.allowAttributes | default list) }}yes{{ end }}
+    {{- range append (.rules | default list) . }}
+      {{- if eq (toString .limit) "size" }}yes{{ end }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "volready.onOpenShift" -}}
+{{- if or .Values.openshift (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}yes{{ end }}
 {{- end }}
 
 {{/* Each config has its own ConfigMap, so that a bad one reaches only the nodes that the upgrade has reached. */}}

@@ -1,5 +1,12 @@
 {{- $labelsMounts := include "volready.labelsMounts" . | empty | not }}
 {{- $changesMounts := or $labelsMounts (include "volready.mapsMounts" . | empty | not) }}
+{{- $readsDevices := and .Values.readDevices .Values.drivers }}
+{{- $usesQuotas := include "volready.usesQuotas" . }}
+{{- $nriDirectory := dir (.Values.nri.socket | default "/var/run/nri/nri.sock") }}
+{{- $annotations := dict "kubectl.kubernetes.io/default-container" "daemon" }}
+{{- if include "volready.onOpenShift" . }}
+  {{- $annotations = set $annotations "openshift.io/required-scc" "privileged" }}
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -17,7 +24,7 @@ spec:
   template:
     metadata:
       labels: {{- merge (include "volready.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
-      annotations: {{- merge (dict "kubectl.kubernetes.io/default-container" "daemon") .Values.podAnnotations | toYaml | nindent 8 }}
+      annotations: {{- merge $annotations .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "volready.name" . }}
       # Only the daemon gets the token.
@@ -40,6 +47,7 @@ spec:
         # Volumes carry the labels of other pods.
         seLinuxOptions:
           type: spc_t
+      {{- if .Values.drivers }}
       initContainers:
         # A sidecar: it starts before the daemon, and is stopped after it.
         - name: guard
@@ -57,6 +65,7 @@ spec:
               add: [DAC_OVERRIDE, FOWNER]
           volumeMounts:
             {{- include "volready.mounts" (dict "Values" .Values "propagation" "HostToContainer") | nindent 12 }}
+      {{- end }}
       containers:
         - name: daemon
           {{- include "volready.image" . | nindent 10 }}
@@ -86,8 +95,8 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             readOnlyRootFilesystem: true
-            {{- if $changesMounts }}
-            # Kubernetes lets only a privileged container change the node's mounts.
+            {{- if or $changesMounts $readsDevices }}
+            # Kubernetes lets only a privileged container change the node's mounts, or open a disk.
             privileged: true
             {{- else }}
             allowPrivilegeEscalation: false
@@ -103,7 +112,11 @@ spec:
                 - LEASE
                 # Mark an unfinished walk on the volume itself, where other nodes see it.
                 - SYS_ADMIN
-                {{- if .Values.projectQuotas }}
+                {{- if .Values.drivers }}
+                # Open an inode that a scan has found, without its name.
+                - DAC_READ_SEARCH
+                {{- end }}
+                {{- if $usesQuotas }}
                 # Change a volume that is at its limit.
                 - SYS_RESOURCE
                 {{- end }}
@@ -117,10 +130,31 @@ spec:
             - name: credentials
               mountPath: /var/run/secrets/kubernetes.io/serviceaccount
               readOnly: true
-            {{- if .Values.projectQuotas }}
+            {{- if $usesQuotas }}
             # The whole directory, because the project files are replaced by renaming.
             - name: etc
               mountPath: /host/etc
+            {{- end }}
+            # A container's own /dev lacks the disks that are attached after it has started.
+            {{- if $changesMounts }}
+            # A volume is mounted again by the name that its device has in the mount table.
+            - name: dev
+              mountPath: /dev
+            {{- else if $readsDevices }}
+            - name: dev
+              mountPath: /host/dev
+              readOnly: true
+            {{- end }}
+            {{- if .Values.nri }}
+            # The whole directory, because the runtime makes its socket anew at each start.
+            - name: nri
+              mountPath: {{ quote $nriDirectory }}
+              readOnly: true
+            {{- end }}
+            {{- range $index, $path := .Values.localPaths }}
+            - name: local-{{ $index }}
+              mountPath: {{ clean $path | quote }}
+              mountPropagation: HostToContainer
             {{- end }}
             {{- if $labelsMounts }}
             # Writable, because the kernel is asked about a label by a write to this filesystem.
@@ -149,9 +183,25 @@ spec:
             sources:
               - serviceAccountToken: { path: token }
               - configMap: { name: kube-root-ca.crt }
-        {{- if .Values.projectQuotas }}
+        {{- if $usesQuotas }}
         - name: etc
           hostPath: { path: /etc, type: Directory }
+        {{- end }}
+        {{- if or $changesMounts $readsDevices }}
+        - name: dev
+          hostPath: { path: /dev, type: Directory }
+        {{- end }}
+        {{- if .Values.nri }}
+        - name: nri
+          hostPath:
+            path: {{ quote $nriDirectory }}
+            type: DirectoryOrCreate
+        {{- end }}
+        {{- range $index, $path := .Values.localPaths }}
+        - name: local-{{ $index }}
+          hostPath:
+            path: {{ clean $path | quote }}
+            type: DirectoryOrCreate
         {{- end }}
         {{- if $labelsMounts }}
         - name: selinuxfs

@@ -13,6 +13,8 @@ spec:
   podMetricsEndpoints:
     - port: metrics
       interval: {{ .Values.podMonitor.interval }}
+      # A volume's `namespace` and `pod` are those of its user, not those of the daemon.
+      honorLabels: true
       relabelings:
         - action: replace
           sourceLabels: [__meta_kubernetes_pod_node_name]

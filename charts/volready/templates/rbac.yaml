@@ -15,10 +15,11 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
-  # Access modes, the storage class and a claim's annotations.
+  # Access modes, capacities, paths, the storage class and a claim's annotations.
   - apiGroups: [""]
     resources: [persistentvolumes, persistentvolumeclaims]
     verbs: [get]
+  {{- if .Values.drivers }}
   # fsGroupPolicy.
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers]
@@ -27,9 +28,17 @@ rules:
       {{- range (include "volready.config" . | fromYaml).csi }}
       - {{ .driver | quote }}
       {{- end }}
+  {{- end }}
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  {{- if include "volready.onOpenShift" . }}
+  # No other of OpenShift's SCCs admits host paths together with these capabilities.
+  - apiGroups: [security.openshift.io]
+    resources: [securitycontextconstraints]
+    resourceNames: [privileged]
+    verbs: [use]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -25,6 +25,7 @@ version = 2
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "localhost/busybox:test"
 disable_apparmor = true
+enable_selinux = true
 TOML
 [ ! -d /containerd ] || printf '[plugins."io.containerd.nri.v1.nri"]\ndisable = false\n' >> /etc/containerd.toml
 
