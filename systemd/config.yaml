@@ -44,3 +44,10 @@
 #    label: pod
 #    onFailure: continue
 #    passthrough: false
+
+# Serves claims that have no CSI driver, and emptyDirs. Read docs/local-volumes.md first.
+# allowedPaths must cover the claims' directories.
+#nri:
+#  storageClasses: [local-path]
+#  emptyDir: true
+#  limit: size

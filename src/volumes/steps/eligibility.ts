@@ -6,6 +6,7 @@ import type { QuotaSupport } from "../../quota/support.ts";
 import type { Source } from "../../schema/volumes.ts";
 import { Refusal } from "../../util/errors.ts";
 import { quote } from "../../util/escape.ts";
+import { kubeletNames } from "../../util/paths.ts";
 import type { Entry, Place, Project } from "../store/record.ts";
 import type { Requester } from "../types.ts";
 import type { Tagger } from "./tagger.ts";
@@ -43,6 +44,8 @@ export const holdsUntaggableEntries =
 
 const wasUntaggable = "not every entry could be given a project ID when that was last tried";
 const inUse = "a rename could fail while it is being tagged, so that waits for a start with no other pod";
+const tooLargeBehindPod =
+  "its pod's renames could fail while so many entries are tagged; `volready track` tags them";
 const tooLargeForFastStart =
   "tagging so many entries would have delayed a pod's fast start; `volready track` tags them";
 
@@ -83,6 +86,11 @@ export async function findObstacle(
   const isUntouched = ours === undefined && facts.mark === undefined;
   const isFirstForPod = isUntouched && isForPod(source);
   if (!obstacle && isFirstForPod) obstacle = await obstacleForPod(tagger, request, candidate, known);
+  // A pod's volume is discovered after the pod has started. Only a small tree is tagged in an instant.
+  if (!obstacle && isUntouched && source === "discover" && kubeletNames(path).podUid) {
+    const isSmall = await tagger.holdsAtMost(path, candidate.place, mostEntriesBeforeFastStart);
+    if (!isSmall) obstacle = { reason: tooLargeBehindPod, lasting: true };
+  }
   if (!obstacle && recorded?.phase !== "tagged" && (limited || isFirstForPod || source === "discover")) {
     // A check needs some ID to compare with. The range's last is the least likely to be in the tree.
     const id = ours ?? projectInMark(facts.mark) ?? lastProjectId;
