@@ -1,9 +1,9 @@
 // The daemon on a crowded node: a burst of publishes among thousands of mounts, and a thousand tracked volumes.
 //
-//   npx tsx bench/burst.ts [--smoke]
+//   npx tsx bench/burst.ts [--smoke] [mounts] [publishes] [tracking]
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
-import { readFileSync } from "node:fs";
+import { mkdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Worker } from "node:worker_threads";
@@ -19,6 +19,7 @@ import { median, megabytesOf, report, smoke } from "./support/figures.ts";
 /** kubelet's default for maxPods. */
 const pods = smoke ? 5 : 110;
 const mounts = smoke ? 50 : 5000;
+const bindMounts = smoke ? 64 : 4000;
 const skips = smoke ? 10 : 1000;
 const trackedVolumes = smoke ? 20 : 1000;
 /** The default walkIntervalSeconds: after it, the walks that measure volumes go on at their steady pace. */
@@ -47,6 +48,46 @@ async function medianSkipMilliseconds({ daemon }: Rig, path: string): Promise<nu
     assert.equal(body.state, "skipped");
   }
   return median(samples.slice(skips));
+}
+
+/** The first skip after each of many new mounts, which is when a pod's comes. */
+async function medianFirstSkipMilliseconds({ daemon }: Rig, path: string, source: string, top: string) {
+  const samples: number[] = [];
+  const point = join(top, "new");
+  mkdirSync(point, { recursive: true });
+  while (samples.length < skips / 5) {
+    run("mount", "--no-mtab", "--no-canonicalize", "--bind", source, point);
+    // Another process has just had the CPU and its caches, for longer where there are many mounts.
+    await daemon.call("GET", "/healthz");
+    const started = performance.now();
+    const { body } = await daemon.call("POST", "/v1/prepare", { path, group: 2000 });
+    samples.push(performance.now() - started);
+    assert.equal(body.state, "skipped");
+    run("umount", "--no-mtab", "--no-canonicalize", point);
+  }
+  return median(samples);
+}
+
+/** A driver that serves directories of one disk makes mounts of that one filesystem, and so does each subPath. */
+async function benchBindMounts(scratch: Scratch): Promise<void> {
+  const disk = mountDisk(scratch, "xfs");
+  const rig = await startRig(scratch, { policy: "always" });
+  const source = scratch.dir(disk);
+  const volume = rig.volume(source);
+  await volume.publish();
+  await medianSkipMilliseconds(rig, volume.target);
+  const top = mountTmpfs(scratch);
+  scratch.defer(() => run("umount", "--lazy", top));
+  const amongFew = await medianFirstSkipMilliseconds(rig, volume.target, source, top);
+  report("skip just after a new mount, with few, median", amongFew, "ms");
+  shell(
+    top,
+    `mkdir 1; mount -t tmpfs tmpfs 1
+     for each in 1/{1..32}; do mkdir $each; mount --bind ${source} $each; done
+     for ((each = 2; each <= ${bindMounts / 32}; each++)); do mkdir $each; mount --rbind 1 $each; done`,
+  );
+  const amongMany = await medianFirstSkipMilliseconds(rig, volume.target, source, top);
+  report(`the same among ${bindMounts} mounts of its filesystem, to that`, amongMany / amongFew, "x", 2);
 }
 
 /** From a thread of its own: this one plays kubelet and the driver, and their delays are not the daemon's. */
@@ -148,8 +189,9 @@ async function benchTracking(scratch: Scratch): Promise<void> {
 // The mounts are made in a namespace of their own, so that they slow nothing else and end with this process.
 const inOwnNamespace = "--in-own-namespace";
 if (process.argv.includes(inOwnNamespace)) {
-  await withScratch(benchPublishes);
-  await withScratch(benchTracking);
+  const parts = { mounts: benchBindMounts, publishes: benchPublishes, tracking: benchTracking };
+  const chosen = Object.entries(parts).filter(([name]) => process.argv.includes(name));
+  for (const [, part] of chosen.length > 0 ? chosen : Object.entries(parts)) await withScratch(part);
 } else {
   const again = [process.execPath, ...process.execArgv, ...process.argv.slice(1), inOwnNamespace];
   const { status } = spawnSync("unshare", ["--mount", "--propagation=private", ...again], {

@@ -22,9 +22,20 @@ Napi::Value resolveLinks(const Napi::CallbackInfo& info) {
       [](Napi::Env env, const std::vector<std::string>& paths) { return toArray(env, paths, toBuffer); });
 }
 
+Napi::Value allSpellings(const Napi::CallbackInfo& info) {
+  const auto mountId = static_cast<uint64_t>(info[0].As<Napi::Number>().Int64Value());
+  auto find = [mountId, realPath = bytesOf(info[1])] {
+    return sys::MountTable::shared().allViews(mountId, realPath);
+  };
+  return inBackground(info.Env(), std::move(find), [](Napi::Env env, const std::vector<sys::View>& views) {
+    return toArray(env, views, [](Napi::Env env, const sys::View& view) { return toBuffer(env, view.path); });
+  });
+}
+
 }  // namespace
 
 void exportMounts(Napi::Env env, Napi::Object exports) {
   exports["mountPointOf"] = Napi::Function::New<mountPointOf>(env);
+  exports["allSpellings"] = Napi::Function::New<allSpellings>(env);
   exports["resolveLinks"] = Napi::Function::New<resolveLinks>(env);
 }

@@ -122,11 +122,11 @@ bool canStatMounts() {
   return can;
 }
 
-std::vector<uint64_t> listMounts() {
+std::vector<uint64_t> listMounts(uint64_t after) {
   constexpr size_t kBatch = 1024;
   std::vector<uint64_t> ids;
   for (size_t known = 0; ids.size() == known; known += kBatch) {
-    const Request request{.id = kBelowRoot, .parameter = ids.empty() ? 0 : ids.back()};
+    const Request request{.id = kBelowRoot, .parameter = ids.empty() ? after : ids.back()};
     ids.resize(known + kBatch);
     const long count = syscall(kListmount, &request, &ids[known], kBatch, 0);
     if (count < 0) throw Error("listmount", errno);

@@ -29,8 +29,8 @@ std::optional<Mount> parseMount(std::string_view line);
 // Whether statmount tells all that mountinfo does. It gained the last fields, and a way to ask, in
 // Linux 6.15.
 bool canStatMounts();
-// Unique IDs, in rising order. Both throw sys::Error.
-std::vector<uint64_t> listMounts();
+// The unique IDs above `after`, in rising order. Both throw sys::Error.
+std::vector<uint64_t> listMounts(uint64_t after = 0);
 // Nothing if the mount has gone.
 std::optional<Mount> statMount(uint64_t uniqueId);
 

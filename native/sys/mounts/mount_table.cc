@@ -16,6 +16,9 @@ namespace sys {
 namespace {
 
 constexpr const char* kMountinfo = "/proc/self/mountinfo";
+// A directory may be bound thousands of times, once for each subPath. A reader needs only a way up and the
+// paths near the top, where system directories are. A writer rereads the table, and then gets them all.
+constexpr size_t kMostAlike = 8;
 
 // Moves a path that is at or below `from` to the same place below `to`.
 std::string rebase(const std::string& path, const std::string& from, const std::string& to) {
@@ -40,10 +43,10 @@ bool hasServer(const Mount& mount) {
   return std::ranges::any_of(kTypes, [&](const char* type) { return mount.fsType.starts_with(type); });
 }
 
-// As far as that can be told without reading the whole table.
-bool hasChanged(const View& view) {
-  const auto now = canStatMounts() ? statMount(view.mount.uniqueId) : std::nullopt;
-  return now && now->line != view.mount.line;
+// Also true for a mount that has gone.
+bool hasChanged(const Mount& mount) {
+  const auto now = statMount(mount.uniqueId);
+  return !now || now->line != mount.line;
 }
 
 }  // namespace
@@ -70,15 +73,8 @@ void MountTable::update(Update how) {
   if ((how == Update::kReread ? lastReread_ : lastUpdate_) > begunBefore) return;
   const uint64_t number = ++updatesBegun_;
 
-  if (!watch_) {
-    const int fd = open(kMountinfo, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) throw Error("mountinfo", errno);
-    watch_ = Fd(fd);
-  }
-  // A change is told once, so it is kept in mind until a reading succeeds.
-  pollfd change{.fd = watch_.get(), .events = POLLPRI, .revents = 0};
-  if (poll(&change, 1, 0) != 0 || how == Update::kReread) isBehind_ = true;
-  if (isBehind_) {
+  if (how == Update::kReread) isBehind_ = true;
+  if (isBehind()) {
     Stat top;
     check("stat", stat(Target::named(AT_FDCWD, "/"), top, Freshness::kCached));
     if (canStatMounts()) {
@@ -92,6 +88,38 @@ void MountTable::update(Update how) {
   isBehind_ = false;
   lastUpdate_ = number;
   if (how == Update::kReread) lastReread_ = number;
+}
+
+bool MountTable::isBehind() {
+  if (!watch_) {
+    const int fd = open(kMountinfo, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) throw Error("mountinfo", errno);
+    watch_ = Fd(fd);
+  }
+  // A change is told once, so it is kept in mind until a whole reading succeeds.
+  pollfd change{.fd = watch_.get(), .events = POLLPRI, .revents = 0};
+  if (poll(&change, 1, 0) != 0) isBehind_ = true;
+  return isBehind_;
+}
+
+void MountTable::addNewest() {
+  const std::scoped_lock lock(updating_);
+  if (listed_.empty() || !isBehind()) return;
+  for (const uint64_t uniqueId : listMounts(listed_.back().first)) {
+    auto mount = statMount(uniqueId);
+    if (!mount) continue;
+    listed_.emplace_back(uniqueId, mount->id);
+    apply({}, {std::move(*mount)});
+  }
+}
+
+bool MountTable::isCurrent(const Surroundings& found) const {
+  const auto isStale = [&](const View& view) {
+    const auto top = mountAt(view.path);
+    return hasChanged(view.mount) || (top && top->id != view.mount.id && hasChanged(*top));
+  };
+  if (!found.mount || !canStatMounts()) return found.mount.has_value();
+  return !hasChanged(*found.mount) && std::ranges::none_of(found.views, isStale);
 }
 
 void MountTable::readMountinfo() {
@@ -122,8 +150,13 @@ void MountTable::statMounts(bool all) {
   std::vector<Mount> found;
   std::vector<uint64_t> gone;
   auto old = listed_.begin();
+  // addNewest may already have given its ID to a newer mount.
+  const auto noteGone = [&](const std::pair<uint64_t, uint64_t>& entry) {
+    const auto known = mounts_.find(entry.second);
+    if (known != mounts_.end() && known->second.uniqueId == entry.first) gone.push_back(entry.second);
+  };
   for (const uint64_t uniqueId : now) {
-    for (; old != listed_.end() && old->first < uniqueId; ++old) gone.push_back(old->second);
+    for (; old != listed_.end() && old->first < uniqueId; ++old) noteGone(*old);
     const bool isKnown = old != listed_.end() && old->first == uniqueId;
     if (isKnown && !all) {
       listed.push_back(*old++);
@@ -133,7 +166,7 @@ void MountTable::statMounts(bool all) {
       if (isKnown) ++old;
     }
   }
-  for (; old != listed_.end(); ++old) gone.push_back(old->second);
+  for (; old != listed_.end(); ++old) noteGone(*old);
   apply(gone, std::move(found));
   listed_ = std::move(listed);
 }
@@ -149,7 +182,7 @@ void MountTable::put(Mount mount) {
   const uint64_t id = mount.id;
   drop(id);
   byPlace_.emplace(mount.parentId, mount.mountPoint, id);
-  byContent_[{mount.device, mount.root}].insert(id);
+  byContent_[{mount.device, mount.root}].emplace(mount.mountPoint.size(), id);
   mounts_.emplace(id, std::move(mount));
 }
 
@@ -159,19 +192,31 @@ void MountTable::drop(uint64_t id) {
   const Mount& mount = node.mapped();
   byPlace_.erase({mount.parentId, mount.mountPoint, id});
   const auto alike = byContent_.find({mount.device, mount.root});
-  alike->second.erase(id);
+  alike->second.erase({mount.mountPoint.size(), id});
   if (alike->second.empty()) byContent_.erase(alike);
 }
 
 Surroundings MountTable::around(uint64_t mountId, const std::string& realPath, Update how) {
-  update(how);
-  Surroundings found = lookUp(mountId, realPath);
-  if (how == Update::kReread || (found.mount && std::ranges::none_of(found.views, hasChanged))) return found;
+  if (how == Update::kIfChanged) {
+    if (canStatMounts()) {
+      addNewest();
+      Surroundings found = lookUp(mountId, realPath, kMostAlike);
+      if (!found.hasMountsBelow && isCurrent(found)) return found;
+    }
+    update(how);
+    Surroundings found = lookUp(mountId, realPath, kMostAlike);
+    if (isCurrent(found)) return found;
+  }
   update(Update::kReread);
-  return lookUp(mountId, realPath);
+  return lookUp(mountId, realPath, SIZE_MAX);
 }
 
-Surroundings MountTable::lookUp(uint64_t mountId, const std::string& realPath) const {
+std::vector<View> MountTable::allViews(uint64_t mountId, const std::string& realPath) {
+  update();
+  return lookUp(mountId, realPath, SIZE_MAX).views;
+}
+
+Surroundings MountTable::lookUp(uint64_t mountId, const std::string& realPath, size_t mostAlike) const {
   const std::scoped_lock lock(reading_);
   Surroundings found;
   const auto isChildIn = [&](auto child, const std::string& directory) {
@@ -188,7 +233,9 @@ Surroundings MountTable::lookUp(uint64_t mountId, const std::string& realPath) c
   for (const std::string& root : prefixesOf(inside)) {
     const auto alike = byContent_.find({own->second.device, root});
     if (alike == byContent_.end()) continue;
-    for (const uint64_t id : alike->second) {
+    size_t taken = 0;
+    for (const auto& [length, id] : alike->second) {
+      if (++taken > mostAlike) break;
       const Mount& mount = mounts_.at(id);
       found.views.push_back({mount, rebase(inside, root, mount.mountPoint)});
     }

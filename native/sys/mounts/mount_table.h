@@ -4,6 +4,9 @@
 // date: mount by mount where statmount can be used, and otherwise by one reading that all waiting callers
 // share. Nothing tells of a renamed directory, nor which mount was moved. So a caller that is about to write,
 // or that finds an answer to be wrong, asks for kReread.
+//
+// Even a list of the mounts' IDs costs more than a skip on a crowded node. So `around` first adds only the
+// newest mounts, and asks the kernel whether those that its answer rests on are still there.
 #pragma once
 
 #include <atomic>
@@ -27,7 +30,8 @@ struct View {
 struct Surroundings {
   // Nothing if the mount is not listed, as in a chroot, or does not hold the path.
   std::optional<Mount> mount;
-  // The mount that shows most comes first.
+  // The mount that shows most comes first. Of the mounts that show the same, only those with the shortest
+  // paths are here, unless the table was reread.
   std::vector<View> views;
   bool hasMountsBelow = false;
 };
@@ -43,6 +47,8 @@ class MountTable {
   void update(Update how = Update::kIfChanged);
   // Of the inode at `realPath` on that mount. It updates the table.
   Surroundings around(uint64_t mountId, const std::string& realPath, Update how);
+  // The views that `around` may have left out, with the rest. It updates the table.
+  std::vector<View> allViews(uint64_t mountId, const std::string& realPath);
   // The mount on which a path with no symlinks ends, as of the last update. It never waits for the kernel.
   std::optional<Mount> mountAt(const std::string& path) const;
   // Follows the symlinks in a path that lie on local filesystems, which it touches. A server may be dead.
@@ -51,9 +57,12 @@ class MountTable {
  private:
   using Key = std::tuple<uint64_t, std::string, uint64_t>;
 
+  bool isBehind();
+  void addNewest();
+  bool isCurrent(const Surroundings& found) const;
   void readMountinfo();
   void statMounts(bool all);
-  Surroundings lookUp(uint64_t mountId, const std::string& realPath) const;
+  Surroundings lookUp(uint64_t mountId, const std::string& realPath, size_t mostAlike) const;
   void apply(const std::vector<uint64_t>& gone, std::vector<Mount> found);
   void put(Mount mount);
   void drop(uint64_t id);
@@ -75,8 +84,8 @@ class MountTable {
   std::unordered_map<uint64_t, Mount> mounts_;
   // By parent, mount point and ID.
   std::set<Key> byPlace_;
-  // By device and root.
-  std::map<std::pair<std::string, std::string>, std::set<uint64_t>> byContent_;
+  // By device and root: the length of each mount point, and the mount's ID.
+  std::map<std::pair<std::string, std::string>, std::set<std::pair<size_t, uint64_t>>> byContent_;
 };
 
 bool isAtOrBelow(std::string_view path, std::string_view directory);
