@@ -7,7 +7,7 @@
 //
 // kubelet asks for capabilities and publishes in two dials (csiMountMgr.SetUpAt). If it hears VOLUME_MOUNT_GROUP
 // from the proxy and then reaches the driver, nobody sets the group. So the symlink's mtime is a lease: the daemon
-// renews it every second and before each such answer, and others hand the socket back only once it has run out.
+// renews it all the time and with each such answer, and others hand the socket back only once it has run out.
 //
 // Any of the processes may freeze between two calls, so they share no lock. Who hands back first makes a spare
 // link to the driver's socket, then reads the lease, then swaps the spare in. The daemon first renews the lease,
@@ -28,10 +28,12 @@ import { exchangeNames } from "../native/service.ts";
 import { errnoOf } from "../util/errors.ts";
 
 /** How long kubelet is given to get from hearing the capability to its publish. It takes milliseconds. */
-export const gapMs = 10_000;
-/** The daemon sends nothing that it decided before a stall of this length. */
-export const stallMs = 5000;
-export const leaseMs: number = stallMs + gapMs;
+export const gapMs = 6000;
+/** Longer than the gap, so that a working daemon hands back first. Some drivers restart after 10 s of failed probes. */
+export const leaseMs = 7500;
+/** For a guard that is told to stop. A forced deletion kills it and the daemon 2 s after SIGTERM. */
+export const lastLeaseMs = 1250;
+export const renewSeconds = 0.4;
 
 const actors = ["daemon", "guard", "detach"] as const;
 export type Actor = (typeof actors)[number];
@@ -64,6 +66,12 @@ export class DriverSocket {
 
   get isAttached(): boolean {
     return this.#leadsToProxy(this.endpoint);
+  }
+
+  /** Whether the endpoint is once more the socket that was taken over, and not that of a restarted driver. */
+  get isHandedBack(): boolean {
+    const found = entryAt(this.endpoint);
+    return found !== undefined && found.ino === entryAt(this.driver)?.ino;
   }
 
   /** Changes with each renewal; undefined unless attached. It is never read as a time, since clocks jump. */

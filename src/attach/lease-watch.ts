@@ -8,6 +8,8 @@ export interface WatchListener {
 
 /** Hands back each socket whose lease has run out, be the daemon dead or hung. */
 export class LeaseWatch {
+  /** How long a lease lasts without renewal. */
+  leaseMs: number = leaseMs;
   readonly #records: AttachRecords;
   readonly #actor: Actor;
   readonly #listener: WatchListener;
@@ -20,7 +22,7 @@ export class LeaseWatch {
     this.#listener = listener;
   }
 
-  /** Call it about every second. Returns the leases of the endpoints that are still attached. */
+  /** Call it several times a second. Returns the leases of the endpoints that are still attached. */
   check(): Map<string, string> {
     const before = this.#seen;
     this.#seen = new Map();
@@ -40,7 +42,7 @@ export class LeaseWatch {
     if (lease !== undefined) {
       const since = before?.lease === lease ? before.since : performance.now();
       this.#seen.set(endpoint, { lease, since });
-      if (performance.now() - since < leaseMs || !socket.handBack(this.#actor, lease)) return;
+      if (performance.now() - since < this.leaseMs || !socket.handBack(this.#actor, lease)) return;
       this.#seen.delete(endpoint);
       this.#listener.handedBack(endpoint);
     }

@@ -6,10 +6,17 @@ const { root } = protobuf.parse(`
   syntax = "proto3";
   message Publish {
     string volume_id = 1;
+    string staging_path = 3;
     string target_path = 4;
     VolumeCapability volume_capability = 5;
     bool readonly = 6;
     repeated Pair volume_context = 8;
+  }
+  message Stage {
+    string volume_id = 1;
+    string staging_path = 3;
+    VolumeCapability volume_capability = 4;
+    repeated Pair volume_context = 6;
   }
   message Pair { string key = 1; string value = 2; }
   message VolumeCapability { Mount mount = 2; AccessMode access_mode = 3; }
@@ -26,6 +33,7 @@ const { root } = protobuf.parse(`
 export const nodeMethods = {
   capabilities: "/csi.v1.Node/NodeGetCapabilities",
   stage: "/csi.v1.Node/NodeStageVolume",
+  unstage: "/csi.v1.Node/NodeUnstageVolume",
   publish: "/csi.v1.Node/NodePublishVolume",
   unpublish: "/csi.v1.Node/NodeUnpublishVolume",
   stats: "/csi.v1.Node/NodeGetVolumeStats",
@@ -36,6 +44,8 @@ export const usageUnits = { bytes: 1, inodes: 2 } as const;
 
 export interface PublishRequest {
   volumeId: string;
+  /** Empty for a driver that does not stage. */
+  stagingPath: string;
   targetPath: string;
   readOnly: boolean;
   accessMode: number;
@@ -54,8 +64,9 @@ export interface VolumeUsage {
 
 interface PublishMessage {
   volumeId: string;
-  targetPath: string;
-  readonly: boolean;
+  stagingPath: string;
+  targetPath?: string;
+  readonly?: boolean;
   volumeContext: { key: string; value: string }[];
   volumeCapability: {
     mount: { fsType: string; mountFlags: string[]; volumeMountGroup: string } | null;
@@ -63,8 +74,37 @@ interface PublishMessage {
   } | null;
 }
 
+const lengthDelimited = 2;
+
+/** A field of two bytes can cost a hundred once it is decoded, so a limit on size is not enough. */
+export const maxFields = 20_000;
+
+/** The field numbers that lead from a stage or publish request to its `volume_mount_group`. */
+const pathToGroup = (method: string): number[] => [method === nodeMethods.stage ? 4 : 5, 2, 3];
+
+/** Counts the fields of a message and of those inside it along `path`, and stops once past `most`. */
+function countFields(bytes: Uint8Array, [field, ...below]: number[], most: number): number {
+  const reader = new protobuf.Reader(bytes);
+  let count = 0;
+  try {
+    for (; reader.pos < reader.len && count <= most; count++) {
+      const tag = reader.uint32();
+      const descends = tag >>> 3 === field && (tag & 7) === lengthDelimited;
+      if (descends) count += countFields(reader.bytes(), below, most - count);
+      else reader.skipType(tag & 7);
+    }
+  } catch {
+    // Whoever decodes a malformed message stops at the same place.
+  }
+  return count;
+}
+
+export const hasTooManyFields = (method: string, bytes: Buffer): boolean =>
+  countFields(bytes, pathToGroup(method).slice(0, -1), maxFields) > maxFields;
+
 /** Undefined for bytes that are no such message. */
 function decode<T>(name: string, bytes: Buffer): T | undefined {
+  if (countFields(bytes, [], maxFields) > maxFields) return undefined;
   const type = root.lookupType(name);
   try {
     // The reader that protobufjs picks for a Buffer would accept a string that is cut short.
@@ -76,14 +116,20 @@ function decode<T>(name: string, bytes: Buffer): T | undefined {
 
 const encode = (name: string, message: object): Uint8Array => root.lookupType(name).encode(message).finish();
 
-export function readPublish(bytes: Buffer): PublishRequest | undefined {
-  const message = decode<PublishMessage>("Publish", bytes);
+export const readPublish = (bytes: Buffer): PublishRequest | undefined => readRequest("Publish", bytes);
+
+/** Its `targetPath` is the staging path. */
+export const readStage = (bytes: Buffer): PublishRequest | undefined => readRequest("Stage", bytes);
+
+function readRequest(name: "Publish" | "Stage", bytes: Buffer): PublishRequest | undefined {
+  const message = decode<PublishMessage>(name, bytes);
   if (!message) return undefined;
   const mount = message.volumeCapability?.mount ?? undefined;
   return {
     volumeId: message.volumeId,
-    targetPath: message.targetPath,
-    readOnly: message.readonly,
+    stagingPath: message.stagingPath,
+    targetPath: message.targetPath ?? message.stagingPath,
+    readOnly: message.readonly ?? false,
     accessMode: message.volumeCapability?.accessMode?.mode ?? 0,
     mount: mount && {
       fsType: mount.fsType,
@@ -94,7 +140,7 @@ export function readPublish(bytes: Buffer): PublishRequest | undefined {
   };
 }
 
-/** The path in an unpublish or a stats request; both keep it in the same field. */
+/** The path in an unpublish, unstage or stats request; all keep it in the same field. */
 export function readVolumePath(bytes: Buffer): string | undefined {
   return decode<{ path: string }>("VolumePath", bytes)?.path || undefined;
 }
@@ -118,8 +164,7 @@ export function readUsage(bytes: Buffer): VolumeUsage[] | undefined {
 }
 
 /** Drops the field that `path` leads to, by field numbers. All other bytes stay. Undefined if malformed. */
-function withoutField(bytes: Buffer, [field, ...below]: number[]): Buffer | undefined {
-  const lengthDelimited = 2;
+function withoutField(bytes: Uint8Array, [field, ...below]: number[]): Buffer | undefined {
   const parts: Uint8Array[] = [];
   const reader = new protobuf.Reader(bytes);
   try {
@@ -131,7 +176,7 @@ function withoutField(bytes: Buffer, [field, ...below]: number[]): Buffer | unde
         parts.push(bytes.subarray(start, reader.pos));
         continue;
       }
-      const inner = Buffer.from(reader.bytes());
+      const inner = reader.bytes();
       if (below.length === 0) continue;
       const rest = withoutField(inner, below);
       if (!rest) return undefined;
@@ -149,10 +194,12 @@ function withoutField(bytes: Buffer, [field, ...below]: number[]): Buffer | unde
 
 /** A stage or publish request as kubelet sends it to a driver without VOLUME_MOUNT_GROUP. */
 export function withoutMountGroup(method: string, bytes: Buffer): Buffer {
-  const volumeCapability = method === nodeMethods.stage ? 4 : 5;
-  const [mount, volumeMountGroup] = [2, 3];
-  return withoutField(bytes, [volumeCapability, mount, volumeMountGroup]) ?? bytes;
+  return withoutField(bytes, pathToGroup(method)) ?? bytes;
 }
+
+/** Whether kubelet has delegated the group with this stage or publish request. */
+export const hasMountGroup = (method: string, bytes: Buffer): boolean =>
+  withoutMountGroup(method, bytes).length < bytes.length;
 
 /** Replaces the figures of a stats response; other fields, such as its condition, stay. Undefined if malformed. */
 export function withUsage(bytes: Buffer, usage: VolumeUsage[]): Buffer | undefined {

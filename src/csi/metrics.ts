@@ -1,5 +1,6 @@
 import { status } from "@grpc/grpc-js";
 import { Counter, Histogram, type Registry } from "prom-client";
+import type { CutReason } from "./server.ts";
 
 const publishOutcomes = [
   "prepared",
@@ -16,10 +17,13 @@ export type PublishOutcome = (typeof publishOutcomes)[number];
 const planWarnings = ["IgnoredSetting", "OwnerUnclear", "VolumeUnreadable", "ClaimUnreadable"] as const;
 export type PlanWarning = (typeof planWarnings)[number];
 
+const cutReasons: CutReason[] = ["too-many-connections", "handed-back"];
+
 export interface ProxyMetrics {
   warned(reason: PlanWarning): void;
   called(method: string, code: status, seconds: number): void;
   published(outcome: PublishOutcome): void;
+  cut(reason: CutReason): void;
 }
 
 // Callers choose the method's name, and a label must be bounded.
@@ -55,11 +59,19 @@ export function registerCsiMetrics(registry: Registry): (proxy: string) => Proxy
     labelNames: ["proxy", "reason"],
     registers: [registry],
   });
+  const cuts = new Counter({
+    name: "volready_csi_connections_cut_total",
+    help: "Connections to a CSI proxy that were closed without an answer.",
+    labelNames: ["proxy", "reason"],
+    registers: [registry],
+  });
   return (proxy) => {
     // increase() misses the first event of a series that did not start at zero.
     for (const outcome of publishOutcomes) publishes.inc({ proxy, outcome }, 0);
     for (const reason of planWarnings) warnings.inc({ proxy, reason }, 0);
+    for (const reason of cutReasons) cuts.inc({ proxy, reason }, 0);
     return {
+      cut: (reason) => cuts.inc({ proxy, reason }),
       warned: (reason) => warnings.inc({ proxy, reason }),
       called(path, code, seconds) {
         const method = methodName(path);

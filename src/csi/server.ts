@@ -1,54 +1,106 @@
-// A gRPC server that takes every method, known or not.
+// Takes gRPC calls of every method, known or not, as HTTP/2 streams. grpc-js serves only registered methods.
+import http2, { type IncomingHttpHeaders, type ServerHttp2Session, type ServerHttp2Stream } from "node:http2";
 import { createServer, type Server as NetServer, type Socket } from "node:net";
 import { Duplex } from "node:stream";
-import { type ConnectionInjector, Server, ServerCredentials } from "@grpc/grpc-js";
 import { Condition } from "../util/async.ts";
-import type { Stream } from "./relay.ts";
-import { asIs, maxMessageBytes } from "./upstream.ts";
 
 const maxConnections = 1024;
 const lastBytesMs = 1000;
+/** kubelet and the liveness sidecar hang up after each call, so a connection that idles this long is another's. */
+const lastingIdleMs = 2000;
+
+export type CutReason = "too-many-connections" | "handed-back";
+
+export interface IncomingCall {
+  stream: ServerHttp2Stream;
+  headers: IncomingHttpHeaders;
+  path: string;
+  /** `maySend` is asked just before each write(2) of the answer. If it says no, the connection is cut. */
+  fence(maySend: () => boolean): void;
+}
+
+export interface CallHandler {
+  serve(call: IncomingCall): void;
+  cut(reason: CutReason): void;
+}
+
+interface Connection {
+  socket: Socket;
+  session?: ServerHttp2Session;
+  fences: Map<ServerHttp2Stream, () => boolean>;
+  calls: number;
+  idleSince: number;
+}
 
 export class AnyMethodServer {
   /** Its owner makes it listen. */
-  readonly listener: NetServer;
-  readonly #injector: ConnectionInjector;
-  readonly #connections = new Set<Socket>();
+  readonly listener: NetServer = createServer((socket) => this.#accept(socket));
+  readonly #http2 = http2.createServer();
+  readonly #handler: CallHandler;
+  readonly #connections = new Set<Connection>();
   readonly #emptied = new Condition();
 
-  /** `mayWrite` is asked just before each write(2). If it says no, the connection is cut. */
-  constructor(handle: (stream: Stream) => void, mayWrite?: () => boolean) {
-    const grpc = new Server({
-      "grpc.max_receive_message_length": maxMessageBytes,
-      "grpc.enable_channelz": 0,
-    });
-    // grpc-js has no public catch-all, so its table of handlers is replaced. On the wire, every kind of call
-    // is a two-way stream.
-    const get = (path: string) => ({ path, type: "bidi", func: handle, serialize: asIs, deserialize: asIs });
-    Object.assign(grpc, { handlers: { get } });
-    this.#injector = grpc.createConnectionInjector(ServerCredentials.createInsecure());
-
-    this.listener = createServer((connection) => {
-      this.#connections.add(connection);
-      connection.on("close", () => {
-        this.#connections.delete(connection);
-        if (this.#connections.size === 0) this.#emptied.notify();
-      });
-      this.#injector.injectConnection(mayWrite ? fenced(connection, mayWrite) : connection);
-    });
+  constructor(handler: CallHandler) {
+    this.#handler = handler;
     this.listener.maxConnections = maxConnections;
+    this.listener.on("drop", () => handler.cut("too-many-connections"));
   }
 
-  /** Callers see UNAVAILABLE for the calls in flight. */
-  cutConnections(): void {
-    for (const connection of this.#connections) connection.destroy();
+  /** How many clients keep a connection open between calls. Each loses it when the daemon stops. */
+  get lastingConnections(): number {
+    const now = performance.now();
+    return [...this.#connections].filter(
+      ({ calls, idleSince }) => calls === 0 && now - idleSince > lastingIdleMs,
+    ).length;
   }
 
   /** Says goodbye to idle clients, lets the last answers out, and cuts what is left. */
   async end(): Promise<void> {
-    this.#injector.destroy();
+    for (const { session } of this.#connections) session?.close();
     if (this.#connections.size > 0) await this.#emptied.wait(lastBytesMs);
-    this.cutConnections();
+    for (const { socket } of this.#connections) socket.destroy();
+  }
+
+  #accept(socket: Socket): void {
+    const connection: Connection = { socket, fences: new Map(), calls: 0, idleSince: performance.now() };
+    this.#connections.add(connection);
+    socket.on("close", () => {
+      this.#connections.delete(connection);
+      if (this.#connections.size === 0) this.#emptied.notify();
+    });
+    this.#http2.once("session", (session: ServerHttp2Session) => {
+      connection.session = session;
+      session.on("stream", (stream, headers) => this.#take(connection, stream, headers));
+    });
+    this.#http2.emit(
+      "connection",
+      fenced(socket, () => this.#mayWrite(connection)),
+    );
+  }
+
+  #take(connection: Connection, stream: ServerHttp2Stream, headers: IncomingHttpHeaders): void {
+    connection.calls++;
+    // Every error is followed by "close".
+    stream
+      .on("error", () => {})
+      .on("close", () => {
+        connection.calls--;
+        connection.idleSince = performance.now();
+      });
+    const fence = (maySend: () => boolean) => void connection.fences.set(stream, maySend);
+    this.#handler.serve({ stream, headers, path: headers[":path"] ?? "", fence });
+  }
+
+  #mayWrite({ fences }: Connection): boolean {
+    for (const [stream, maySend] of fences) {
+      if (!maySend()) {
+        this.#handler.cut("handed-back");
+        return false;
+      }
+      // A stream closes as its last frame is made, so that frame is in this write or an earlier one.
+      if (stream.closed) fences.delete(stream);
+    }
+    return true;
   }
 }
 

@@ -2,9 +2,10 @@
 // starts late or restarts is reached at once, with no back-off to wait out.
 import { Client, credentials, Metadata, type StatusObject, status } from "@grpc/grpc-js";
 import { within } from "../util/async.ts";
+import type { Hindrance } from "./standing.ts";
 
 export const maxMessageBytes = 16 << 20;
-export const asIs = (bytes: Buffer): Buffer => bytes;
+const asIs = (bytes: Buffer): Buffer => bytes;
 
 /** A call with one request and one response, as kubelet made it. */
 export interface Call {
@@ -22,6 +23,8 @@ export interface Answer {
   headers?: Metadata;
   /** Present when the status is OK. */
   response?: Buffer;
+  /** Set where the call is turned away for a reason of volready's own. If that lasts, the proxy stands aside. */
+  hindrance?: Hindrance;
 }
 
 /** An answer of the proxy's own. The round trip through UTF-8 mends a surrogate pair that was cut. */
@@ -33,25 +36,33 @@ export function ownAnswer(code: status, message: string): Answer {
 /** Tells kubelet that the volume may be mounted: it retries, and later unpublishes. */
 export const tryAgain = (message: string): Answer => ownAnswer(status.ABORTED, message);
 
+const transportHeaders = [
+  "accept-encoding",
+  "content-length",
+  "content-type",
+  "date",
+  "grpc-accept-encoding",
+  "grpc-encoding",
+  "grpc-timeout",
+  "te",
+];
+
 /** Drops what describes one hop's transport; the next hop writes its own. */
 export function endToEnd(metadata: Metadata): Metadata {
   const kept = metadata.clone();
-  for (const name of ["content-length", "content-type", "date", "grpc-encoding", "grpc-accept-encoding"])
-    kept.remove(name);
+  for (const name of transportHeaders) kept.remove(name);
   return kept;
 }
 
-/** One for each call in flight. */
-const clients = new Set<Client>();
+/** One connection for each call in flight. */
+export const callsAtDrivers = new Set<object>();
 
-export const callsAtDrivers = (): number => clients.size;
-
-export function disconnect(client: Client): void {
-  clients.delete(client);
+function disconnect(client: Client): void {
+  callsAtDrivers.delete(client);
   client.close();
 }
 
-export function connect(socket: string): Client {
+function connect(socket: string): Client {
   const client = new Client(`unix:${socket}`, credentials.createInsecure(), {
     "grpc.use_local_subchannel_pool": 1,
     "grpc.enable_retries": 0,
@@ -59,7 +70,7 @@ export function connect(socket: string): Client {
     "grpc.enable_http_proxy": 0,
     "grpc.max_receive_message_length": maxMessageBytes,
   });
-  clients.add(client);
+  callsAtDrivers.add(client);
   return client;
 }
 

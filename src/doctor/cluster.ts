@@ -48,11 +48,11 @@ async function examinePods(
         : warn("pods", `the API server lists no pod on ${node}`, "if it has any, set kubernetes.nodeName");
     return { findings: [finding], pods };
   } catch (error) {
-    const loss = entries.some(readsPods) ? "and publishes wait for them" : "so they get no events";
+    const loss = entries.some(readsPods) ? "so volready stands aside" : "so they get no events";
     const finding = (entries.some(needsPods) ? fail : warn)(
       "pods",
       `pods cannot be read, ${loss}: ${messageOf(error)}`,
-      "check kubernetes.kubeconfig, and that it may get and list pods",
+      "check kubernetes.kubeconfig, and that it may get, list and watch pods",
     );
     return { findings: [finding], pods: [] };
   }

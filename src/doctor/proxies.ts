@@ -1,5 +1,7 @@
 // Calls through each proxy as kubelet would, and adds what the daemon says about itself.
 import { accessSync, constants } from "node:fs";
+import { get } from "node:http";
+import { text } from "node:stream/consumers";
 import { status } from "@grpc/grpc-js";
 import { DriverSocket } from "../attach/driver-socket.ts";
 import { callDaemon } from "../client/http.ts";
@@ -20,7 +22,9 @@ const remedies: Record<string, string> = {
   "silent-driver": "see that the driver's pod runs on this node",
   "unreadable-pods": "check the kubernetes section, and the daemon's way to the API server",
   "not-attached": "mend that; until then kubelet walks for itself",
-  "mounts-out-of-sight": "mend that, and restart the daemon",
+  "mounts-out-of-sight": "mend that; until then kubelet walks for itself",
+  "refused-publish": "mend that; after 30 s the daemon stands aside",
+  "standing-aside": "mend that; the daemon then serves again by itself",
   starting: "try again",
   stopping: "try again",
 };
@@ -37,7 +41,9 @@ export async function examineProxies(config: Config): Promise<Finding[]> {
           (error) => warn("proxy", `cannot look for drivers: ${explanationOf(error)}`, "run as root"),
         ),
   );
-  return (await Promise.all([...calls, examineReadiness(socket), examineTargets(config)])).flat();
+  return (
+    await Promise.all([...calls, examineReadiness(socket), examineSidecars(config), examineTargets(config)])
+  ).flat();
 }
 
 /** No error in the config, since kubelet may spell its directory another way. */
@@ -93,8 +99,39 @@ async function callThrough({ driver, upstream, passthrough }: ProxyEntry, socket
     : warn(
         "proxy",
         `${place} does not offer VOLUME_MOUNT_GROUP, so kubelet walks`,
-        "run `volready reload`, and see the daemon's log",
+        "see the findings on readiness, and the daemon's log",
       );
+}
+
+/** Longhorn's cluster-wide sidecars dial a node's socket once, and exit when that connection is lost. */
+async function examineSidecars({ csi = [], socket: socketPath }: Config): Promise<Finding[]> {
+  if (csi.length === 0) return [];
+  const signal = AbortSignal.timeout(patienceSeconds * 1000);
+  const metrics = await new Promise<string>((resolve, reject) => {
+    get({ socketPath, path: "/metrics", agent: false, signal }, (answer) => resolve(text(answer))).on(
+      "error",
+      reject,
+    );
+  }).catch(() => "");
+  return csi.flatMap(({ driver, listen }) => {
+    const name = driver ?? listen ?? "";
+    const series = `volready_csi_lasting_connections{driver=${JSON.stringify(name)}} `;
+    const count = Number(
+      metrics
+        .split("\n")
+        .find((line) => line.startsWith(series))
+        ?.slice(series.length) ?? 0,
+    );
+    if (count === 0 && driver !== "driver.longhorn.io") return [];
+    const detail =
+      `sidecars of ${quote(name)} ${count > 0 ? "keep" : "may keep"} a connection open through the proxy, ` +
+      "so they restart whenever the daemon does, and wait while it hangs";
+    return warn(
+      "sidecars",
+      detail,
+      "expect that at each upgrade, or run those sidecars on nodes without volready",
+    );
+  });
 }
 
 function isForbidden(socket: string): boolean {

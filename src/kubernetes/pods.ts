@@ -64,6 +64,7 @@ export class PodCache {
   #pageSize = podsEachPage;
   #hasListed = false;
   #listStartedAt = 0;
+  #listPatienceMs = slowAnswerMs;
   #usedAt = 0;
   #failure: PodUnreadable | undefined;
 
@@ -122,6 +123,7 @@ export class PodCache {
 
   /** Undefined only if a current list, begun after this call, has no unfinished pod with that UID. */
   async find(uid: string, signal: AbortSignal): Promise<Pod | undefined> {
+    if (!this.#byUid.has(uid)) this.#abandonHungList();
     // The first list, and one that is under way, may be older than the pod.
     if (!this.#byUid.has(uid) && (!this.#hasListed || this.#listing.running))
       await this.#listing.join(signal);
@@ -145,6 +147,13 @@ export class PodCache {
       if (!this.#failure) this.#troubled.notify();
       throw error;
     }
+  }
+
+  /** Its connection may be dead while a new one would work. Patience doubles, in case the server is only slow. */
+  #abandonHungList(): void {
+    if (!this.#listing.running || performance.now() - this.#listStartedAt < this.#listPatienceMs) return;
+    this.#listPatienceMs *= 2;
+    this.#listing.abort();
   }
 
   async #fromWatch(uid: string, signal: AbortSignal): Promise<Pod | undefined> {
@@ -188,6 +197,7 @@ export class PodCache {
       this.#byUid = pods;
       this.#version = version;
       this.#hasListed = true;
+      this.#listPatienceMs = slowAnswerMs;
       this.#failure = undefined;
       for (const pod of before) if (!pods.has(pod.uid)) this.#tellGone(pod);
     } catch (error) {

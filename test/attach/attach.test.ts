@@ -1,5 +1,17 @@
-import { chmodSync, chownSync, existsSync, readdirSync, rmSync, statSync, symlinkSync } from "node:fs";
+import { once } from "node:events";
+import {
+  chmodSync,
+  chownSync,
+  existsSync,
+  readdirSync,
+  rmSync,
+  statSync,
+  symlinkSync,
+  writeFileSync,
+} from "node:fs";
+import { connect } from "node:net";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { describe, it } from "vitest";
 import { startApiServer } from "../kubernetes/api-server.ts";
 import { metricValue } from "../support/daemon.ts";
@@ -27,6 +39,7 @@ describeWith([root, program("openssl")], "attaching to a driver by name", () => 
       expect(await node.startPod()).toMatchObject(startedBy("volready"));
       expect(await node.startPod({ socket: other })).toMatchObject(startedBy("kubelet"));
       expect([await attached(node), (await readiness(node)).status]).toEqual([1, 200]);
+      expect(node.daemon.stderr()).not.toContain("not attached");
 
       // kubelet hears the capability just before the stop, and is slow to publish.
       const asked = node.driver.callsOf("capabilities").length;
@@ -151,6 +164,32 @@ describeWith([root, program("openssl")], "attaching to a driver by name", () => 
       ]);
     });
 
+    it("does not call a driver unregistered while its registrar is slow to answer", async ({ expect }) => {
+      const node = new MiniNode(scratch());
+      await node.startDriver();
+      const { handlers } = await node.register();
+      const { pluginInfo } = handlers;
+      handlers.pluginInfo = (request) => sleep(1200).then(() => pluginInfo(request));
+      await node.startDaemon();
+      await node.untilAttached();
+      expect(node.daemon.stderr()).not.toContain("no such driver");
+    });
+
+    it("has doctor warn of a sidecar that keeps its connection", async ({ expect }) => {
+      const node = await new MiniNode(scratch()).start();
+      const sidecars = async () =>
+        (await node.command("doctor", "--json")).json.checks.filter(({ name }) => name === "sidecars");
+      expect(await sidecars()).toEqual([]);
+      const sidecar = connect(node.endpoint).resume();
+      await until("it is counted", async () =>
+        metricValue(await node.daemon.metrics(), "volready_csi_lasting_connections"),
+      );
+      expect(await sidecars()).toMatchObject([
+        { status: "warn", detail: expect.stringContaining("keep a connection") },
+      ]);
+      await once(sidecar.end(), "close");
+    });
+
     it("keeps a second daemon away from an attached driver", async ({ expect }) => {
       const node = await new MiniNode(scratch()).start();
       const second = new MiniNode(scratch());
@@ -192,7 +231,54 @@ describeWith([root, program("openssl")], "attaching to a driver by name", () => 
       expect(await node.startPod()).toMatchObject(startedBy("kubelet"));
       process.kill(node.daemon.pid, "SIGCONT");
       expect(await owed).toBe("UNAVAILABLE");
+      const cuts = metricValue(await node.daemon.metrics(), "volready_csi_connections_cut_total");
+      expect([cuts, node.daemon.stderr().includes("a connection was cut")]).toEqual([1, true]);
       await node.untilAttached();
+    });
+
+    it("a daemon that stalls and keeps the socket drops no call", async ({ expect }) => {
+      const node = await new MiniNode(scratch()).start();
+      const { publish } = node.driver.handlers;
+      node.driver.handlers.publish = async (request) => {
+        process.kill(node.daemon.pid, "SIGSTOP");
+        await sleep(6000);
+        process.kill(node.daemon.pid, "SIGCONT");
+        return publish?.(request);
+      };
+      expect(await node.startPod()).toMatchObject(startedBy("volready"));
+    });
+
+    it("a forced deletion hands the socket back, though kubelet has just heard the capability", async ({
+      expect,
+    }) => {
+      const node = await new MiniNode(scratch()).start();
+      await node.startGuard();
+      expect(await node.hearsCapability()).toBe(true);
+      await node.forceDelete();
+      expect(node.guard.output.stderr).toContain("kubelet now reaches the driver directly");
+      expect(await node.startPod()).toMatchObject(startedBy("kubelet"));
+    });
+
+    it("a daemon that follows several crashes waits before it attaches, unless it is reloaded", async ({
+      expect,
+    }) => {
+      const node = await new MiniNode(scratch()).start();
+      const restart = () => node.daemon.kill("SIGKILL").then(() => node.startDaemon());
+      for (let crashes = 1; crashes < 3; crashes++) await restart().then(() => node.untilAttached());
+      expect(node.daemon.stderr()).not.toContain("crashed");
+      await restart();
+      await until("it says why it waits", () => node.daemon.stderr().includes("the last 3 daemons crashed"));
+      await node.untilAttached();
+
+      writeFileSync(join(node.daemon.stateDir, "crashes.json"), '{"version":1,"crashes":20}');
+      await restart();
+      await node.untilDirect();
+      expect(await node.startPod()).toMatchObject(startedBy("kubelet"));
+      await node.command("reload");
+      await node.untilAttached();
+      await restart();
+      await node.untilAttached();
+      expect(node.daemon.stderr()).not.toContain("crashed");
     });
 
     it("a guard that is told to stop first hands back what a dead daemon left", async ({ expect }) => {

@@ -104,6 +104,15 @@ export class MiniNode {
     return this;
   }
 
+  /** kubelet sends SIGKILL 2 s after SIGTERM. A loaded machine may need longer, so bench/attach.ts checks the time. */
+  async forceDelete(): Promise<void> {
+    process.kill(this.daemon.pid, "SIGTERM");
+    await until("it is stopping", () => this.daemon.stderr().includes('"msg":"stopping"'));
+    this.guard.child.kill("SIGTERM");
+    await this.guard.finished;
+    await this.daemon.kill("SIGKILL");
+  }
+
   command(name: string, ...args: string[]) {
     return runCli([name, "--config", this.daemon.configFile, ...args], { stateDir: this.daemon.stateDir });
   }

@@ -75,6 +75,7 @@ const publishes = fc
       : nested(1);
     const fields = [
       nested(1, "volume"),
+      nested(3, "stage"),
       nested(4, targetPath),
       nested(5, extra, nested(3, number(1, accessMode), extra), accessType),
       number(6, Number(readOnly)),
@@ -84,7 +85,7 @@ const publishes = fc
     ];
     return fc.shuffledSubarray(fields, { minLength: fields.length }).map((shuffled) => ({
       bytes: Buffer.concat(shuffled),
-      expected: { ...expected, volumeId: "volume", attributes: new Map(attributes) },
+      expected: { ...expected, volumeId: "volume", stagingPath: "stage", attributes: new Map(attributes) },
     }));
   });
 

@@ -11,11 +11,19 @@ const { root } = protobuf.parse(`
   message Rpc { int32 type = 1; }
   message Publish {
     string volume_id = 1;
+    string staging_target_path = 3;
     string target_path = 4;
     VolumeCapability volume_capability = 5;
     bool readonly = 6;
     map<string, string> secrets = 7;
     map<string, string> volume_context = 8;
+  }
+  message Stage {
+    string volume_id = 1;
+    string staging_target_path = 3;
+    VolumeCapability volume_capability = 4;
+    map<string, string> secrets = 5;
+    map<string, string> volume_context = 6;
   }
   message VolumeCapability { Empty block = 1; Mount mount = 2; AccessMode access_mode = 3; }
   message Mount { string fs_type = 1; repeated string mount_flags = 2; string volume_mount_group = 3; }
@@ -35,6 +43,8 @@ const method = (path: string, request: string, response: string) => ({ path, req
 export const methods = {
   info: method("/csi.v1.Node/NodeGetInfo", "Empty", "NodeInfo"),
   capabilities: method("/csi.v1.Node/NodeGetCapabilities", "Empty", "Capabilities"),
+  stage: method("/csi.v1.Node/NodeStageVolume", "Stage", "Empty"),
+  unstage: method("/csi.v1.Node/NodeUnstageVolume", "VolumePath", "Empty"),
   publish: method("/csi.v1.Node/NodePublishVolume", "Publish", "Empty"),
   unpublish: method("/csi.v1.Node/NodeUnpublishVolume", "VolumePath", "Empty"),
   stats: method("/csi.v1.Node/NodeGetVolumeStats", "VolumePath", "Stats"),

@@ -96,6 +96,16 @@ describeWith([program("openssl")], "the cache of pods", () => {
       await untilCached(api.addPod());
     });
 
+    it("does not wait out a list that hangs, once the server answers again", async ({ expect }) => {
+      const { api, pods } = await setUp();
+      api.fault = () => 0;
+      pods.follow();
+      await until("the list is overdue", () => api.lists().length > 0 && pods.problem);
+      api.fault = () => undefined;
+      const { uid, name } = api.addPod();
+      expect([(await pods.read({ uid }, patient())).name, pods.problem]).toEqual([name, undefined]);
+    });
+
     it("reads pods where it may not watch, and says so", async ({ expect }) => {
       const { api, pods, warnings } = await setUp();
       api.fault = (url) => (url.includes("watch=") ? 403 : undefined);

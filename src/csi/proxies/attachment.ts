@@ -2,7 +2,7 @@
 import { type FSWatcher, watch } from "node:fs";
 import { basename, dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type DriverSocket, entryAt, stallMs } from "../../attach/driver-socket.ts";
+import { type DriverSocket, entryAt } from "../../attach/driver-socket.ts";
 import type { AttachRecord } from "../../attach/records.ts";
 import { SocketFile } from "../../host/socket.ts";
 import { Refusal } from "../../util/errors.ts";
@@ -15,6 +15,8 @@ import { silenceAt } from "./front.ts";
 const lingerMs = 500;
 /** A restarting driver deletes the endpoint, and would fail to bind if the symlink came back at once. */
 const vacancyMs = 3000;
+/** A daemon that dies sooner than this after its start must not prolong the lease that its predecessor left. */
+const probationMs = 3000;
 
 export class Attachment {
   readonly socket: DriverSocket;
@@ -24,7 +26,7 @@ export class Attachment {
   readonly #server: AnyMethodServer;
   readonly #onChange: () => void;
   #watcher: FSWatcher | undefined;
-  #beatAt = performance.now();
+  readonly #renewsFrom: number;
   #seenAt = performance.now();
 
   /** `onChange` is called as soon as something replaces the endpoint. */
@@ -34,10 +36,8 @@ export class Attachment {
     this.#proxy = proxy;
     this.#onChange = onChange;
     this.#file = new SocketFile(this.socket.proxy, record.lock);
-    this.#server = new AnyMethodServer(
-      (stream) => void proxy.serve(stream, this.socket),
-      () => !this.#hasStalled,
-    );
+    this.#server = new AnyMethodServer(proxy.handlerAt(this.socket));
+    this.#renewsFrom = this.socket.isAttached ? performance.now() + probationMs : 0;
     if (this.socket.isAttached) proxy.noteOffer();
   }
 
@@ -49,14 +49,13 @@ export class Attachment {
     return this.isListening && this.socket.isAttached;
   }
 
-  /** Renews the lease. After a stall the guard may have acted, so answers that are on their way are void. */
+  get lastingConnections(): number {
+    return this.#server.lastingConnections;
+  }
+
+  /** Renews the lease. */
   beat(): void {
-    if (this.#hasStalled) {
-      this.#server.cutConnections();
-      this.#proxy.noteOffer();
-    }
-    this.#beatAt = performance.now();
-    if (this.isListening) this.socket.renew();
+    if (this.isListening && performance.now() >= this.#renewsFrom) this.socket.renew();
   }
 
   /** Resolves with whether it had to take the endpoint over. Throws with the reason why it cannot. */
@@ -83,10 +82,13 @@ export class Attachment {
     return socket.isAttached;
   }
 
-  /** Hands the endpoint back, unless kubelet still relies on the proxy. Calls in flight go on. */
+  /** Stops the walks and hands the endpoint back, unless kubelet still relies on the proxy. Calls in flight go on. */
   async release(): Promise<boolean> {
+    const isOurs = this.socket.isAttached && this.#record.lock.hold();
+    if (isOurs && this.#proxy.isReliedOn) return false;
+    await this.#proxy.stopWalks();
     const { lease } = this.socket;
-    if (lease !== undefined && this.#record.lock.hold()) {
+    if (isOurs && lease !== undefined) {
       if (this.#proxy.isReliedOn || !this.socket.handBack("daemon", lease)) return false;
       await sleep(lingerMs);
     }
@@ -99,10 +101,6 @@ export class Attachment {
     this.#stopListening();
     await this.#server.end();
     this.#record.clear();
-  }
-
-  get #hasStalled(): boolean {
-    return performance.now() - this.#beatAt >= stallMs;
   }
 
   #stopListening(): void {

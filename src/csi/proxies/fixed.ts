@@ -26,7 +26,6 @@ export class FixedFront implements Front {
 
   constructor(listen: string, proxy: CsiProxy, log: Logger) {
     this.#proxy = proxy;
-    proxy.isReached = true;
     this.#file = new SocketFile(listen);
     this.#log = log;
   }
@@ -39,12 +38,21 @@ export class FixedFront implements Front {
     return this.#proxy.isIdle;
   }
 
+  get isServing(): boolean | undefined {
+    return this.entry?.passthrough === false ? this.#file.isInPlace && this.#proxy.isServing : undefined;
+  }
+
+  get lastingConnections(): number {
+    return this.#server?.lastingConnections ?? 0;
+  }
+
   /** Throws a `Refusal` if the socket cannot be had. */
   async open(): Promise<void> {
-    this.#server ??= new AnyMethodServer((stream) => void this.#proxy.serve(stream));
+    this.#server ??= new AnyMethodServer(this.#proxy.handlerAt());
     this.#kept ??= await keepListening(this.#file, this.#server.listener, ownerOnly, this.#log).catch(
       suspectSwap,
     );
+    this.#proxy.startWalks();
   }
 
   configure(entry: ProxyEntry | undefined, cluster: Cluster): void {
@@ -60,17 +68,19 @@ export class FixedFront implements Front {
   }
 
   async reconcile(): Promise<void> {
+    if (this.entry) this.#proxy.tick();
     if (!this.#kept && this.#server && this.isIdle) await this.end();
   }
 
   async causes(): Promise<Cause[]> {
     if (!this.entry) return [];
     const { listen, upstream } = this.entry;
-    return [
-      ...(this.#kept?.causes() ?? []),
-      ...this.#proxy.causes(listen),
-      ...(await driverCauses(upstream)),
-    ];
+    const causes = await Promise.all([
+      this.#kept?.causes() ?? [],
+      this.#proxy.causes(listen),
+      driverCauses(upstream),
+    ]);
+    return causes.flat();
   }
 
   async end(): Promise<void> {

@@ -13,6 +13,10 @@ export interface Front {
   /** Whether kubelet may call it now. */
   readonly isReachable: boolean;
   readonly isIdle: boolean;
+  /** Whether volready sets the groups of this driver's pods. Undefined where it is not meant to. */
+  readonly isServing: boolean | undefined;
+  /** Those that clients keep open between calls. */
+  readonly lastingConnections: number;
   configure(entry: ProxyEntry | undefined, cluster: Cluster): void;
   /** One step towards what is configured. Never rejects. */
   reconcile(): Promise<void>;

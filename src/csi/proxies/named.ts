@@ -1,5 +1,6 @@
 import type { Logger } from "pino";
-import { DriverSocket } from "../../attach/driver-socket.ts";
+import type { CrashLoop } from "../../attach/crash-loop.ts";
+import { DriverSocket, entryAt } from "../../attach/driver-socket.ts";
 import type { AttachRecords } from "../../attach/records.ts";
 import type { FsGroupPolicy, ProxyEntry } from "../../config/csi.ts";
 import { socketPath } from "../../config/values.ts";
@@ -18,10 +19,13 @@ const policyPatienceMs = 10_000;
 const policyRetryMs = 2000;
 /** fsGroupPolicy can be edited since Kubernetes 1.29. */
 const policyRefreshMs = 60_000;
+/** A driver may start a moment after the daemon, and that is no news. */
+const absenceMs = 5000;
 
 export interface NamedFrontParts {
   registry: PluginRegistry;
   records: AttachRecords;
+  crashLoop: CrashLoop;
   createProxy: ProxyFactory;
   /** Whether an entry with `listen` serves this path. */
   isOwnSocket(path: string): boolean;
@@ -33,6 +37,7 @@ export class NamedFront implements Front {
   entry: ProxyEntry | undefined;
   readonly #parts: NamedFrontParts;
   readonly #steps = new Serial();
+  readonly #createdAt = performance.now();
   #cluster: Cluster;
   #proxy: CsiProxy | undefined;
   #attachment: Attachment | undefined;
@@ -67,6 +72,15 @@ export class NamedFront implements Front {
     return this.#proxy?.isIdle ?? true;
   }
 
+  get isServing(): boolean | undefined {
+    if (this.entry?.passthrough !== false || !(this.isRegistered || this.isAttached)) return undefined;
+    return this.isAttached && this.#proxy?.isServing === true;
+  }
+
+  get lastingConnections(): number {
+    return this.#attachment?.lastingConnections ?? 0;
+  }
+
   configure(entry: ProxyEntry | undefined, cluster: Cluster): void {
     this.entry = entry;
     this.#cluster = cluster;
@@ -75,12 +89,17 @@ export class NamedFront implements Front {
     if (this.#attachment) this.#configureProxy(this.#attachment.socket);
   }
 
-  async reconcile(): Promise<void> {
+  /** Renews the lease. */
+  beat(): void {
     try {
       this.#attachment?.beat();
     } catch (error) {
       this.#note(explanationOf(error));
     }
+  }
+
+  async reconcile(): Promise<void> {
+    this.#proxy?.tick();
     if (!this.#steps.busy) await this.#queueStep();
     await this.#readPolicy();
   }
@@ -91,7 +110,8 @@ export class NamedFront implements Front {
     const socket = this.#parts.registry.endpointOf(driver);
     if (!this.entry || socket === undefined) return [];
     if (this.#attachment && this.#proxy && this.isAttached) {
-      return [...this.#proxy.causes(socket), ...(await driverCauses(this.#attachment.socket.driver, driver))];
+      const { driver: upstream } = this.#attachment.socket;
+      return (await Promise.all([this.#proxy.causes(socket), driverCauses(upstream, driver)])).flat();
     }
     const message = this.#obstacle ?? "about to attach";
     return [{ cause: "not-attached", socket, driver, message }];
@@ -106,30 +126,51 @@ export class NamedFront implements Front {
   }
 
   async #step(): Promise<void> {
-    const { registry, records, log } = this.#parts;
+    const { registry, records, crashLoop } = this.#parts;
     // A registrar may restart on its own, and its driver then stays where it was.
     const endpoint = registry.endpointOf(this.driver) ?? this.#attachment?.socket.endpoint;
     const isWanted = this.entry !== undefined && !records.detachRequested;
     if (this.#attachment && (!isWanted || this.#attachment.socket.endpoint !== endpoint)) await this.#leave();
     if (!this.entry) return;
     if (!isWanted) return this.#note("`volready detach` was run; `volready reload` attaches again");
-    if (endpoint === undefined) return this.#note("no such driver is registered with kubelet on this node");
+    if (endpoint === undefined) {
+      const isAbsent = !registry.isAsking && performance.now() - this.#createdAt > absenceMs;
+      return isAbsent ? this.#note("no such driver is registered with kubelet on this node") : undefined;
+    }
+    if (!crashLoop.mayAttach) {
+      const crashes = `the last ${crashLoop.crashes} daemons crashed while they were attached`;
+      return this.#note(`${crashes}, so this one waits a while; \`volready reload\` attaches at once`);
+    }
 
     const awaitsPolicy = !(this.entry.fsGroupPolicy ?? this.#policy ?? this.#policyFailure);
     if (awaitsPolicy) return;
 
     this.#attachment ??= this.#attachmentAt(endpoint);
     if (!this.#proxy || this.#attachment.socket.endpoint !== endpoint) return;
-    this.#proxy.withdrawn = false;
-    this.#proxy.isReached = true;
-    if (await this.#attachment.attach()) {
-      log.info({ driver: this.driver, endpoint: escapeName(endpoint) }, "attached");
+    crashLoop.noteAttach();
+    await this.#attach(this.#attachment, this.#proxy);
+  }
+
+  async #attach(attachment: Attachment, proxy: CsiProxy): Promise<void> {
+    const { socket } = attachment;
+    // The guard has acted, and kubelet may have started pods for which walks are still running.
+    if (socket.isHandedBack) await proxy.stopWalks();
+    proxy.withdrawn = !this.entry;
+    if (proxy.withdrawn) return;
+    try {
+      if (await attachment.attach()) {
+        this.#parts.log.info({ driver: this.driver, endpoint: escapeName(socket.endpoint) }, "attached");
+      }
+      this.#obstacle = undefined;
+    } finally {
+      // While a restarting driver has no socket, kubelet reaches nobody, and so walks may go on.
+      if (attachment.isServing) proxy.startWalks();
+      else if (entryAt(socket.endpoint)?.isSocket()) await proxy.stopWalks();
     }
-    this.#obstacle = undefined;
   }
 
   async #leave(): Promise<void> {
-    if (this.#proxy) Object.assign(this.#proxy, { withdrawn: true, isReached: false });
+    if (this.#proxy) this.#proxy.withdrawn = true;
     const wasAttached = this.isAttached;
     if (!(await this.#attachment?.release())) return;
     if (wasAttached) this.#parts.log.info({ driver: this.driver }, "detached");
@@ -167,6 +208,7 @@ export class NamedFront implements Front {
     if (!this.entry || !fsGroupPolicy) return undefined;
     const config = { ...this.entry, listen, upstream, fsGroupPolicy };
     this.#proxy ??= this.#parts.createProxy(config, this.#cluster);
+    this.#proxy.onPublished = () => this.#parts.crashLoop.notePublish();
     this.#proxy.configure(config, this.#cluster);
     return this.#proxy;
   }

@@ -2,20 +2,14 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import { Gauge } from "prom-client";
+import { CrashLoop } from "../../attach/crash-loop.ts";
+import { renewSeconds } from "../../attach/driver-socket.ts";
 import { LeaseWatch } from "../../attach/lease-watch.ts";
 import { AttachRecords } from "../../attach/records.ts";
-import {
-  hasSockets,
-  kubernetesOf,
-  needsPods,
-  type ProxyConfig,
-  type ProxyEntry,
-  readsPods,
-} from "../../config/csi.ts";
+import { hasSockets, kubernetesOf, type ProxyConfig } from "../../config/csi.ts";
 import type { Config } from "../../config/schema.ts";
 import { canonicalLabel, labelInPolicy } from "../../host/selinux.ts";
 import { type Cluster, connectCluster } from "../../kubernetes/cluster.ts";
-import { NoKubeconfig } from "../../kubernetes/unreadable.ts";
 import type { Cause } from "../../schema/daemon.ts";
 import type { Services } from "../../services/services.ts";
 import { repeat, waitAtMost } from "../../util/async.ts";
@@ -42,11 +36,14 @@ export class Proxies {
   readonly #records: AttachRecords;
   /** For what an earlier daemon left attached, where there is no guard. */
   readonly #leases: LeaseWatch;
+  readonly #crashLoop: CrashLoop;
   readonly #stopTicking: () => void;
+  readonly #stopRenewing: () => void;
   /** By `listen` and by `driver`. A removed entry stays, so that its publisher is there if it comes back. */
   readonly #fixed = new Map<string, FixedFront>();
   readonly #named = new Map<string, NamedFront>();
   #cluster: Cluster;
+  #hasStarted = false;
   #failure: string | undefined;
 
   constructor(services: Services, volumes: Volumes) {
@@ -64,21 +61,11 @@ export class Proxies {
       handedBack: (endpoint) => log.warn({ endpoint }, "handed back a socket whose lease had run out"),
       failed: (_, error) => this.#failed(error),
     });
-    this.#registerGauge(
-      "volready_csi_attached",
-      "Whether kubelet reaches a named driver through the proxy.",
-      (front) => front.isAttached,
-    );
-    this.#registerGauge(
-      "volready_csi_driver_registered",
-      "Whether a named driver is registered with kubelet on this node.",
-      (front) => front.isRegistered,
-    );
-    this.#stopTicking = repeat(
-      1,
-      async () => this.#tick(),
-      (error) => this.#failed(error),
-    );
+    this.#crashLoop = new CrashLoop(config.stateDir);
+    this.#registerGauges();
+    const failed = (error: unknown) => this.#failed(error);
+    this.#stopTicking = repeat(1, async () => this.#tick(), failed);
+    this.#stopRenewing = repeat(renewSeconds, async () => this.#renew(), failed);
   }
 
   /** For the start and for each reload. If it throws a `Refusal`, nothing has changed. */
@@ -97,24 +84,28 @@ export class Proxies {
     // Look-ups that are under way may finish first.
     if (!isSameCluster) setTimeout(() => before.close(), drainMs).unref();
 
+    if (this.#hasStarted) this.#crashLoop.clear();
+    this.#hasStarted = true;
     if (this.#named.size > 0) await waitAtMost(probeMs, this.#attachNow());
   }
 
   async causes(): Promise<Cause[]> {
-    const causes = await Promise.all([...this.#fronts.map((front) => front.causes()), this.#podCauses()]);
-    return causes.flat();
+    return (await Promise.all(this.#fronts.map((front) => front.causes()))).flat();
   }
 
   /** Hands each driver back, and lets the calls in flight finish. Jobs must still run meanwhile. */
   async drain(): Promise<void> {
     const deadline = performance.now() + drainMs;
+    // A guard that is told to stop too then hands the sockets back at once, before both are killed.
+    this.#stopRenewing();
+    this.#crashLoop.clear();
     for (const front of this.#fronts) front.configure(undefined, this.#cluster);
     let activeAt = performance.now();
     while (performance.now() < deadline) {
       for (const front of this.#named.values()) void front.reconcile();
       const isReachable = this.#fronts.some((front) => front.isReachable);
       if (!isReachable && this.#isIdle) return;
-      if (isReachable || callsAtDrivers() > 0) activeAt = performance.now();
+      if (isReachable || callsAtDrivers.size > 0) activeAt = performance.now();
       if (performance.now() - activeAt > walkMs) return;
       await sleep(pollMs);
     }
@@ -157,6 +148,7 @@ export class Proxies {
     const front = new NamedFront(driver, this.#cluster, {
       registry: this.#registry,
       records: this.#records,
+      crashLoop: this.#crashLoop,
       createProxy: this.#createProxy,
       isOwnSocket: (path) => this.#fixed.get(path)?.isReachable ?? false,
       log: this.#services.log,
@@ -174,46 +166,63 @@ export class Proxies {
     await Promise.all(this.#fronts.map((front) => front.reconcile()));
   }
 
-  /** Waits for nothing, since leases must be renewed whatever else is slow. */
   #tick(): void {
     for (const front of this.#fronts) void front.reconcile();
-    if (this.#named.size === 0) return;
-    this.#registry.scan().catch((error) => this.#failed(error));
-    this.#leases.check();
+    if (this.#named.size > 0) this.#registry.scan().catch((error) => this.#failed(error));
   }
 
-  async #podCauses(): Promise<Cause[]> {
-    const readers = this.#fronts.flatMap(({ entry, isReachable }): ProxyEntry[] =>
-      entry && isReachable && readsPods(entry) ? [entry] : [],
+  /** Waits for nothing, since leases must be renewed whatever else is slow. */
+  #renew(): void {
+    for (const front of this.#named.values()) front.beat();
+    if (this.#named.size > 0) this.#leases.check();
+  }
+
+  #registerGauges(): void {
+    const register = <F extends Front>(
+      name: string,
+      help: string,
+      fronts: Map<string, F>[],
+      valueFor: (front: F) => boolean | number | undefined,
+    ) =>
+      new Gauge({
+        name,
+        help,
+        labelNames: ["driver"],
+        registers: [this.#services.registry],
+        collect() {
+          this.reset();
+          for (const [driver, front] of fronts.flatMap((byName) => [...byName])) {
+            const value = front.entry && valueFor(front);
+            if (value !== undefined) this.set({ driver }, Number(value));
+          }
+        },
+      });
+    const named = [this.#named];
+    const all: Map<string, Front>[] = [this.#named, this.#fixed];
+    register(
+      "volready_csi_attached",
+      "Whether kubelet reaches a named driver through the proxy.",
+      named,
+      (front) => front.isAttached,
     );
-    try {
-      if (readers.length > 0 && this.#cluster.configured)
-        await this.#cluster.probe(AbortSignal.timeout(probeMs));
-      return [];
-    } catch (error) {
-      return (error instanceof NoKubeconfig ? readers.filter(needsPods) : readers).map(
-        ({ driver, listen }) => ({
-          cause: "unreadable-pods",
-          socket: driver ? this.#registry.endpointOf(driver) : listen,
-          driver,
-          message: explanationOf(error),
-        }),
-      );
-    }
-  }
-
-  #registerGauge(name: string, help: string, holds: (front: NamedFront) => boolean): void {
-    const fronts = this.#named;
-    new Gauge({
-      name,
-      help,
-      labelNames: ["driver"],
-      registers: [this.#services.registry],
-      collect() {
-        this.reset();
-        for (const [driver, front] of fronts) if (front.entry) this.set({ driver }, Number(holds(front)));
-      },
-    });
+    register(
+      "volready_csi_driver_registered",
+      "Whether a named driver is registered with kubelet on this node.",
+      named,
+      (front) => front.isRegistered,
+    );
+    register(
+      "volready_csi_serving",
+      "Whether volready sets the groups of a driver's pods. It is 0 while it stands aside or is not attached.",
+      all,
+      (front) => front.isServing,
+    );
+    register(
+      "volready_csi_lasting_connections",
+      "Connections to the proxy that clients keep open between calls, and lose when the daemon stops.",
+      all,
+      (front) => front.lastingConnections,
+    );
   }
 
   #failed(error: unknown): void {

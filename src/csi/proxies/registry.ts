@@ -56,6 +56,11 @@ export class PluginRegistry {
     return newest && (newest[1].info?.endpoint || newest[0]);
   }
 
+  /** Whether some socket has been asked, and its answer is still to come. */
+  get isAsking(): boolean {
+    return [...this.#sockets.values()].some(({ info, askAt }) => !info && askAt === Number.POSITIVE_INFINITY);
+  }
+
   get drivers(): string[] {
     return [...this.#sockets.values()].flatMap(({ info }) => (info?.type === "CSIPlugin" && info.name) || []);
   }
