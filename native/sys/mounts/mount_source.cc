@@ -152,11 +152,13 @@ std::optional<Mount> statMount(uint64_t uniqueId) {
     return (answer.mask & field) == 0 ? "" : lead + std::string(&buffer[sizeof answer + offset]);
   };
   const std::string master = answer.master != 0 ? " master:" + std::to_string(answer.master) : "";
+  constexpr uint64_t kIdMapped = 0x100000;  // MOUNT_ATTR_IDMAP
+  const std::string ownOptions = (answer.attributes & kIdMapped) != 0 ? " rw,idmapped" : " rw";
   // The options come escaped, and the rest does not.
   auto mount =
       parseMount(std::to_string(answer.id) + ' ' + std::to_string(answer.parentId) + ' ' +
                  std::to_string(answer.major) + ':' + std::to_string(answer.minor) + ' ' +
-                 escaped(text(kRoot, answer.root)) + ' ' + escaped(text(kPoint, answer.point)) + " rw" +
+                 escaped(text(kRoot, answer.root)) + ' ' + escaped(text(kPoint, answer.point)) + ownOptions +
                  master + " - " + escaped(text(kType, answer.type) + text(kSubtype, answer.subtype, ".")) +
                  ' ' + escaped(text(kSource, answer.source)) + ((answer.flags & 1U) != 0 ? " ro" : " rw") +
                  text(kOptions, answer.options, ","));

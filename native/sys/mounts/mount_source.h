@@ -20,7 +20,7 @@ struct Mount {
   std::string root;
   std::string mountPoint;
   std::string fsType;
-  // In the form of mountinfo. From statmount it lacks the mount's own flags, and all tags but `master`.
+  // In the form of mountinfo. From statmount it lacks all flags but `idmapped`, and all tags but `master`.
   std::string line;
 };
 
