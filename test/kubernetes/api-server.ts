@@ -4,9 +4,12 @@ import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
 import type { ServerResponse } from "node:http";
 import { createServer } from "node:https";
+import type { AddressInfo } from "node:net";
 import { join } from "node:path";
 import { json } from "node:stream/consumers";
+import type { TLSSocket } from "node:tls";
 import { stringify } from "yaml";
+import type { Json } from "../support/daemon.ts";
 import { shell } from "../support/run.ts";
 import type { Scratch } from "../support/scratch.ts";
 
@@ -37,31 +40,30 @@ export async function startApiServer(scratch: Scratch) {
   const fresh = () => ({
     /** By path. A pod that is put here directly is listed, but no watch hears of it. */
     objects: new Map(),
-    requests: [],
-    events: [],
+    requests: [] as { url: string; user?: string }[],
+    events: [] as Json[],
     /** Who each token is. */
-    users: { hunter2: "someone" },
+    users: { hunter2: "someone" } as Record<string, string>,
     /** A status in place of the answer; 0 for none at all. */
     fault: (_url: string): number | undefined => undefined,
   });
   const state = fresh();
 
   /** Every change to a pod. A resource version is a position in it, and those before `oldest` have expired. */
-  const history = { changes: [], oldest: 0 };
-  const watches = new Map<ServerResponse, (change) => void>();
-  const continuations = [];
+  const history = { changes: [] as Json[], oldest: 0 };
+  const watches = new Map<ServerResponse, (change: Json) => void>();
+  const continuations: Json[] = [];
 
-  function selects(url: URL, { metadata, spec, status }): boolean {
-    const fields = {
+  function selects(url: URL, { metadata, spec, status }: Json): boolean {
+    const fields: Json = {
       "metadata.name": metadata?.name,
       "spec.nodeName": spec?.nodeName,
       "status.phase": status?.phase,
     };
-    return url.searchParams
-      .get("fieldSelector")
+    return `${url.searchParams.get("fieldSelector")}`
       .split(",")
       .map((term) => term.split(/(!?=)/))
-      .every(([field, operator, value]) => (fields[field] === value) === (operator === "="));
+      .every(([field = "", operator, value]) => (fields[field] === value) === (operator === "="));
   }
 
   /** As the real server does, it ignores `limit` for a list from its cache. */
@@ -80,15 +82,15 @@ export async function startApiServer(scratch: Scratch) {
   }
 
   function watch(url: URL, response: ServerResponse): void {
-    const send = (type: string, object) => response.write(`${JSON.stringify({ type, object })}\n`);
-    const version = Number(url.searchParams.get("resourceVersion").slice(1));
+    const send = (type: string, object: Json) => response.write(`${JSON.stringify({ type, object })}\n`);
+    const version = Number(url.searchParams.get("resourceVersion")?.slice(1));
     response.writeHead(200).flushHeaders();
     if (version < history.oldest) {
       send("ERROR", { kind: "Status", code: 410, reason: "Expired" });
       response.end();
       return;
     }
-    const tell = ({ before, after, resourceVersion }) => {
+    const tell = ({ before, after, resourceVersion }: Json) => {
       const [was, is] = [before, after].map((pod) => pod && selects(url, pod));
       const pod = is ? after : before;
       const type = is ? (was ? "MODIFIED" : "ADDED") : "DELETED";
@@ -99,7 +101,7 @@ export async function startApiServer(scratch: Scratch) {
     response.on("close", () => watches.delete(response));
   }
 
-  function putPod({ namespace, name }, after): void {
+  function putPod({ namespace, name }: Json, after: Json): void {
     const path = `/api/v1/namespaces/${namespace}/pods/${name}`;
     const change = {
       before: state.objects.get(path),
@@ -112,7 +114,7 @@ export async function startApiServer(scratch: Scratch) {
     for (const tell of watches.values()) tell(change);
   }
 
-  function answer(url: URL, user: string, body) {
+  function answer(url: URL, user: string | undefined, body: Json) {
     if (url.pathname.endsWith("/selfsubjectreviews")) return { status: { userInfo: { username: user } } };
     if (url.pathname.endsWith("/events")) return state.events.push({ path: url.pathname, ...body }) && body;
     return url.pathname === "/api/v1/pods" ? list(url) : state.objects.get(url.pathname);
@@ -126,9 +128,11 @@ export async function startApiServer(scratch: Scratch) {
   const server = createServer(
     { ...tls, requestCert: true, rejectUnauthorized: false },
     async (request, response) => {
-      const { url, method, headers, socket } = request;
-      const token = headers.authorization?.replace("Bearer ", "");
-      const user = (socket.authorized && socket.getPeerCertificate().subject?.CN) || state.users[token];
+      const { url = "", method, headers } = request;
+      const socket = request.socket as TLSSocket;
+      const token = headers.authorization?.replace("Bearer ", "") ?? "";
+      const user =
+        (socket.authorized && (socket.getPeerCertificate().subject?.CN as string)) || state.users[token];
       const body = method === "POST" ? await json(request) : undefined;
       state.requests.push({ url, user });
       const fault = user ? state.fault(url) : 401;
@@ -142,7 +146,7 @@ export async function startApiServer(scratch: Scratch) {
   );
   await once(server.listen(0, "127.0.0.1"), "listening");
   scratch.defer(() => server.close().closeAllConnections());
-  const { port } = server.address();
+  const { port } = server.address() as AddressInfo;
 
   return Object.assign(state, {
     directory,
@@ -198,14 +202,14 @@ export async function startApiServer(scratch: Scratch) {
     },
 
     /** `change` replaces the pod's `metadata`, `spec` or `status`. */
-    changePod(metadata, change) {
+    changePod(metadata: Json, change: Json) {
       const pod = state.objects.get(`/api/v1/namespaces/${metadata.namespace}/pods/${metadata.name}`);
       putPod(metadata, { ...pod, ...change });
     },
 
-    deletePod: (metadata) => putPod(metadata, undefined),
+    deletePod: (metadata: Json) => putPod(metadata, undefined),
 
-    addClaim(name: string, spec, annotations = {}, namespace = "default") {
+    addClaim(name: string, spec: Json, annotations = {}, namespace = "default") {
       const claim = { metadata: { name, annotations }, spec };
       state.objects.set(`/api/v1/namespaces/${namespace}/persistentvolumeclaims/${name}`, claim);
     },
