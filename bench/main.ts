@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { Argument, Command, Option } from "commander";
 import { withScratch } from "../test/support/scratch.ts";
 import { benchCaches } from "./engine/caches.ts";
+import { benchCapped, benchCappedLarge } from "./engine/capped.ts";
 import { drawChart } from "./engine/chart.ts";
 import { benchCold } from "./engine/cold.ts";
 import { benchPrepare, benchUsage } from "./engine/local.ts";
@@ -21,6 +22,8 @@ import { drawWaits } from "./support/waits-chart.ts";
 
 /** These run once on each filesystem, but for `nfs`. That and `caches` boot a guest. */
 const engineSuites: Record<string, (bench: Bench) => unknown> = {
+  capped: benchCapped,
+  "capped-large": benchCappedLarge,
   cold: benchCold,
   nfs: benchNfs,
   caches: benchCaches,
@@ -32,18 +35,18 @@ const engineSuites: Record<string, (bench: Bench) => unknown> = {
   neighbour: benchNeighbour,
   starts: benchStarts,
 };
-/** These are programs of their own; the last three boot a guest. */
-const serviceSuites = ["daemon", "burst", "attach", "quota", "kubelet", "survey"];
+/** These are programs of their own; the last five boot a guest. */
+const serviceSuites = ["daemon", "burst", "attach", "quota", "kubelet", "selinux", "nri", "survey"];
 
 const program = new Command("npm run bench --")
   .addArgument(
     new Argument("[suites...]")
       .choices([...Object.keys(engineSuites), ...serviceSuites])
-      .default(["cold", "prepare", "usage", "slow", "skip", "daemon"]),
+      .default(["capped", "cold", "prepare", "usage", "slow", "skip", "daemon"]),
   )
   .addOption(new Option("--filesystem <type...>").choices(["xfs", "ext4"]).default(["xfs", "ext4"]))
   .option("--rounds <n>", "runs of each command; the median counts", Number, 3)
-  .option("--chart <file>", "draw the ratios of cold and nfs as SVG; for starts, the pod's wait")
+  .option("--chart <file>", "draw the ratios of capped and nfs as SVG; for starts, the pod's wait")
   .option("--smoke", "tiny trees, to see that the benchmark works; its figures mean nothing")
   .parse();
 const suites = program.processedArgs[0] as string[];
@@ -53,8 +56,8 @@ if (!Number.isInteger(flags.rounds) || flags.rounds < 1)
   program.error("--rounds takes a whole number from 1");
 if (flags.chart && suites.includes("starts") && suites.length > 1)
   program.error("starts has a chart of its own; run it alone with --chart");
-if (flags.chart && !suites.some((name) => ["starts", "cold", "nfs"].includes(name)))
-  program.error("--chart draws the suites cold and nfs, or starts; name one");
+if (flags.chart && !suites.some((name) => ["starts", "capped", "nfs"].includes(name)))
+  program.error("--chart draws the suites capped and nfs, or starts; name one");
 
 console.log(`${cpus().length} × ${cpus()[0]?.model}, Linux ${release()}, Node ${process.versions.node}`);
 const report = new Report();

@@ -1,5 +1,4 @@
-// Draws the ratios on cold disks and NFS as bars on a logarithmic scale, either side of "as fast as the peer".
-import { coldDisk } from "./cold.ts";
+// Draws the ratios on capped disks and NFS as bars on a logarithmic scale, either side of "as fast as the peer".
 import { remoteServer } from "./nfs.ts";
 import type { Row } from "./report.ts";
 
@@ -25,7 +24,7 @@ function bar({ ratio, filesystem }: Row, y: number): string {
 }
 
 const isDrawn = ({ work, peer }: Row): boolean =>
-  (work.startsWith(coldDisk) || work.startsWith(remoteServer)) && !peer.startsWith("--threads");
+  (work.includes("IOPS") || work.startsWith(remoteServer)) && !peer.startsWith("--threads");
 
 export function drawChart(all: Row[]): string {
   const rows = all.filter(isDrawn);

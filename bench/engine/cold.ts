@@ -7,7 +7,7 @@ import { type Race, race, type Timing } from "./race.ts";
 import type { Bench } from "./report.ts";
 import { freshState, growTree, type State } from "./tree.ts";
 
-export const coldDisk = "cold disk";
+const coldDisk = "cold disk";
 const fixedThreads = [8, 32, 96];
 
 interface Contest {
@@ -32,7 +32,7 @@ function compete({ report, filesystem, rounds }: Bench, disk: SlowDisk, contest:
     sleeper: "theirs",
     before: () => disk.remountCold(),
     verify: (state, output, name) => {
-      reads.set(name, disk.readsSinceMount());
+      reads.set(name, disk.requestsSinceMount().reads);
       disk.remountFast();
       contest.verify(state, output, name);
     },

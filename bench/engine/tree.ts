@@ -1,6 +1,6 @@
 // The benchmark's trees, and the check of their end state by find and getfattr.
 import assert from "node:assert/strict";
-import { mkdirSync, writeFileSync } from "node:fs";
+import { chmodSync, mkdirSync, writeFileSync } from "node:fs";
 import { mountDisk } from "../../test/support/mounts.ts";
 import { notPreparedFor } from "../../test/support/oracle.ts";
 import { run, shell } from "../../test/support/run.ts";
@@ -11,18 +11,30 @@ export type Filesystem = "xfs" | "ext4";
 const filesPerDirectory = 60;
 const directoriesPerGroup = 50;
 
-export function mountFor(scratch: Scratch, filesystem: Filesystem, files: number): string {
-  return mountDisk(scratch, filesystem, { megabytes: Math.max(4096, Math.ceil(files / 150)) });
+export function mountFor(
+  scratch: Scratch,
+  filesystem: Filesystem,
+  files: number,
+  mkfsArgs?: string[],
+): string {
+  return mountDisk(scratch, filesystem, { megabytes: Math.max(4096, Math.ceil(files / 150)), mkfsArgs });
+}
+
+function directoryOf(root: string, file: number): string {
+  const leaf = Math.floor(file / filesPerDirectory);
+  return `${root}/g${Math.floor(leaf / directoriesPerGroup)}/d${leaf % directoriesPerGroup}`;
+}
+
+/** Gives files `from` up to `to` the mode that a pod with the usual umask creates them with. */
+export function dropGroupWrite(root: string, from: number, to: number): void {
+  for (let file = from; file < to; file++) chmodSync(`${directoryOf(root, file)}/file-${file}`, 0o644);
 }
 
 /** Adds files `from` up to `to` of a three-level tree. One in ten holds data. */
 export function growTree(root: string, from: number, to: number, { flat = false } = {}): string {
   let directory = "";
   for (let file = from; file < to; file++) {
-    const leaf = Math.floor(file / filesPerDirectory);
-    const next = flat
-      ? root
-      : `${root}/g${Math.floor(leaf / directoriesPerGroup)}/d${leaf % directoriesPerGroup}`;
+    const next = flat ? root : directoryOf(root, file);
     if (next !== directory) mkdirSync(next, { recursive: true, mode: 0o755 });
     directory = next;
     writeFileSync(`${directory}/file-${file}`, file % 10 === 0 ? "x".repeat(100) : "", { mode: 0o644 });

@@ -1,9 +1,9 @@
 // Serves IMAGE as MOUNTPOINT/disk, and delays each read and write. Under a loop device with direct I/O, it is
-// a disk with a deep queue and a fixed latency, as a cloud's are.
+// a disk with a deep queue, a fixed latency and caps on operations and throughput, as a cloud's are.
 //
-// usage: slow-disk IMAGE MOUNTPOINT MICROSECONDS
+// usage: slow-disk IMAGE MOUNTPOINT MICROSECONDS IOPS MEGABYTES_PER_SECOND
 //
-// It returns once mounted, and serves until unmounted.
+// A cap of 0 is none. It returns once mounted, and serves until unmounted.
 #define FUSE_USE_VERSION 312
 #include <fcntl.h>
 #include <fuse.h>
@@ -11,10 +11,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <chrono>
 #include <cstdio>
+#include <mutex>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -23,12 +25,41 @@ namespace {
 
 constexpr unsigned kQueueDepth = 256;
 
+// Each started piece of this size counts as one operation, as on Amazon's EBS.
+constexpr size_t kOperationBytes = 256 << 10;
+
+using Clock = std::chrono::steady_clock;
+
+// Serves requests in their order of arrival, with no credit for idle time.
+class Cap {
+ public:
+  void set(double unitsPerSecond) { secondsPerUnit_ = unitsPerSecond > 0 ? 1 / unitsPerSecond : 0; }
+
+  // Returns when the request may start.
+  Clock::time_point admit(size_t units) {
+    const std::chrono::duration<double> length(static_cast<double>(units) * secondsPerUnit_);
+    const std::lock_guard lock(mutex_);
+    const Clock::time_point start = std::max(Clock::now(), freeAt_);
+    freeAt_ = start + std::chrono::duration_cast<Clock::duration>(length);
+    return start;
+  }
+
+ private:
+  double secondsPerUnit_ = 0;
+  std::mutex mutex_;
+  Clock::time_point freeAt_;
+};
+
 int image = -1;
 std::chrono::microseconds latency;
+Cap operationCap;
+Cap byteCap;
 
 int answerLate(ssize_t transferred) {
   const int answer = transferred < 0 ? -errno : static_cast<int>(transferred);
-  std::this_thread::sleep_for(latency);
+  const size_t bytes = std::max(answer, 0);
+  const size_t pieces = (bytes + kOperationBytes - 1) / kOperationBytes;
+  std::this_thread::sleep_until(std::max(operationCap.admit(pieces), byteCap.admit(bytes)) + latency);
   return answer;
 }
 
@@ -59,8 +90,8 @@ fuse_operations operations() {
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc != 4) {
-    std::fputs("usage: slow-disk IMAGE MOUNTPOINT MICROSECONDS\n", stderr);
+  if (argc != 6) {
+    std::fputs("usage: slow-disk IMAGE MOUNTPOINT MICROSECONDS IOPS MEGABYTES_PER_SECOND\n", stderr);
     return 2;
   }
   image = open(argv[1], O_RDWR | O_CLOEXEC);
@@ -69,6 +100,8 @@ int main(int argc, char** argv) {
     return 1;
   }
   latency = std::chrono::microseconds(std::stol(argv[3]));
+  operationCap.set(std::stod(argv[4]));
+  byteCap.set(std::stod(argv[5]) * std::mega::num);
   prctl(PR_SET_TIMERSLACK, 1);
 
   std::string threads = "-omax_threads=" + std::to_string(kQueueDepth);

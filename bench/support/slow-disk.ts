@@ -15,6 +15,18 @@ export interface SlowDiskOptions {
   /** How many it must have room for. */
   files: number;
   latencyMicroseconds?: number;
+  mkfsArgs?: string[];
+}
+
+/** What a cloud sells. */
+export interface Caps {
+  iops: number;
+  megabytesPerSecond: number;
+}
+
+export interface Requests {
+  reads: number;
+  writes: number;
 }
 
 export class SlowDisk {
@@ -24,13 +36,16 @@ export class SlowDisk {
   readonly #server: string;
   readonly #latency: number;
   readonly #mountOptions: string;
-  #served?: string;
-  #readsAtMount = 0;
+  /** From the next `remountCold` on. 0 is no cap. */
+  caps: Caps = { iops: 0, megabytesPerSecond: 0 };
+  /** The directory of each server, by its arguments. */
+  readonly #served = new Map<string, string>();
+  #atMount: Requests = { reads: 0, writes: 0 };
 
   constructor(
     scratch: Scratch,
     filesystem: Filesystem,
-    { files, latencyMicroseconds = 1000 }: SlowDiskOptions,
+    { files, latencyMicroseconds = 1000, mkfsArgs }: SlowDiskOptions,
   ) {
     this.#scratch = scratch;
     this.#latency = latencyMicroseconds;
@@ -46,7 +61,7 @@ export class SlowDisk {
       join(import.meta.dirname, "slow-disk.cc"),
       ...libfuse,
     );
-    this.path = mountFor(scratch, filesystem, files);
+    this.path = mountFor(scratch, filesystem, files, mkfsArgs);
   }
 
   /** Runs `write` with the latency off, and leaves the disk cold and slow. */
@@ -73,16 +88,20 @@ export class SlowDisk {
       // A device that is in use is detached with its last mount.
       run("losetup", "--detach", slow);
     }
-    this.#readsAtMount = this.#reads();
+    this.#atMount = this.#requests();
   }
 
-  /** The read requests that the device has served since `remountCold`. */
-  readsSinceMount(): number {
-    return this.#reads() - this.#readsAtMount;
+  /** What the device has served since `remountCold`. */
+  requestsSinceMount(): Requests {
+    const { reads, writes } = this.#requests();
+    return { reads: reads - this.#atMount.reads, writes: writes - this.#atMount.writes };
   }
 
-  #reads(): number {
-    return Number.parseInt(readFileSync(`/sys/block/${basename(this.#device())}/stat`, "utf8"), 10);
+  #requests(): Requests {
+    const fields = readFileSync(`/sys/block/${basename(this.#device())}/stat`, "utf8")
+      .trim()
+      .split(/\s+/);
+    return { reads: Number(fields[0]), writes: Number(fields[4]) };
   }
 
   #device(): string {
@@ -90,10 +109,13 @@ export class SlowDisk {
   }
 
   #serve(): string {
-    if (!this.#served) {
-      this.#served = this.#scratch.dir();
-      run(this.#server, imageOf(this.path), this.#served, `${this.#latency}`);
+    const speed = [this.#latency, this.caps.iops, this.caps.megabytesPerSecond].map(String);
+    let directory = this.#served.get(speed.join());
+    if (!directory) {
+      directory = this.#scratch.dir();
+      run(this.#server, imageOf(this.path), directory, ...speed);
+      this.#served.set(speed.join(), directory);
     }
-    return this.#served;
+    return directory;
   }
 }
