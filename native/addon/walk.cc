@@ -5,7 +5,7 @@
 #include "addon/root_handle.h"
 #include "ops/check.h"
 #include "ops/prepare.h"
-#include "ops/scan.h"
+#include "ops/scan/scan.h"
 #include "ops/usage.h"
 
 namespace {
@@ -25,16 +25,14 @@ struct Walk {
   ops::Differences differences;
   ops::Usage usage;
   ops::ScanState scan;
-  bool wasScanned = false;
 };
 
 // The tasks. `WalkOrder` in src/native/engine.ts has a member for each, with the fields that it reads.
 using Task = void (*)(Walk&, walk::Tree&);
 
 void prepareBelow(Walk& walk, walk::Tree& tree) {
-  walk.wasScanned = ops::scanFindsNoWork(tree, walk.desired, walk.scan);
-  if (!walk.wasScanned) ops::prepareBelowRoot(tree, walk.desired, walk.problems, walk.gate);
-  walk.scan.metMismatch = false;
+  if (ops::prepareByScan(tree, walk.desired, walk.problems, walk.gate, walk.scan)) return;
+  ops::prepareBelowRoot(tree, walk.desired, walk.problems, walk.gate);
 }
 
 void prepareRoot(Walk& walk, walk::Tree& tree) {
@@ -43,14 +41,26 @@ void prepareRoot(Walk& walk, walk::Tree& tree) {
 
 template <bool RootOnly>
 void check(Walk& walk, walk::Tree& tree) {
-  walk.wasScanned = !RootOnly && ops::scanFindsNoWork(tree, walk.desired, walk.scan);
-  ops::check(tree, walk.desired, RootOnly || walk.wasScanned, walk.problems, walk.differences);
+  const bool isRootEnough = RootOnly || ops::scanFindsNoDifference(tree, walk.desired, walk.scan);
+  ops::check(tree, walk.desired, isRootEnough, walk.problems, walk.differences);
 }
 
 void measure(Walk& walk, walk::Tree& tree) {
   const auto scanned = ops::measureByScan(tree, walk.scan);
-  walk.wasScanned = scanned.has_value();
   walk.usage = scanned ? *scanned : ops::measure(tree);
+}
+
+void probeScan(Walk& walk, walk::Tree& tree) {
+  ops::probeScan(tree, walk.scan);
+}
+
+std::optional<ops::ScannedMount> scannedMountOf(const Napi::Value& value) {
+  if (!value.IsObject()) return std::nullopt;
+  const auto given = value.As<Napi::Object>();
+  return ops::ScannedMount{.fsType = textAt(given, "fsType"),
+                           .isWholeFilesystem = flagAt(given, "isWholeFilesystem"),
+                           .hasMountsBelow = flagAt(given, "hasMountsBelow"),
+                           .isIdMapped = flagAt(given, "isIdMapped")};
 }
 
 uint64_t nanosecondsOf(const Napi::Value& milliseconds) {
@@ -95,7 +105,7 @@ void configure(Walk& walk, const Napi::Object& order) {
   if (const auto id = numberAt(order, "projectId")) {
     walk.desired.project = {*id, numberAt(order, "replacesProjectId").value_or(0)};
   }
-  walk.scan.memoryBytes = uint64_t{numberAt(order, "scanMemoryMiB").value_or(0)} << 20U;
+  walk.scan.mount = scannedMountOf(order.Get("scan"));
   const bool isInverted = order.Get("only").IsArray();
   if (isInverted) walk.excludes.invert();
   if (const Napi::Value paths = order.Get(isInverted ? "only" : "exclude"); paths.IsArray()) {
@@ -139,8 +149,7 @@ Napi::Object countersToJs(Napi::Env env, const Walk& walk) {
   out["scanned"] = toNumber(env, std::max(counters.scanned.total(), walk.scan.names.load()));
   out["changed"] = toNumber(env, counters.changed.total());
   out["failed"] = toNumber(env, counters.failures.count());
-  out["mismatched"] =
-      toNumber(env, std::max<uint64_t>(walk.problems.mismatched, walk.scan.metMismatch ? 1 : 0));
+  out["mismatched"] = toNumber(env, walk.problems.mismatched);
   out["threads"] = counters.threads.load();
   return out;
 }
@@ -148,8 +157,8 @@ Napi::Object countersToJs(Napi::Env env, const Walk& walk) {
 Napi::Object reportToJs(Napi::Env env, const std::shared_ptr<Walk>& walk) {
   Napi::Object out = countersToJs(env, *walk);
   out["scanned"] = toNumber(env, walk->counters.scanned.total());
-  out["mismatched"] = toNumber(env, walk->problems.mismatched);
-  out["wasScanned"] = walk->wasScanned;
+  out["wasScanned"] = walk->scan.wasScanned;
+  if (walk->scan.whyNot != nullptr) out["whyNotScanned"] = walk->scan.whyNot;
   out["leftAlone"] = toNumber(env, walk->problems.leftAlone);
   out["vanished"] = toNumber(env, walk->counters.vanished);
   out["failures"] = toArray(env, walk->counters.failures.items(), failureToJs);
@@ -214,4 +223,5 @@ void exportWalk(Napi::Env env, Napi::Object exports) {
   walks["check-root"] = starterOf(check<true>);
   walks["usage"] = starterOf(measure);
   exports["walks"] = walks;
+  exports["probeScan"] = starterOf(probeScan);
 }

@@ -3,7 +3,9 @@
 #include <fcntl.h>
 #include <linux/openat2.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <csignal>
@@ -46,6 +48,49 @@ int openDirectory(int parent, const char* name, Fd& out) {
 
 int pin(int parent, const char* name, Fd& out) {
   return adopt(out, [&] { return openat(parent, name, O_PATH | O_NOFOLLOW | O_CLOEXEC); });
+}
+
+int pinByHandle(int mountFd, int type, std::initializer_list<uint32_t> words, Fd& out) {
+  // struct file_handle
+  struct {
+    uint32_t bytes;
+    int type;
+    std::array<uint32_t, 3> words;
+  } handle{static_cast<uint32_t>(words.size() * sizeof(uint32_t)), type, {}};
+  std::ranges::copy(words, handle.words.begin());
+  return adopt(out, [&] { return syscall(SYS_open_by_handle_at, mountFd, &handle, O_PATH | O_CLOEXEC); });
+}
+
+int openUnmapped(int directory, Fd& out) {
+  // Older headers lack these. The call's number is the same on x86-64 and arm64.
+  constexpr long kOpenTreeAttr = 467;
+  constexpr unsigned kClone = 1;         // OPEN_TREE_CLONE
+  constexpr uint64_t kIdMap = 0x100000;  // MOUNT_ATTR_IDMAP
+  // struct mount_attr
+  struct {
+    uint64_t set, clear, propagation, userNamespace;
+  } change{0, kIdMap, 0, 0};
+  Fd copy;
+  const int error = adopt(copy, [&] {
+    return syscall(kOpenTreeAttr, directory, "", kClone | O_CLOEXEC | AT_EMPTY_PATH, &change, sizeof change);
+  });
+  return error != 0 ? error : openDirectory(copy.get(), ".", out);
+}
+
+int openBlockDevice(uint64_t number, Fd& out) {
+  const std::string link =
+      "/sys/dev/block/" + std::to_string(major(number)) + ':' + std::to_string(minor(number));
+  std::string name;
+  if (const int error = readLink(AT_FDCWD, link.c_str(), name)) return error;
+  name.erase(0, name.rfind('/') + 1);
+  // A container's own /dev lacks the disks that were attached after it started, so the chart adds the node's.
+  for (const char* directory : {"/dev/", "/host/dev/"}) {
+    Fd node;
+    struct stat facts {};
+    if (pin(AT_FDCWD, (directory + name).c_str(), node) != 0 || fstat(node.get(), &facts) != 0) continue;
+    if (S_ISBLK(facts.st_mode) && facts.st_rdev == number) return reopenForReading(node.get(), out);
+  }
+  return ENOENT;
 }
 
 int pinTrustedDirectory(const char* path, Fd& out) {

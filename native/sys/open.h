@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <span>
 #include <string>
 
@@ -14,9 +15,16 @@ namespace sys {
 int openDirectory(int parent, const char* name, Fd& out);
 // Holds on to whatever has the name, a symlink included, without opening it.
 int pin(int parent, const char* name, Fd& out);
+// The same by a file handle of at most three words, which needs CAP_DAC_READ_SEARCH. The kernel answers
+// ESTALE for an inode that is gone, but also for one that it failed to read.
+int pinByHandle(int mountFd, int type, std::initializer_list<uint32_t> words, Fd& out);
+// Opens the same directory through a private copy of its mount that maps no IDs. It needs Linux 6.15.
+int openUnmapped(int directory, Fd& out);
+// Opens the block device with this number, for reading only.
+int openBlockDevice(uint64_t number, Fd& out);
 // The one call that follows symlinks: for the part of a path that the operator vouches for.
 int pinTrustedDirectory(const char* path, Fd& out);
-// Opens a pinned inode, known to be a regular file, without waiting for leases.
+// Opens a pinned inode, known to be a regular file or a disk, without waiting for leases.
 int reopenForReading(int pinned, Fd& out);
 
 int readDirectory(int fd, std::span<char> buffer, size_t& filled);

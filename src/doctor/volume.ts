@@ -1,10 +1,12 @@
 import { pathForDaemon } from "../client/http.ts";
 import type { Config } from "../config/schema.ts";
 import { quotaSupport } from "../quota/support.ts";
+import type { WhyNotScanned } from "../schema/scan.ts";
 import { allowPaths } from "../services/allowed-paths.ts";
 import { contextOf } from "../tree/mountinfo.ts";
 import { Opener } from "../tree/opener.ts";
 import type { Root } from "../tree/root.ts";
+import { probeScan } from "../tree/scan.ts";
 import { refuseSystemDirectory } from "../tree/system-dirs.ts";
 import { readStatfsUsage } from "../usage/usage.ts";
 import { within } from "../util/async.ts";
@@ -34,6 +36,7 @@ function readVolume(path: string, config: Config | undefined): Promise<Finding[]
   return new Opener({ patienceMs: Number.POSITIVE_INFINITY }).withRoot(path, {}, async (root) => [
     preparable(root),
     filesystem(root),
+    await scan(root),
     labels(root),
     mark(root),
     await quota(root),
@@ -60,6 +63,44 @@ function filesystem({ mount, facts, isWholeFilesystem }: Root): Finding {
     `${detail}, read-only`,
     "mount it writable before prepare; check and usage work as it is",
   );
+}
+
+/** What keeps a scan from a filesystem that could have one, and the remedy. */
+const scanObstacles: Partial<Record<WhyNotScanned, [string, string]>> = {
+  "mounts-below": [
+    "there are mounts below it",
+    "nothing, unless a restart is too slow; then mount them elsewhere",
+  ],
+  "no-permission": [
+    "this process may not read inodes without their names",
+    "give it CAP_DAC_READ_SEARCH and CAP_SYS_ADMIN",
+  ],
+  "no-device": [
+    "this process cannot read its block device",
+    "run as root with the node's /dev; in the chart, set readDevices",
+  ],
+  "no-library": [
+    "libext2fs.so.2 is missing, or volready was built without its headers",
+    "install e2fsprogs, and for a build from source its headers",
+  ],
+  "mapped-mount": [
+    "XFS allows no scan through a mapped mount, and the mapping could not be bypassed",
+    "use Linux 6.15 or later, and allow the call open_tree_attr",
+  ],
+  "unknown-feature": [
+    "it has a feature that the scan does not know, such as ea_inode",
+    "nothing, unless a restart is too slow; `dumpe2fs -h` lists the features",
+  ],
+  unreadable: ["its inodes cannot be read, or it has recorded errors", "check the filesystem and its disk"],
+};
+
+async function scan(root: Root): Promise<Finding> {
+  const whyNot = await probeScan(root);
+  if (!whyNot) return fine("scan", "a restart reads its inodes in disk order, with no walk");
+  const obstacle = scanObstacles[whyNot];
+  if (!obstacle)
+    return fine("scan", "a restart walks: only the whole of an XFS or ext4 filesystem is scanned");
+  return note("scan", `a restart walks, since ${obstacle[0]}`, obstacle[1]);
 }
 
 /** ENODATA only says that the attribute is not set. */

@@ -60,9 +60,7 @@ export type Identity = Pick<RootFacts, "ino" | "bornNs" | "filesystemId">;
 /** One walk, as the addon takes it. Each task is a function in native/addon/walk.cc. */
 export type WalkOrder = StateOrder | UsageOrder;
 
-interface AnyOrder extends Pacing, ScanFields {
-  scanMemoryMiB?: number;
-}
+interface AnyOrder extends Pacing, ScanFields {}
 
 interface UsageOrder extends AnyOrder {
   task: "usage";

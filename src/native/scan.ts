@@ -1,4 +1,4 @@
-// The inode scan's part of a walk's order and of its report: see native/ops/scan.h.
+// The inode scan's part of a walk's order and of its report: see native/ops/scan/scan.h.
 import type { WhyNotScanned } from "../schema/scan.ts";
 
 export interface ScanFields {

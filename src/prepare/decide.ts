@@ -6,7 +6,7 @@ import type { PodStart, PrepareOptions } from "../schema/options.ts";
 import type { SkipReason, WhyNotFaster } from "../schema/results.ts";
 import { contextOf } from "../tree/mountinfo.ts";
 import type { Root } from "../tree/root.ts";
-import { scanFor, scanMemoryFor } from "../tree/scan.ts";
+import { scanFor } from "../tree/scan.ts";
 import { Refusal } from "../util/errors.ts";
 import { quote } from "../util/escape.ts";
 import { addedModeBits, type DesiredState } from "./desired.ts";
@@ -167,8 +167,6 @@ export function orderFor(
     exclude,
     guardLinks: !desired.allowOutsideLinks && (!showsEveryName(root) || exclude.length > 0),
     hasMountsBelow: root.hasMountsBelow,
-    // Below a root of another group or owner, a scan would give up at once.
-    scanMemoryMiB: exclude.length === 0 && hasWantedIds(root, desired) ? scanMemoryFor(root) : 0,
     bestEffort,
   };
 }

@@ -16,6 +16,7 @@ export const whyNotScannedSchema = z.enum([
   "no-device",
   "no-library",
   "mapped-mount",
+  "low-memory",
   "unknown-feature",
   "unreadable",
 ]);

@@ -1,223 +1,406 @@
-// XFS's bulk scan, against the walk and against find and du.
-import { closeSync, openSync, readFileSync, renameSync, unlinkSync, writeSync } from "node:fs";
+// The inode scans of XFS and ext4, against the walk and against find and du.
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { closeSync, fstatSync, openSync, readFileSync, renameSync, unlinkSync, writeSync } from "node:fs";
 import { basename } from "node:path";
 import { describe, expect, it } from "vitest";
+import { examineVolume } from "../../src/doctor/volume.ts";
 import { check, prepare, usage } from "../../src/index.ts";
-import type { Walk } from "../../src/native/engine.ts";
+import { startsAddon } from "../../src/native/starts.ts";
 import { Opener } from "../../src/tree/opener.ts";
+import { scanFor } from "../../src/tree/scan.ts";
 import { runWalk } from "../../src/tree/walk.ts";
-import { startRig } from "../csi/rig.ts";
-import { endedJobAt } from "../starts/setup.ts";
-import { commands, labelA, libraryUnder, stateDirOf } from "../support/engine.ts";
+import { commands, disks, labelA, routes, stateDirOf } from "../support/engine.ts";
 import { mountFuse } from "../support/fuse.ts";
+import { underMemoryLimit } from "../support/memory-limit.ts";
 import { imageOf, mountBind, mountDisk, mountTmpfs, remountDisk, unmount } from "../support/mounts.ts";
 import { describeWith, disk, fuse, program, useScratch } from "../support/needs.ts";
 import { du, labelOf, markOf, notPreparedFor, snapshot, touchedBetween } from "../support/oracle.ts";
-import { run, shell, sized, until } from "../support/run.ts";
+import { projectRoot, run, shell, sized, until } from "../support/run.ts";
+
+type Type = (typeof disks)[number];
 
 const group = 2000;
+const firstSeed = Number(process.env.VOLREADY_SEED ?? 1);
 const everyKind = `
   mkdir -p a/b empty; echo data > a/file; ln a/file a/b/second; ln a/file third; ln -s a/file link; ln -P link a/link
   ln -s $(printf 'x%.0s' {1..900}) long-link; mkfifo fifo; mknod null c 1 3
-  truncate -s 1G sparse; fallocate -l 1M reserved; head -c 70000 /dev/zero > big; cp --reflink big clone`;
-const asKubelet = `chgrp -hR ${group} .; chmod -R ug+rw .; find . -type d -exec chmod ug+x,g+s {} +`;
+  truncate -s 1G sparse; head -c 70000 /dev/zero > big; cp --reflink=auto big clone`;
+/** A directory that changed a moment ago counts as being in use, so they are all made old. */
+const asKubelet = `
+  chgrp -hR ${group} .; chmod -R ug+rw .
+  find . -type d -exec chmod ug+x,g+s {} + -exec touch -d 2020-01-01 {} +`;
 
 /** Fills several allocation groups with many ranges of inodes, then leaves holes in them. */
 const manyFiles = (seed: number) => `
   RANDOM=${seed}
-  for d in {1..6}; do mkdir d$d; (cd d$d; seq $((RANDOM % ${sized(5000, 30_000)} + 100)) | xargs touch); done
-  for d in {1..6}; do rm -f d$d/$((RANDOM % 4 + 1))?? d$d/*$((RANDOM % 10)); done
+  for d in {1..6}; do
+    last=$((RANDOM % ${sized(1000, 20_000)} + 100)); mkdir d$d d$d/s{1..5}; (cd d$d; seq $last | xargs touch)
+  done
+  for d in {1..6}; do rm -f d$d/$((RANDOM % 4 + 1))?? d$d/??*$((RANDOM % 10)); done
   cp -al d$((RANDOM % 6 + 1)) linked`;
 
+/** What pods do to some of their entries, of every kind. The IDs need all 32 bits. */
+const harms = (seed: number) => `
+  RANDOM=${seed}
+  mapfile -t all < <(find . -mindepth 1 ! -type l | sort)
+  few=(a a/b a/file empty fifo null big d{1..6} d{1..6}/s1)
+  for harm in "chmod g-w" "chmod 00700" "chmod u-r" "chgrp 7" "chgrp ${65536 + group}" "chown 70000" "chown 5:6"; do
+    some=("\${few[RANDOM % \${#few[@]}]}")
+    for _ in {1..9}; do some+=("\${all[(RANDOM * 32768 + RANDOM) % \${#all[@]}]}"); done
+    $harm "\${some[@]}"
+  done
+  chgrp -h 7 link long-link`;
+
 const namesIn = (root: string) => Number(shell(root, "find . -printf x | wc -c"));
+const deviceOf = (root: string) => run("findmnt", "-no", "SOURCE", root).trim();
+const capped = { maxCallsPerSecond: 1_000_000 };
 
-describeWith(
-  [disk("xfs"), fuse, program("setfattr", "setpriv", "xfs_io")],
-  "the bulk scan of a whole XFS filesystem",
-  () => {
-    const scratch = useScratch();
-    const options = () => ({ stateDir: stateDirOf(scratch()) });
-    const always = (path: string, more = {}, pacing = {}) =>
-      prepare({ path, group, policy: "always", ...more }, { ...options(), ...pacing });
+interface Layout {
+  type: Type;
+  mkfs: string;
+  /** Runs on the mounted filesystem, whose image is $image, before the seeded part of the tree is made. */
+  grow?: string;
+}
 
-    function volume(script: string, mkfsArgs: string[] = []) {
-      const path = mountDisk(scratch(), "xfs", { mkfsArgs });
-      shell(path, `${script}\n${asKubelet}`);
-      return path;
-    }
+const layouts: Layout[] = [
+  { type: "xfs", mkfs: "-d agcount=4" },
+  { type: "xfs", mkfs: "-b size=1024 -d agcount=9" },
+  { type: "xfs", mkfs: "-i size=2048,sparse=0 -d agcount=2" },
+  { type: "xfs", mkfs: "-d size=320m", grow: "xfs_growfs ." },
+  { type: "ext4", mkfs: "-b 4096" },
+  { type: "ext4", mkfs: "-b 1024 -I 128" },
+  { type: "ext4", mkfs: "-b 2048 -I 1024 -O inline_data" },
+  { type: "ext4", mkfs: "-b 4096 -i 16384 -O bigalloc -C 16384" },
+  { type: "ext4", mkfs: "-b 1024 -g 1024 -O meta_bg,^resize_inode" },
+  { type: "ext4", mkfs: "-O orphan_file,fast_commit,metadata_csum_seed,sparse_super2" },
+  { type: "ext4", mkfs: "-O ^metadata_csum,uninit_bg,^64bit,^flex_bg" },
+  { type: "ext4", mkfs: "-O ^metadata_csum,^uninit_bg,^has_journal,^extent,^64bit" },
+  {
+    type: "ext4",
+    mkfs: "-b 1024 -g 1024",
+    grow: `here=$PWD; cd /; umount $here; truncate -s 2G $image; resize2fs -f $image; mount -o noinit_itable $image $here`,
+  },
+];
 
-    /** XFS counts its calls of readdir, so the kernel itself says whether the tree was walked. */
-    async function watch<T>(root: string, work: () => Promise<T>) {
-      const device = basename(run("findmnt", "-no", "SOURCE", root).trim());
-      const listings = () =>
-        /^dir .* (\d+)$/m.exec(readFileSync(`/sys/fs/xfs/${device}/stats/stats`, "utf8"))[1];
-      const before = listings();
-      const result = await work();
-      return { ...result, readDirectories: listings() !== before };
-    }
+const needs = [disk("xfs"), disk("ext4"), fuse, program("setfattr", "setpriv", "debugfs", "strace")];
 
-    it.each([
-      [1, []],
-      [2, ["-b", "size=1024", "-d", "agcount=9"]],
-      [3, ["-i", "size=2048,sparse=0", "-d", "agcount=2"]],
-    ])(
-      "gives the counts of the walk, find and du, and reads no directory (seed %i)",
-      async (seed, mkfsArgs) => {
-        const path = volume(`${everyKind}\n${manyFiles(seed)}`, mkfsArgs);
-        remountDisk(path);
-        const scanned = namesIn(path);
-        const right = { state: "done", scanned, changed: 0, failed: 0, vanished: 0, mountsSkipped: [] };
-        for (const threads of [undefined, 1, 13]) {
-          expect(await watch(path, () => always(path, {}, { threads }))).toMatchObject({
-            ...right,
-            strategy: "scanned",
-            readDirectories: false,
+describeWith(needs, "the inode scan", () => {
+  const scratch = useScratch();
+  const options = () => ({ stateDir: stateDirOf(scratch()) });
+  const always = (path: string, more = {}, pacing = {}) =>
+    prepare({ path, group, policy: "always", ...more }, { ...options(), ...pacing });
+  const cliUnder = (prefix: string[]) => commands(scratch, () => ({ prefix }));
+  const alwaysUnder = async (prefix: string[], path: string) =>
+    (await cliUnder(prefix).prepare(path, "--group", group, "--policy", "always")).json;
+
+  function volume(type: Type, script: string, mkfsArgs: string[] = []) {
+    const path = mountDisk(scratch(), type, { mkfsArgs });
+    shell(path, `${script}\n${asKubelet}`);
+    return path;
+  }
+
+  const remount = (path: string, type: Type) =>
+    remountDisk(path, type === "ext4" ? "noinit_itable" : "defaults");
+
+  describe("against the walk of a twin", () => {
+    const requests = [{}, { modes: "keep-private" }, { owner: 0 }, { modes: "keep" }];
+    const cases = Array.from({ length: sized(1, 8) }, () => layouts)
+      .flat()
+      .map((layout, at) => ({ ...layout, seed: firstSeed + at }));
+
+    it.each(cases)(
+      "gives the same on $type made with $mkfs (seed $seed)",
+      async ({ type, mkfs, grow, seed }) => {
+        async function outcome(pacing: object) {
+          const path = mountDisk(scratch(), type, {
+            mkfsArgs: mkfs.split(" "),
+            megabytes: type === "xfs" ? 1024 : 256,
           });
+          shell(path, `image=${imageOf(path)}\n${everyKind}\n${grow ?? ""}`);
+          shell(path, `${manyFiles(seed)}\n${asKubelet}`);
+          // The harm comes after this, and so has not reached the disk when the scan reads it.
+          remount(path, type);
+          const right = await check({ path, group }, { ...options(), ...pacing });
+          shell(path, harms(seed));
+          const before = snapshot(path);
+          const result = await always(path, requests[seed % requests.length], pacing);
+          const after = snapshot(path);
+          expect([markOf(path), result.scanned]).toEqual([undefined, before.size]);
+          unmount(path);
+          run(...(type === "xfs" ? ["xfs_repair", "-nf"] : ["e2fsck", "-nf"]), imageOf(path));
+          const { id, path: _, seconds, strategy, whyNotScanned, ...counts } = result;
+          return {
+            way: [right.whyNotScanned, strategy, whyNotScanned],
+            right: [right.scanned, right.differing],
+            counts,
+            touched: touchedBetween(before, after),
+            entries: [...after].map(([name, { uid, gid, mode }]) => `${name} ${uid} ${gid} ${mode}`).sort(),
+          };
         }
-        expect(await watch(path, () => check({ path, group }, options()))).toMatchObject({
-          ...right,
-          differing: 0,
-          readDirectories: false,
-        });
-        const measured = { path, method: "walk", ...du(path) };
-        expect(await watch(path, () => usage({ path, method: "walk" }))).toEqual({
-          ...measured,
-          readDirectories: false,
-        });
-
-        const capped = { maxCallsPerSecond: 1_000_000 };
-        expect(await watch(path, () => always(path, {}, capped))).toMatchObject({
-          ...right,
-          strategy: "walked",
-          readDirectories: true,
-        });
-        expect(await watch(path, () => usage({ path, method: "walk" }, capped))).toEqual({
-          ...measured,
-          readDirectories: true,
+        const walked = await outcome(capped);
+        expect(walked).toMatchObject({ way: ["call-cap", "walked", "call-cap"], counts: { state: "done" } });
+        expect(walked.counts.changed).toBeGreaterThan(20);
+        expect(await outcome({ threads: [undefined, 1, 13][seed % 3] })).toEqual({
+          ...walked,
+          way: [undefined, "scanned", undefined],
         });
       },
     );
+  });
 
-    it("leaves one wrong inode to the walk, wherever it lies and whatever its kind", async () => {
-      const path = volume(`${everyKind}\n${manyFiles(4)}`);
-      const scanned = namesIn(path);
-      const byInode = shell(path, "find d? -type f -printf '%i %p\\n' | sort -n | cut -d' ' -f2")
-        .trim()
-        .split("\n");
-      const files = [0, 0.25, 0.5, 0.75, 1].map((share) => byInode[Math.round((byInode.length - 1) * share)]);
-      const harms = [...files, "link", "fifo", "null", "empty", "third"].map((name) => `chgrp -h 7 ${name}`);
-      for (const harm of [...harms, "chmod g-w big", "chmod g-s a/b"]) {
-        shell(path, harm);
-        expect(await check({ path, group }, options()), harm).toMatchObject({ scanned, differing: 1 });
-        expect(await always(path), harm).toMatchObject({ strategy: "walked", scanned, changed: 1 });
-      }
-      expect(notPreparedFor(path, group)).toEqual([]);
-      shell(path, "chown -hR 5 .; chown 6 a/file");
-      expect(await always(path, { owner: 5 })).toMatchObject({ strategy: "walked", changed: 1 });
-    });
+  describe.each(disks)("on %s", (type) => {
+    it.each(Object.entries(routes).slice(0, 2))(
+      "mends without listing a directory, with %s",
+      async (_, route) => {
+        const path = volume(type, everyKind);
+        shell(path, "chgrp -h 7 link fifo null third; chmod 700 a/b; chmod g-w big");
+        remount(path, type);
+        const log = `${scratch().dir()}/calls`;
+        const strace = ["strace", "-fyo", log, "-e", "trace=getdents64,openat"];
+        expect(await alwaysUnder([...strace, ...route()], path)).toMatchObject({
+          strategy: "scanned",
+          changed: 6,
+        });
+        const calls = readFileSync(log, "utf8").split("\n");
+        expect(calls.filter((call) => call.includes("getdents64") && call.includes(path))).toEqual([]);
+        const opensOfDevice = calls.filter((call) => call.includes(`<${deviceOf(path)}>`));
+        expect(opensOfDevice.length > 0).toBe(type === "ext4");
+        expect(opensOfDevice.filter((call) => /O_RDWR|O_WRONLY/.test(call))).toEqual([]);
+        expect(notPreparedFor(path, group)).toEqual([]);
+      },
+    );
 
     it("writes nothing to a right tree, and still reports and mends a wrong root", async () => {
-      const path = volume(everyKind);
+      const path = volume(type, everyKind);
       const before = snapshot(path);
       expect(await always(path)).toMatchObject({ strategy: "scanned" });
       expect(touchedBetween(before, snapshot(path))).toEqual([]);
 
-      shell(path, "chmod 755 .");
-      expect(await check({ path, group }, options())).toMatchObject({
-        differing: 1,
-        differences: [{ path: "." }],
-      });
-      expect(await prepare({ path, group }, options())).toMatchObject({ strategy: "scanned", changed: 1 });
+      shell(path, "chmod 755 .; chgrp 7 big");
+      const { differences } = await check({ path, group }, options());
+      expect(differences.map((each) => each.path).sort()).toEqual([".", "big"]);
+      expect(await prepare({ path, group }, options())).toMatchObject({ strategy: "scanned", changed: 2 });
       expect([notPreparedFor(path, group), markOf(path)]).toEqual([[], undefined]);
     });
 
-    it("passes over a file that is deleted but open, and counts blocks that are not yet written", async () => {
-      const path = volume("touch kept gone");
+    it("leaves alone a file that is deleted but open, and counts blocks that are not yet written", async () => {
+      const path = volume(type, "touch kept gone");
       const [kept, gone] = [openSync(`${path}/kept`, "w"), openSync(`${path}/gone`, "w")];
       try {
         shell(path, "chgrp 7 gone");
         unlinkSync(`${path}/gone`);
         for (const fd of [kept, gone]) writeSync(fd, Buffer.alloc(20_000));
-        expect(await always(path)).toMatchObject({ strategy: "scanned", scanned: 2 });
-        expect(await watch(path, () => usage({ path, method: "walk" }))).toMatchObject({
-          ...du(path),
-          readDirectories: false,
-        });
+        expect(await always(path)).toMatchObject({ strategy: "scanned", scanned: namesIn(path), changed: 0 });
+        expect(fstatSync(gone).gid).toBe(7);
+        expect(await usage({ path, method: "walk" })).toMatchObject(du(path));
       } finally {
         for (const fd of [kept, gone]) closeSync(fd);
       }
     });
 
-    it.each(["empty", "link", "fifo"])(
-      "counts the blocks of large extended attributes on %s",
-      async (name) => {
-        const path = volume(`${everyKind}; setfattr -h -n trusted.large -v ${"x".repeat(9000)} ${name}`);
-        expect(await usage({ path, method: "walk" })).toMatchObject(du(path));
-      },
-    );
+    it("misses no old entry while writers create, rename and delete others", async () => {
+      const path = volume(type, `${everyKind}\n${manyFiles(firstSeed)}\nmkdir busy; touch busy/moving`);
+      const churn = `
+        const fs = require("node:fs");
+        for (let n = 0; ; n++) {
+          fs.mkdirSync("d" + n);
+          for (const name of "abc") fs.writeFileSync("d" + n + "/" + name, name);
+          fs.renameSync("moving", "d" + n + "/moved");
+          fs.appendFileSync("d" + n + "/moved", "x");
+          fs.renameSync("d" + n + "/moved", "moving");
+          if (n >= 50) fs.rmSync("d" + (n - 50), { recursive: true });
+          if (n === 50) console.log("busy");
+        }`;
+      const writer = spawn(process.execPath, ["-e", churn], { cwd: `${path}/busy` });
+      const exited = once(writer, "exit");
+      const moving = openSync(`${path}/busy/moving`, "r");
+      const strategies = [];
+      try {
+        await once(writer.stdout, "data");
+        for (let round = 0; round < sized(5, 100); round++) {
+          shell(path, `chgrp 7 /proc/${process.pid}/fd/${moving} d?/*${round % 10}1; chmod g-w big a/b`);
+          const { state, strategy } = await always(path);
+          strategies.push(strategy);
+          const wrong = shell(
+            path,
+            `find . -path ./busy -prune -o ! -gid ${group} -print -o ! -perm -020 -print`,
+          );
+          expect([state, wrong]).toEqual(["done", ""]);
+          if (strategy === "scanned") expect(fstatSync(moving).gid).toBe(group);
+        }
+      } finally {
+        closeSync(moving);
+        writer.kill();
+        await exited;
+      }
+      expect(strategies).toContain("scanned");
+      if (type === "ext4")
+        expect(readFileSync(`/sys/fs/ext4/${basename(deviceOf(path))}/errors_count`, "utf8")).toBe("0\n");
+    });
+
+    /** Runs a walk of the addon itself, whose first write waits for `beforeWrite`. */
+    const withGate = (path: string, more: object, beforeWrite: () => unknown) =>
+      new Opener().withRoot(path, {}, (root) =>
+        runWalk(
+          root,
+          {
+            task: "prepare-below",
+            group,
+            fileBits: 0o660,
+            directoryBits: 0o2770,
+            guardLinks: false,
+            ...scanFor(root),
+            ...more,
+          },
+          { threads: 1 },
+          async () => {
+            beforeWrite();
+            return true;
+          },
+        ),
+      );
+
+    it("finds what was created in a directory before that got its group", async () => {
+      const path = volume(type, "mkdir open; chmod 777 open");
+      shell(path, "chgrp 7 open");
+      const report = await withGate(path, {}, () => shell(path, "touch open/new"));
+      expect(report).toMatchObject({ whyNotScanned: "needs-name", changed: 2 });
+      expect(notPreparedFor(path, group)).toEqual([]);
+    });
+
+    it("reads each entry again before it writes, and passes over those that are gone", async () => {
+      const path = volume(type, "touch 1 2 3 4");
+      shell(path, "chmod 600 1 2 3 4");
+      const report = await withGate(path, {}, () => shell(path, "rm 2; chmod 711 3; chmod 666 4"));
+      expect(report).toMatchObject({ wasScanned: true, changed: 2, failed: 0 });
+      expect(shell(path, "stat -c %a 1 3 4")).toBe("660\n771\n666\n");
+    });
+
+    it("spares and counts what the walk does behind a running pod", async () => {
+      const outcomes = [];
+      for (const scan of [{}, { scan: undefined }]) {
+        const path = volume(type, "touch old private new other; chown 5 old private new; chown 6 other");
+        shell(path, "chgrp 7 old private other; chmod 644 old; chmod 600 private other; sleep 0.05");
+        const pods = { users: [5], since: Date.now(), areRunning: true };
+        shell(path, "sleep 0.05; chgrp 7 new; chmod 644 new other");
+        const { wasScanned, changed, mismatched, leftAlone } = await withGate(
+          path,
+          { pods, ...scan },
+          () => {},
+        );
+        outcomes.push([
+          wasScanned,
+          changed,
+          mismatched,
+          leftAlone,
+          shell(path, "stat -c %g:%a old private new other"),
+        ]);
+      }
+      const entries = "2000:664\n2000:600\n7:644\n2000:664\n";
+      expect(outcomes).toEqual([true, false].map((wasScanned) => [wasScanned, 3, 2, 2, entries]));
+    });
+
+    it("walks for an entry that may have to be reported by its name", async () => {
+      const path = volume(type, everyKind);
+      shell(path, "chgrp 7 big; chmod 4755 big");
+      expect(await always(path)).toMatchObject({
+        strategy: "walked",
+        whyNotScanned: "needs-name",
+        changed: 1,
+      });
+      expect(shell(path, "stat -c %g:%a big")).toBe("2000:4775\n");
+
+      shell(path, "chgrp 7 clone sparse; chattr +i clone");
+      expect(await always(path)).toMatchObject({
+        whyNotScanned: "needs-name",
+        changed: 1,
+        failed: 1,
+        failures: [{ path: "clone", op: "chown", code: "EPERM" }],
+      });
+    });
+
+    it("walks where many entries are wrong, and counts each once", async () => {
+      const path = volume(type, "seq 6000 | xargs touch");
+      shell(path, "chmod g-w [0-9]*");
+      expect(await always(path)).toMatchObject({
+        whyNotScanned: "many-wrong",
+        changed: 6000,
+        scanned: namesIn(path),
+      });
+      expect(notPreparedFor(path, group)).toEqual([]);
+      expect(await always(path, { group: 3000 })).toMatchObject({ whyNotScanned: "root-differs" });
+    });
 
     it("leaves labels, excludes, a part of the filesystem and a tree with a mount in it to the walk", async () => {
-      const path = volume(everyKind);
+      const path = volume(type, everyKind);
+      shell(path, `chgrp 7 a/b; setfattr -n security.selinux -v ${labelA} .`);
       const scanned = namesIn(path);
       expect(await always(path, { exclude: ["a"] })).toMatchObject({
+        whyNotScanned: "excludes",
+        changed: 0,
         scanned: scanned - namesIn(`${path}/a`),
       });
-      shell(path, `setfattr -n security.selinux -v ${labelA} .`);
-      expect(await always(path, { label: labelA })).toMatchObject({ strategy: "walked" });
-      expect(labelOf(`${path}/big`)).toContain(labelA);
-
-      const part = mountBind(`${path}/a`, scratch().dir());
-      expect(await always(part)).toMatchObject({ scanned: namesIn(part) });
-      expect(await usage({ path: part, method: "walk" })).toMatchObject(du(part));
 
       const hidden = namesIn(`${path}/a`) - 1;
       mountTmpfs(scratch(), `${path}/a`);
-      expect(await always(path)).toMatchObject({ scanned: scanned - hidden, mountsSkipped: ["a"] });
+      expect(await always(path)).toMatchObject({
+        whyNotScanned: "mounts-below",
+        changed: 0,
+        scanned: scanned - hidden,
+        mountsSkipped: ["a"],
+      });
       expect(await usage({ path, method: "walk" })).toMatchObject({ ...du(path), mountsSkipped: ["a"] });
+      unmount(`${path}/a`);
+
+      shell(path, "chgrp 7 big");
+      const part = mountBind(`${path}/a`, scratch().dir());
+      expect(await always(part)).toMatchObject({ whyNotScanned: "part-of-filesystem", changed: 1 });
+      expect(await usage({ path: part, method: "walk" })).toMatchObject(du(part));
+
+      expect(await always(path, { label: labelA })).toMatchObject({ whyNotScanned: "label" });
+      expect(labelOf(`${path}/big`)).toContain(labelA);
     });
 
-    it("walks where the inodes would not fit under the memory limit, beside those of other scans", async () => {
-      // In a process of its own, each volume's 1,500 inodes fit in half of 4 MiB, and both volumes' do not.
-      const limit = `data:text/javascript,process.constrainedMemory=()=>${4 * 2 ** 20}`;
-      const limited = libraryUnder(scratch(), ["env", `NODE_OPTIONS=--import=${limit}`]);
-      const [large, first, second] = [3000, 1500, 1500].map((files) => volume(`seq ${files} | xargs touch`));
-      const strategies = [];
-      for (const path of [large, first, second]) {
-        // Only a fresh mount's count of inodes is exact.
-        remountDisk(path);
-        strategies.push((await limited({ path, group, policy: "always" })).strategy);
-      }
-      expect(strategies).toEqual(["walked", "scanned", "walked"]);
+    it("walks where it may not open a handle", async () => {
+      const path = volume(type, everyKind);
+      shell(path, "chgrp 7 big");
+      expect(await alwaysUnder(["setpriv", "--bounding-set=-dac_read_search"], path)).toMatchObject({
+        whyNotScanned: "no-permission",
+        changed: 1,
+      });
     });
 
-    it("walks without CAP_SYS_ADMIN", async () => {
-      const path = volume(everyKind);
-      const cli = commands(scratch, () => ({ prefix: ["setpriv", "--bounding-set=-sys_admin"] }));
-      const { json } = await cli.prepare(path, "--group", group, "--policy", "always");
-      expect(json).toMatchObject({ state: "done", strategy: "walked", scanned: namesIn(path) });
+    it("judges a mapped mount by the IDs that it shows", async () => {
+      const path = volume(type, everyKind);
+      shell(path, "chgrp 3000 big; chmod g-w clone");
+      await new Opener().withRoot(path, {}, (root) =>
+        startsAddon().mapMount(root.handle, { group: { onDisk: group, shown: 3000 } }),
+      );
+      expect(notPreparedFor(path, 3000).sort()).toEqual(["big", "clone"]);
+      const [major = 0, minor = 0] = run("uname", "-r")
+        .split(".")
+        .map((part) => Number.parseInt(part, 10));
+      const canScan = type === "ext4" || major * 100 + minor >= 615;
+      expect(await always(path, { group: 3000 })).toMatchObject({
+        changed: 2,
+        ...(canScan ? { strategy: "scanned" } : { whyNotScanned: "mapped-mount" }),
+      });
+      expect(notPreparedFor(path, 3000)).toEqual([]);
     });
 
-    it("sweeps behind a pod without reading a directory, and walks a mapped mount", async () => {
-      const path = volume(everyKind);
-      const rig = await startRig(scratch(), { policy: "always", backgroundAfterSeconds: 0, idmap: "group" });
-      const start = (fsGroup: number) =>
-        watch(path, async () => {
-          const pod = rig.volume(path, { group: `${fsGroup}` });
-          expect((await pod.publish()).code).toBe("OK");
-          const job = await endedJobAt(rig, pod.target);
-          await pod.unpublish();
-          return job;
-        });
-      const right = { state: "done", scanned: namesIn(path), changed: 0 };
-      expect(await start(group)).toMatchObject({ ...right, readDirectories: false });
-      expect(await start(3000)).toMatchObject({ ...right, strategy: "mapped", readDirectories: true });
+    it("is reported by doctor", async () => {
+      const path = volume(type, "mkdir a");
+      const finding = async () => (await examineVolume(path, undefined)).find(({ name }) => name === "scan");
+      expect((await finding()).detail).toContain("in disk order");
+      mountTmpfs(scratch(), `${path}/a`);
+      expect((await finding()).detail).toContain("there are mounts below it");
     });
 
     describe("on a disk that fails", () => {
       /** A cold filesystem whose device reads pass through a FUSE server. */
-      async function faultyVolume(script = ":") {
-        const filled = volume(`seq 300 | xargs touch; ${manyFiles(5)}`);
-        shell(filled, script);
+      async function faultyVolume() {
+        const filled = volume(type, `seq 300 | xargs touch; ${manyFiles(5)}`);
         const names = namesIn(filled);
         unmount(filled);
         const server = await mountFuse(scratch());
@@ -234,7 +417,7 @@ describeWith(
         const { path, server, names } = await faultyVolume();
         await server.inject({ ops: ["read"], error: "hang" });
         const cancel = new AbortController();
-        const onProgress = ({ threads }) => threads > 0 && cancel.abort();
+        const onProgress = () => cancel.abort();
         const checking = check(
           { path, group },
           { ...options(), threads: 1, signal: cancel.signal, onProgress },
@@ -251,34 +434,105 @@ describeWith(
         expect(await check({ path, group }, options())).toMatchObject({ state: "failed" });
         expect((await usage({ path, method: "walk" })).failed).toBeGreaterThan(0);
       });
+    });
+  });
 
-      it("holds a pod for a wrong group that the walk has yet to reach", async () => {
-        const { path, server } = await faultyVolume("chgrp 7 300");
-        // The inodes are now cached, and the root's listing is not.
-        run("xfs_io", "-rc", "bulkstat", path);
-        await server.inject({ ops: ["read"], error: "hang" });
-        await new Opener().withRoot(path, {}, async (root) => {
-          const order = {
-            task: "prepare-below",
-            group,
-            keptModes: { changedAfter: 0 },
-            scanMemoryMiB: 1024,
-          } as const;
-          let walk: Walk;
-          const walking = runWalk(
-            root,
-            order,
-            {},
-            async () => false,
-            (started) => {
-              walk = started;
-            },
-          );
-          await until("the mismatch shows", () => walk.counters().mismatched === 1);
-          await server.clear();
-          expect(await walking).toMatchObject({ mismatched: 1 });
-        });
+  describe("on xfs alone", () => {
+    it.each(["big", "empty", "link", "fifo"])(
+      "counts as du does, with large extended attributes on %s",
+      async (name) => {
+        const path = volume(
+          "xfs",
+          `${everyKind}; setfattr -h -n trusted.large -v ${"x".repeat(9000)} ${name}`,
+        );
+        expect(await usage({ path, method: "walk" })).toMatchObject(du(path));
+      },
+    );
+
+    it("walks without CAP_SYS_ADMIN", async () => {
+      const path = volume("xfs", everyKind);
+      expect(await alwaysUnder(["setpriv", "--bounding-set=-sys_admin"], path)).toMatchObject({
+        state: "done",
+        whyNotScanned: "no-permission",
+        scanned: namesIn(path),
       });
     });
-  },
-);
+
+    it("scans more inodes than fit under its memory limit, also beside a walk", async () => {
+      // Each inode takes 1 KB in the kernel, and Node itself takes some 15 MiB of the limit.
+      const files = sized(70_000, 500_000);
+      const [scanned, walked] = [1, 2].map(() => volume("xfs", `seq ${files} | xargs touch`));
+      for (const path of [scanned, walked]) remountDisk(path);
+      const script = `
+        const { check } = require("${projectRoot}/dist/index.cjs");
+        const requests = [{ path: "${scanned}" }, { path: "${walked}", exclude: ["none"] }];
+        Promise.all(requests.map((each) => check({ ...each, group: ${group} }, ${JSON.stringify(options())})))
+          .then((results) => console.log(JSON.stringify(results)));`;
+      const output = run("env", ...underMemoryLimit(scratch(), 80), process.execPath, "-e", script);
+      expect(JSON.parse(output).map((result) => [result.scanned, result.whyNotScanned])).toEqual([
+        [files + 1, undefined],
+        [files + 1, "excludes"],
+      ]);
+    });
+  });
+
+  describe("on ext4 alone", () => {
+    it("needs few reads, also where it has to walk", async () => {
+      const path = volume("ext4", "mkdir -p {1..4}/{1..250}; touch {1..4}/{1..250}/{1..4}");
+      async function readsOf(work: () => Promise<unknown>) {
+        remount(path, "ext4");
+        const reads = () =>
+          Number.parseInt(readFileSync(`/sys/block/${basename(deviceOf(path))}/stat`, "utf8"), 10);
+        const before = reads();
+        await work();
+        return reads() - before;
+      }
+      expect(await readsOf(async () => du(path))).toBeGreaterThan(1000);
+      expect(await readsOf(() => always(path))).toBeLessThan(30);
+      expect(await readsOf(() => usage({ path, method: "walk" }))).toBeLessThan(150);
+      expect(await readsOf(() => always(path, { group: 3000 }))).toBeLessThan(150);
+    });
+
+    it("takes nothing that an earlier filesystem left in the tables for an inode", async () => {
+      const path = volume("ext4", "seq 3000 | xargs touch; chgrp 7 *");
+      unmount(path);
+      const lazily = ["-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1"];
+      run("mkfs.ext4", "-qF", "-i", "4096", ...lazily, imageOf(path));
+      run("mount", "-o", "noinit_itable", imageOf(path), path);
+      shell(path, `touch {1..20}; ${asKubelet}`);
+      expect(await always(path, { group })).toMatchObject({ strategy: "scanned", scanned: 22, changed: 0 });
+    });
+
+    it("leaves an inode with a wrong checksum to the walk, which names it", async () => {
+      const path = volume("ext4", everyKind);
+      unmount(path);
+      run("debugfs", "-w", "-R", "set_inode_field big checksum 1", imageOf(path));
+      run("mount", "-o", "errors=continue", imageOf(path), path);
+      expect(await always(path)).toMatchObject({ whyNotScanned: "unreadable", failures: [{ path: "big" }] });
+    });
+
+    it("walks with a feature that it does not know, without the device, and without the library", async () => {
+      expect(await always(volume("ext4", everyKind, ["-O", "ea_inode"]))).toMatchObject({
+        state: "done",
+        whyNotScanned: "unknown-feature",
+      });
+      const path = volume("ext4", everyKind);
+      const library = /libext2fs\.so\.2 .*=> (\S+)/.exec(run("ldconfig", "-p"))[1];
+      for (const [hidden, whyNotScanned] of [
+        [deviceOf(path), "no-device"],
+        [library, "no-library"],
+      ]) {
+        shell(path, "chgrp 7 big");
+        const without = [
+          "unshare",
+          "--mount",
+          "sh",
+          "-c",
+          'mount --bind /dev/null "$0" && exec "$@"',
+          hidden,
+        ];
+        expect(await alwaysUnder(without, path)).toMatchObject({ whyNotScanned, changed: 1 });
+      }
+    });
+  });
+});

@@ -13,10 +13,6 @@ constexpr unsigned long kGeometryV1 = _IOR('X', 100, Geometry);
 constexpr unsigned long kBulkstat = _IOR('X', 127, Request);
 constexpr unsigned long kInumbers = _IOR('X', 128, Request);
 
-uint64_t nanoseconds(int64_t seconds, uint32_t fraction) {
-  return static_cast<uint64_t>(seconds) * std::nano::den + fraction;
-}
-
 template <typename AnyBatch>
 int read(int fd, unsigned long call, uint32_t group, uint64_t firstIno, uint32_t count, AnyBatch& out) {
   constexpr uint32_t kOnlyThisGroup = 1;  // XFS_BULK_IREQ_AGNO
@@ -25,21 +21,6 @@ int read(int fd, unsigned long call, uint32_t group, uint64_t firstIno, uint32_t
 }
 
 }  // namespace
-
-Stat Inode::stat() const {
-  Stat out;
-  out.id.ino = ino;
-  out.blocks = blocks * (blockSize / S_BLKSIZE);
-  out.size = size;
-  out.changedNs = nanoseconds(changed, changedNs);
-  out.modifiedNs = nanoseconds(modified, modifiedNs);
-  out.bornNs = nanoseconds(born, bornNs);
-  out.mode = mode;
-  out.uid = uid;
-  out.gid = gid;
-  out.links = links;
-  return out;
-}
 
 int readGeometry(int fd, Geometry& out) {
   return errorOf([&] { return ioctl(fd, kGeometryV1, &out); });
@@ -62,6 +43,11 @@ int readChunks(int fd, uint32_t allocationGroup, uint64_t firstIno, Chunks& out)
 
 int readInodes(int fd, uint32_t allocationGroup, uint64_t firstIno, uint32_t count, Inodes& out) {
   return read(fd, kBulkstat, allocationGroup, firstIno, count, out);
+}
+
+int readInode(int fd, uint64_t firstIno, OneInode& out) {
+  out.request = {firstIno, 0, 1, 0, 0, {}};
+  return errorOf([&] { return ioctl(fd, kBulkstat, &out); });
 }
 
 }  // namespace sys::xfs

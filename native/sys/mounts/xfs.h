@@ -6,8 +6,6 @@
 #include <cstdint>
 #include <span>
 
-#include "sys/inode.h"
-
 namespace sys::xfs {
 
 // struct xfs_fsop_geom_v1
@@ -37,8 +35,6 @@ struct Inode {
   uint16_t version, forkOffset, sick, checked, mode;
   std::array<uint64_t, 7> rest;
 
-  // With no device and no mount.
-  [[nodiscard]] Stat stat() const;
   // xfs_bulkstat_one_int gives no blocks for a device, or a directory or symlink that fits in its inode, even
   // if its extended attributes have some. stat counts those.
   [[nodiscard]] bool hidesBlocks() const { return blocks == 0 && attributeExtents > 0; }
@@ -66,6 +62,7 @@ struct Batch {
 // The kernel reads 2,048 inodes ahead at most (IWALK_MAX_INODE_PREFETCH).
 using Chunks = Batch<Chunk, 32>;
 using Inodes = Batch<Inode, Chunks::kCapacity * Chunk::kInodes + 1>;
+using OneInode = Batch<Inode, 1>;
 
 int readGeometry(int fd, Geometry& out);
 // Those in use. Unlike statfs, it gives the whole filesystem's even where the root has a project quota.
@@ -74,5 +71,7 @@ int countInodes(int fd, uint64_t& out);
 // They need CAP_SYS_ADMIN, and leave out the filesystem's internal inodes only from `Inodes`.
 int readChunks(int fd, uint32_t allocationGroup, uint64_t firstIno, Chunks& out);
 int readInodes(int fd, uint32_t allocationGroup, uint64_t firstIno, uint32_t count, Inodes& out);
+// Reads the first inode from `firstIno` on, in any allocation group.
+int readInode(int fd, uint64_t firstIno, OneInode& out);
 
 }  // namespace sys::xfs

@@ -4,6 +4,7 @@
 #include <system_error>
 
 #include "sys/error.h"
+#include "sys/scan/memory_room.h"
 
 namespace walk {
 namespace {
@@ -21,6 +22,7 @@ constexpr std::chrono::microseconds kLongestTick(16000);
 void Yielding::afterTask() {
   // Four threads then take a quarter of one core.
   constexpr int kRestPerCpuTime = 15;
+  sys::MemoryRoom::keepOthersFree();
   if (!pacing_.yields.load(std::memory_order_relaxed)) return;
   const auto used = sys::threadCpuTime();
   const auto before = std::exchange(cpuAtLastRest_, used);

@@ -23,7 +23,8 @@ struct Pacing {
 };
 
 // One worker's share of yielding. It rests in proportion to the CPU time that it used, which spares a local
-// filesystem's journal and barely slows a walk that only waits for a server.
+// filesystem's journal and barely slows a walk that only waits for a server. Any worker also yields
+// memory to the process's inode scans.
 class Yielding {
  public:
   Yielding(const Pacing& pacing, sys::Stop& stop) : pacing_(pacing), stop_(stop) {}

@@ -1,0 +1,45 @@
+// A filesystem's inodes in disk order, without their names.
+#pragma once
+
+#include <exception>
+#include <optional>
+#include <vector>
+
+#include "sys/fd.h"
+#include "sys/inode.h"
+
+namespace sys {
+
+// Ends a scan, so that the tree is walked. The reason is one of those in src/schema/scan.ts.
+struct Doubt : std::exception {
+  explicit Doubt(const char* reason) : reason(reason) {}
+  [[nodiscard]] const char* what() const noexcept override { return reason; }
+
+  const char* reason;
+};
+
+struct ScannedInode {
+  // Only the number, mode, links, owner and group are set, and on XFS the blocks. The owner and group are
+  // those on disk, whatever a mount maps them to.
+  Stat stat;
+  uint32_t generation = 0;
+  // A stat may count more blocks than `stat` has. On ext4 it counts those that are not yet allocated.
+  bool hidesBlocks = false;
+};
+
+// It leaves out the filesystem's own inodes, and those that are deleted but still open. Every method may be
+// called on many threads at once, and those that read throw a Doubt.
+class InodeSource {
+ public:
+  virtual ~InodeSource() = default;
+
+  // Roughly how many there are.
+  [[nodiscard]] virtual uint64_t count() const = 0;
+  // Appends a few thousand at most, which no other call gets. Returns false once all have been given out.
+  virtual bool readNext(unsigned lane, std::vector<ScannedInode>& out) = 0;
+  virtual std::optional<ScannedInode> readOne(uint64_t ino) = 0;
+  // Pins the inode by its file handle. Returns 0 or errno.
+  virtual int pin(int mountFd, const ScannedInode& inode, Fd& out) const = 0;
+};
+
+}  // namespace sys
