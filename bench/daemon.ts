@@ -84,6 +84,7 @@ await withScratch(async (scratch) => {
   report(`skip on ${many}, to /healthz`, median(samples.large) / median(samples.health), "x", 5);
   report(`skip on ${many}, to a skip on ${few}`, median(samples.large) / median(samples.small), "x", 1.1);
 
-  await sleep(smoke ? 0 : 25_000);
+  // V8 shrinks its heap after about a minute of idleness.
+  await sleep(smoke ? 0 : 75_000);
   report("idle daemon after all that, resident", megabytesOf(daemon.pid), "MB", 100);
 });
