@@ -25,6 +25,8 @@ export interface Pod {
   startTime?: number;
   /** Set once the pod has been deleted, while kubelet still winds it down. */
   terminating?: true;
+  /** Set once the pod needs its volumes no more: it has finished, or was deleted and has no container running. */
+  isOver?: true;
   /** Its `volumes` are those that volready may serve: claims, inline CSI volumes and emptyDirs. */
   spec: V1PodSpec;
 }
@@ -32,9 +34,13 @@ export interface Pod {
 export const uidOf = ({ metadata }: V1Pod): string =>
   metadata?.annotations?.["kubernetes.io/config.mirror"] ?? metadata?.uid ?? "";
 
+export const hasFinished = ({ status }: V1Pod): boolean =>
+  status?.phase === "Succeeded" || status?.phase === "Failed";
+
 export function summarize(pod: V1Pod): Pod {
   const { metadata = {}, spec, status } = pod;
   const { securityContext, hostPID, hostIPC, hostUsers, volumes } = spec ?? {};
+  const statuses = [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])];
   const slim = (containers: V1Container[] | undefined) =>
     (containers ?? []).map(({ name, securityContext, volumeMounts }) => ({
       name,
@@ -47,6 +53,10 @@ export function summarize(pod: V1Pod): Pod {
     name: metadata.name ?? "",
     startTime: status?.startTime && new Date(status.startTime).getTime(),
     terminating: metadata.deletionTimestamp && true,
+    isOver:
+      hasFinished(pod) ||
+      (metadata.deletionTimestamp && !statuses.some(({ state }) => state?.running)) ||
+      undefined,
     spec: {
       securityContext,
       hostPID,

@@ -9,9 +9,9 @@ import { Condition, repeat } from "../util/async.ts";
 import { quote } from "../util/escape.ts";
 import { type ApiClient, apiPath, requestLimitMs } from "./client.ts";
 import type { NodeName } from "./node-name.ts";
-import { type Pod, summarize, uidOf } from "./pod-spec.ts";
+import { hasFinished, type Pod, summarize, uidOf } from "./pod-spec.ts";
 import { SharedCall, timeUp } from "./shared-call.ts";
-import { AnswerTooLarge, isDenied, PodUnreadable } from "./unreadable.ts";
+import { AnswerTooLarge, isDenied, NoSuchPod, PodUnreadable } from "./unreadable.ts";
 
 export { PodUnreadable };
 
@@ -38,9 +38,6 @@ interface WatchEvent {
   type: "ADDED" | "MODIFIED" | "DELETED" | "BOOKMARK" | "ERROR";
   object: V1Pod & { code?: number };
 }
-
-const hasFinished = ({ status }: V1Pod): boolean =>
-  status?.phase === "Succeeded" || status?.phase === "Failed";
 
 /** From one to two times `value`, so that a cluster's nodes do not all ask at once. */
 const jittered = (value: number): number => Math.round(value * (1 + Math.random()));
@@ -118,7 +115,7 @@ export class PodCache {
     this.#usedAt = performance.now();
     if (pod) return pod;
     const node = quote(await this.#nodeName(signal));
-    throw new PodUnreadable(`node ${node} has no pod ${quote(uid)}; is kubernetes.nodeName right?`);
+    throw new NoSuchPod(`node ${node} has no pod ${quote(uid)}; is kubernetes.nodeName right?`);
   }
 
   /** Undefined only if a current list, begun after this call, has no unfinished pod with that UID. */

@@ -14,6 +14,9 @@ export class PodUnreadable extends Error {
 /** The config names no kubeconfig, and the node has none in a known place. */
 export class NoKubeconfig extends PodUnreadable {}
 
+/** The API server has answered, and lists no such pod among this node's unfinished ones. */
+export class NoSuchPod extends PodUnreadable {}
+
 /** An answer was too large to read, so fewer objects must be asked for at a time. */
 export class AnswerTooLarge extends PodUnreadable {}
 
