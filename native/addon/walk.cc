@@ -54,13 +54,14 @@ void probeScan(Walk& walk, walk::Tree& tree) {
   ops::probeScan(tree, walk.scan);
 }
 
-std::optional<ops::ScannedMount> scannedMountOf(const Napi::Value& value) {
+std::optional<sys::ScannedMount> scannedMountOf(const Napi::Value& value) {
   if (!value.IsObject()) return std::nullopt;
   const auto given = value.As<Napi::Object>();
-  return ops::ScannedMount{.fsType = textAt(given, "fsType"),
+  return sys::ScannedMount{.fsType = textAt(given, "fsType"),
                            .isWholeFilesystem = flagAt(given, "isWholeFilesystem"),
                            .hasMountsBelow = flagAt(given, "hasMountsBelow"),
-                           .isIdMapped = flagAt(given, "isIdMapped")};
+                           .isIdMapped = flagAt(given, "isIdMapped"),
+                           .sharedOptions = listOf(given.Get("sharedOptions"))};
 }
 
 uint64_t nanosecondsOf(const Napi::Value& milliseconds) {

@@ -61,23 +61,7 @@ int pinByHandle(int mountFd, int type, std::initializer_list<uint32_t> words, Fd
   return adopt(out, [&] { return syscall(SYS_open_by_handle_at, mountFd, &handle, O_PATH | O_CLOEXEC); });
 }
 
-int openUnmapped(int directory, Fd& out) {
-  // Older headers lack these. The call's number is the same on x86-64 and arm64.
-  constexpr long kOpenTreeAttr = 467;
-  constexpr unsigned kClone = 1;         // OPEN_TREE_CLONE
-  constexpr uint64_t kIdMap = 0x100000;  // MOUNT_ATTR_IDMAP
-  // struct mount_attr
-  struct {
-    uint64_t set, clear, propagation, userNamespace;
-  } change{0, kIdMap, 0, 0};
-  Fd copy;
-  const int error = adopt(copy, [&] {
-    return syscall(kOpenTreeAttr, directory, "", kClone | O_CLOEXEC | AT_EMPTY_PATH, &change, sizeof change);
-  });
-  return error != 0 ? error : openDirectory(copy.get(), ".", out);
-}
-
-int openBlockDevice(uint64_t number, Fd& out) {
+int pinBlockDevice(uint64_t number, Fd& out) {
   const std::string link =
       "/sys/dev/block/" + std::to_string(major(number)) + ':' + std::to_string(minor(number));
   std::string name;
@@ -88,7 +72,9 @@ int openBlockDevice(uint64_t number, Fd& out) {
     Fd node;
     struct stat facts {};
     if (pin(AT_FDCWD, (directory + name).c_str(), node) != 0 || fstat(node.get(), &facts) != 0) continue;
-    if (S_ISBLK(facts.st_mode) && facts.st_rdev == number) return reopenForReading(node.get(), out);
+    if (!S_ISBLK(facts.st_mode) || facts.st_rdev != number) continue;
+    out = std::move(node);
+    return 0;
   }
   return ENOENT;
 }

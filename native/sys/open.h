@@ -18,10 +18,8 @@ int pin(int parent, const char* name, Fd& out);
 // The same by a file handle of at most three words, which needs CAP_DAC_READ_SEARCH. The kernel answers
 // ESTALE for an inode that is gone, but also for one that it failed to read.
 int pinByHandle(int mountFd, int type, std::initializer_list<uint32_t> words, Fd& out);
-// Opens the same directory through a private copy of its mount that maps no IDs. It needs Linux 6.15.
-int openUnmapped(int directory, Fd& out);
-// Opens the block device with this number, for reading only.
-int openBlockDevice(uint64_t number, Fd& out);
+// Holds on to the node of the block device with this number, without opening it.
+int pinBlockDevice(uint64_t number, Fd& out);
 // The one call that follows symlinks: for the part of a path that the operator vouches for.
 int pinTrustedDirectory(const char* path, Fd& out);
 // Opens a pinned inode, known to be a regular file or a disk, without waiting for leases.

@@ -84,8 +84,8 @@ const scanObstacles: Partial<Record<WhyNotScanned, [string, string]>> = {
     "install e2fsprogs, and for a build from source its headers",
   ],
   "mapped-mount": [
-    "XFS allows no scan through a mapped mount, and the mapping could not be bypassed",
-    "use Linux 6.15 or later, and allow the call open_tree_attr",
+    "XFS allows no scan through a mapped mount, and this process cannot make a plain one",
+    "install idmap.conf, as a mapping itself needs",
   ],
   "unknown-feature": [
     "it has a feature that the scan does not know, such as ea_inode",

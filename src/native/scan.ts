@@ -3,7 +3,14 @@ import type { WhyNotScanned } from "../schema/scan.ts";
 
 export interface ScanFields {
   /** What the mount table says of the root. Without it, the tree is walked and nothing is read ahead. */
-  scan?: { fsType: string; isWholeFilesystem: boolean; hasMountsBelow: boolean; isIdMapped: boolean };
+  scan?: {
+    fsType: string;
+    isWholeFilesystem: boolean;
+    hasMountsBelow: boolean;
+    isIdMapped: boolean;
+    /** The options that a second mount of the filesystem must repeat. */
+    sharedOptions: string[];
+  };
 }
 
 export interface ScanReport {

@@ -11,9 +11,11 @@ interface ScanAddon {
 /** Spread these into every order that goes below the root. The addon decides whether to scan, and says why not. */
 export function scanFor(root: Root): ScanFields {
   const { mount, isWholeFilesystem, hasMountsBelow } = root;
-  return {
-    scan: { fsType: mount.fsType, isWholeFilesystem, hasMountsBelow, isIdMapped: mount.isMapped ?? false },
-  };
+  const { fsType, isMapped: isIdMapped = false, superOptions } = mount;
+  const sharedOptions = superOptions
+    .filter((option) => /^ro$|^\w*context=/.test(option))
+    .map((option) => option.replaceAll('"', ""));
+  return { scan: { fsType, isWholeFilesystem, hasMountsBelow, isIdMapped, sharedOptions } };
 }
 
 /** Tries each call of a scan on the root alone, and gives what would stand in its way. It writes nothing. */

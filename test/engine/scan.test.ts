@@ -378,14 +378,7 @@ describeWith(needs, "the inode scan", () => {
         startsAddon().mapMount(root.handle, { group: { onDisk: group, shown: 3000 } }),
       );
       expect(notPreparedFor(path, 3000).sort()).toEqual(["big", "clone"]);
-      const [major = 0, minor = 0] = run("uname", "-r")
-        .split(".")
-        .map((part) => Number.parseInt(part, 10));
-      const canScan = type === "ext4" || major * 100 + minor >= 615;
-      expect(await always(path, { group: 3000 })).toMatchObject({
-        changed: 2,
-        ...(canScan ? { strategy: "scanned" } : { whyNotScanned: "mapped-mount" }),
-      });
+      expect(await always(path, { group: 3000 })).toMatchObject({ strategy: "scanned", changed: 2 });
       expect(notPreparedFor(path, 3000)).toEqual([]);
     });
 

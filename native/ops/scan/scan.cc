@@ -32,7 +32,7 @@ class Scan {
   bool attempt(Work work) {
     if (!state_.mount) return false;
     try {
-      const ScannedMount& mount = *state_.mount;
+      const sys::ScannedMount& mount = *state_.mount;
       if (mount.fsType != "xfs" && mount.fsType != "ext4") throw sys::Doubt("other-filesystem");
       if (!mount.isWholeFilesystem) throw sys::Doubt("part-of-filesystem");
       mount_ = &mount;
@@ -82,7 +82,8 @@ class Scan {
   }
 
   sys::InodeSource& source() {
-    if (!source_ && mount_->fsType == "xfs") source_ = sys::openXfsSource(tree_.rootFd, mount_->isIdMapped);
+    if (!source_ && mount_->fsType == "xfs")
+      source_ = sys::openXfsSource(tree_.rootFd, tree_.root.id.dev, *mount_);
     if (!source_) source_ = ext4_ = sys::openExt4Source(tree_.root.id.dev);
     return *source_;
   }
@@ -159,7 +160,7 @@ class Scan {
 
   walk::Tree& tree_;
   ScanState& state_;
-  const ScannedMount* mount_ = nullptr;  // Set once the root is known to be a whole XFS or ext4.
+  const sys::ScannedMount* mount_ = nullptr;  // Set once the root is known to be a whole XFS or ext4.
   std::shared_ptr<sys::InodeSource> source_;
   std::shared_ptr<sys::Ext4Source> ext4_;
   std::atomic<const char*> doubt_ = nullptr;

@@ -9,20 +9,13 @@
 #include "ops/usage.h"
 #include "ops/write/outcomes.h"
 #include "ops/write/write_gate.h"
+#include "sys/scan/source.h"
 
 namespace ops {
 
-// What the mount table says of a tree's root.
-struct ScannedMount {
-  std::string fsType;
-  bool isWholeFilesystem = false;
-  bool hasMountsBelow = false;
-  bool isIdMapped = false;
-};
-
 struct ScanState {
   // Without it, there is no scan.
-  std::optional<ScannedMount> mount;
+  std::optional<sys::ScannedMount> mount;
   // Names below the root, so far. They join the tree's counters only if no walk has to follow.
   std::atomic<uint64_t> names = 0;
   bool wasScanned = false;

@@ -38,8 +38,10 @@ void joinOrAppend(std::vector<Run>& runs, Run run) {
 }
 
 Fd openWithoutReadAhead(uint64_t number) {
+  Fd node;
   Fd device;
-  if (openBlockDevice(number, device) != 0) throw Doubt("no-device");
+  if (pinBlockDevice(number, node) != 0 || reopenForReading(node.get(), device) != 0)
+    throw Doubt("no-device");
   // The kernel's own read-ahead would run on into the unused part of each table.
   posix_fadvise(device.get(), 0, 0, POSIX_FADV_RANDOM);
   return device;

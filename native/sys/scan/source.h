@@ -3,6 +3,7 @@
 
 #include <exception>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "sys/fd.h"
@@ -16,6 +17,16 @@ struct Doubt : std::exception {
   [[nodiscard]] const char* what() const noexcept override { return reason; }
 
   const char* reason;
+};
+
+// What the mount table says of a tree's root.
+struct ScannedMount {
+  std::string fsType;
+  bool isWholeFilesystem = false;
+  bool hasMountsBelow = false;
+  bool isIdMapped = false;
+  // The options that a second mount of the filesystem must repeat.
+  std::vector<std::string> sharedOptions;
 };
 
 struct ScannedInode {

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <tuple>
 
+#include "sys/mounts/remount.h"
 #include "sys/mounts/xfs.h"
 #include "sys/open.h"
 #include "sys/scan/memory_room.h"
@@ -15,14 +16,26 @@
 namespace sys {
 namespace {
 
+// Through a mapped mount the kernel refuses bulkstat, and logs a warning. So the filesystem gets a second
+// mount, which is attached nowhere and ends with the descriptor. It shares the superblock of the first.
+Fd openRootUnmapped(uint64_t device, std::vector<std::string> options) {
+  Fd node;
+  Fd configuration;
+  Fd mount;
+  Fd root;
+  if (pinBlockDevice(device, node) != 0) throw Doubt("no-device");
+  options.push_back("source=" + procPath(node.get()));
+  if (configureFilesystem("xfs", options, configuration) != 0 ||
+      mountFilesystem(configuration.get(), 0, mount) != 0 || openDirectory(mount.get(), ".", root) != 0) {
+    throw Doubt("mapped-mount");
+  }
+  return root;
+}
+
 class XfsSource : public InodeSource {
  public:
-  XfsSource(int rootFd, bool isIdMapped) : fd_(rootFd) {
-    // Through a mapped mount the kernel refuses bulkstat, and logs a warning.
-    if (isIdMapped) {
-      if (openUnmapped(rootFd, unmapped_) != 0) throw Doubt("mapped-mount");
-      fd_ = unmapped_.get();
-    }
+  XfsSource(int rootFd, Fd unmappedRoot)
+      : fd_(unmappedRoot ? unmappedRoot.get() : rootFd), unmappedRoot_(std::move(unmappedRoot)) {
     xfs::Geometry geometry{};
     expect(xfs::readGeometry(fd_, geometry));
     expect(xfs::countInodes(fd_, count_));
@@ -129,7 +142,7 @@ class XfsSource : public InodeSource {
   }
 
   int fd_;
-  Fd unmapped_;
+  Fd unmappedRoot_;
   uint64_t count_ = 0;
   std::vector<Cursor> cursors_;
   const std::string absentName_ =
@@ -138,8 +151,9 @@ class XfsSource : public InodeSource {
 
 }  // namespace
 
-std::unique_ptr<InodeSource> openXfsSource(int rootFd, bool isIdMapped) {
-  return std::make_unique<XfsSource>(rootFd, isIdMapped);
+std::unique_ptr<InodeSource> openXfsSource(int rootFd, uint64_t device, const ScannedMount& mount) {
+  return std::make_unique<XfsSource>(rootFd,
+                                     mount.isIdMapped ? openRootUnmapped(device, mount.sharedOptions) : Fd());
 }
 
 }  // namespace sys

@@ -8,6 +8,6 @@
 namespace sys {
 
 // `rootFd` must stay open. Throws a Doubt.
-std::unique_ptr<InodeSource> openXfsSource(int rootFd, bool isIdMapped);
+std::unique_ptr<InodeSource> openXfsSource(int rootFd, uint64_t device, const ScannedMount& mount);
 
 }  // namespace sys
