@@ -104,7 +104,7 @@ export async function serve(
       plugin = new (await import("../nri/plugin.ts")).Plugin(context);
     }
 
-    shrinkWhenIdle(log);
+    shrinkWhenIdle();
     systemd.ready();
     log.info({ version, socket: config.socket, metrics: scrapes?.address }, "ready");
     log.info({ signal: await stopRequested }, "stopping");

@@ -6,6 +6,7 @@ import { wrap } from "../util/wrap.ts";
 import { examineConfig, examineDaemon, examineStateDir } from "./daemon.ts";
 import type { Finding } from "./finding.ts";
 import { examineIdmap } from "./idmap.ts";
+import { examineLabels } from "./labels.ts";
 import { examineNode } from "./node.ts";
 import { examineNri } from "./nri.ts";
 import { examineVolume } from "./volume.ts";
@@ -38,6 +39,7 @@ export async function examine(path: string | undefined, flags: ConfigFlags): Pro
   }
   if (config?.nri) checks.push(await examineNri(config.nri));
   if (path !== undefined) checks.push(...(await examineVolume(path, config)));
+  checks.push(...(await examineLabels(path, config?.kubeletDir)));
   const ok = checks.every(({ status }) => status !== "fail");
   return { ok, version, node: process.versions.node, kernel: release(), arch: process.arch, checks };
 }

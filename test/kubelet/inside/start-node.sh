@@ -27,7 +27,13 @@ sandbox_image = "localhost/busybox:test"
 disable_apparmor = true
 enable_selinux = true
 TOML
-[ ! -d /containerd ] || printf '[plugins."io.containerd.nri.v1.nri"]\ndisable = false\n' >> /etc/containerd.toml
+# An emulated plugin on a busy host cannot keep to the usual two seconds.
+[ ! -d /containerd ] || cat >> /etc/containerd.toml <<'TOML'
+[plugins."io.containerd.nri.v1.nri"]
+disable = false
+plugin_registration_timeout = "60s"
+plugin_request_timeout = "20s"
+TOML
 
 cat > /etc/kubelet.yaml <<'YAML'
 apiVersion: kubelet.config.k8s.io/v1beta1
