@@ -157,16 +157,16 @@ describeWith(needs, "the inode scan", () => {
         shell(path, "chgrp -h 7 link fifo null third; chmod 700 a/b; chmod g-w big");
         remount(path, type);
         const log = `${scratch().dir()}/calls`;
-        const strace = ["strace", "-fyo", log, "-e", "trace=getdents64,openat"];
+        const strace = ["strace", "-fyo", log, "-e", "trace=getdents64,openat,fsync,write,pwrite64"];
         expect(await alwaysUnder([...strace, ...route()], path)).toMatchObject({
           strategy: "scanned",
           changed: 6,
         });
         const calls = readFileSync(log, "utf8").split("\n");
         expect(calls.filter((call) => call.includes("getdents64") && call.includes(path))).toEqual([]);
-        const opensOfDevice = calls.filter((call) => call.includes(`<${deviceOf(path)}>`));
-        expect(opensOfDevice.length > 0).toBe(type === "ext4");
-        expect(opensOfDevice.filter((call) => /O_RDWR|O_WRONLY/.test(call))).toEqual([]);
+        const onDevice = calls.filter((call) => call.includes(`<${deviceOf(path)}>`));
+        expect(onDevice.length > 0).toBe(type === "ext4");
+        expect(onDevice.filter((call) => /O_RDWR|O_WRONLY|fsync\(|write(64)?\(/.test(call))).toEqual([]);
         expect(notPreparedFor(path, group)).toEqual([]);
       },
     );

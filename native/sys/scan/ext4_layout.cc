@@ -2,10 +2,13 @@
 
 #if __has_include(<ext2fs/ext2fs.h>)
 #include <dlfcn.h>
-#include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
+#include <cerrno>
+#include <cstdlib>
+#include <new>
 #include <string>
 
 #include "sys/scan/source.h"
@@ -33,7 +36,6 @@ class Libext2fs {
   }
 
 #define VOLREADY_IMPORT(name) decltype(::name)* const name = find<decltype(::name)>(#name)
-  VOLREADY_IMPORT(unixfd_io_manager);
   VOLREADY_IMPORT(ext2fs_open2);
   VOLREADY_IMPORT(ext2fs_free);
   VOLREADY_IMPORT(ext2fs_inode_table_loc);
@@ -71,17 +73,58 @@ bool hasOnlyKnownFeatures(const ext2_super_block& super) {
          (super.s_feature_incompat & ~kIncompat) == 0;
 }
 
-// Without EXT2_FLAG_RW the library writes nothing. The kernel may be amid a change of the superblock, so its
-// checksum proves nothing.
+// How the library reaches the device. It has no way to write. The library's own would begin with an fsync,
+// and so wait for all the metadata that the filesystem has yet to write.
+struct ReadOnlyChannel : struct_io_channel {
+  int device;
+
+  static io_manager methods() {
+    static struct_io_manager one = [] {
+      struct_io_manager calls{};
+      calls.magic = EXT2_ET_MAGIC_IO_MANAGER;
+      calls.name = "volready";
+      calls.open = open;
+      calls.close = [](io_channel channel) -> errcode_t {
+        delete static_cast<ReadOnlyChannel*>(channel);
+        return 0;
+      };
+      calls.set_blksize = [](io_channel channel, int size) -> errcode_t {
+        channel->block_size = size;
+        return 0;
+      };
+      calls.read_blk = read<unsigned long>;
+      calls.read_blk64 = read<unsigned long long>;
+      return calls;
+    }();
+    return &one;
+  }
+
+  // The name is the number of an open descriptor.
+  static errcode_t open(const char* name, int /*flags*/, io_channel* out) {
+    auto* channel = new (std::nothrow) ReadOnlyChannel{{}, static_cast<int>(std::strtol(name, nullptr, 10))};
+    if (channel == nullptr) return ENOMEM;
+    channel->magic = EXT2_ET_MAGIC_IO_CHANNEL;
+    channel->manager = methods();
+    channel->refcount = 1;
+    *out = channel;
+    return 0;
+  }
+
+  // A negative count is one of bytes.
+  template <typename Block>
+  static errcode_t read(io_channel channel, Block block, int count, void* out) {
+    const ssize_t size = count < 0 ? -ssize_t{count} : ssize_t{count} * channel->block_size;
+    const auto offset = static_cast<off_t>(block * channel->block_size);
+    return pread(static_cast<ReadOnlyChannel*>(channel)->device, out, size, offset) == size ? 0 : EIO;
+  }
+};
+
+// The kernel may be amid a change of the superblock, so its checksum proves nothing.
 ext2_filsys openFilesystem(int device) {
-  const Libext2fs& library = Libext2fs::get();
-  // The library closes the descriptor that it is given.
-  const int copy = fcntl(device, F_DUPFD_CLOEXEC, 0);
-  if (copy < 0) throw Doubt("no-device");
   ext2_filsys opened = nullptr;
-  const errcode_t error = library.ext2fs_open2(std::to_string(copy).c_str(), nullptr,
-                                               EXT2_FLAG_64BITS | EXT2_FLAG_IGNORE_CSUM_ERRORS, 0, 0,
-                                               *library.unixfd_io_manager, &opened);
+  const errcode_t error = Libext2fs::get().ext2fs_open2(std::to_string(device).c_str(), nullptr,
+                                                        EXT2_FLAG_64BITS | EXT2_FLAG_IGNORE_CSUM_ERRORS, 0, 0,
+                                                        ReadOnlyChannel::methods(), &opened);
   if (error != 0) throw Doubt(error == EXT2_ET_UNSUPP_FEATURE ? "unknown-feature" : "unreadable");
   return opened;
 }

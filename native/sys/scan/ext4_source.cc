@@ -106,8 +106,7 @@ class Ext4Tables : public Ext4Source {
 
  private:
   enum class Progress : uint8_t { kNone, kBegun, kDone };
-  using Bytes =
-      std::unique_ptr<uint8_t[]>;  // NOLINT(*-avoid-c-arrays): a vector would zero each slice first.
+  using Bytes = std::unique_ptr<uint8_t[]>;  // A vector would zero them first.
 
   static ScannedInode convert(uint32_t ino, const ext2_inode_large& inode) {
     ScannedInode out{.stat = {}, .generation = inode.i_generation, .hidesBlocks = true};
@@ -152,15 +151,32 @@ class Ext4Tables : public Ext4Source {
       const uint64_t offset = group.tableOffset + at * size;
       if (mayBeInUse(at)) joinOrAppend(runs, {offset, offset + size});
     }
-    for (const Run run : runs) {
-      const Bytes bytes = read(run);
-      for (uint64_t offset = run.first; offset < run.end; offset += size) {
+    for (const Run piece : startReading(runs)) {
+      const Bytes bytes = read(piece);
+      for (uint64_t offset = piece.first; offset < piece.end; offset += size) {
         const uint64_t at = (offset - group.tableOffset) / size;
-        const auto ino = static_cast<uint32_t>(index * layout_.inodesPerGroup() + at + 1);
-        auto& inode = reinterpret_cast<ext2_inode_large&>(bytes[offset - run.first]);
+        const auto ino = static_cast<uint32_t>(uint64_t{index} * layout_.inodesPerGroup() + at + 1);
+        auto& inode = reinterpret_cast<ext2_inode_large&>(bytes[offset - piece.first]);
         if (mayBeInUse(at) && inode.i_links_count != 0 && !layout_.isInternal(ino)) use(ino, inode);
       }
     }
+  }
+
+  // Cuts runs into pieces of one operation each, and has the kernel read them all at once.
+  std::vector<Run> startReading(const std::vector<Run>& runs) const {
+    // More than this might be evicted again, under a memory limit, before it is used.
+    constexpr uint64_t kMostBytes = 64U << 20U;
+    std::vector<Run> pieces;
+    uint64_t bytes = 0;
+    for (const Run run : runs) {
+      for (uint64_t at = run.first; at < run.end && bytes < kMostBytes; at += kLongestOperation) {
+        const uint64_t size = std::min<uint64_t>(run.end - at, kLongestOperation);
+        posix_fadvise(device_.get(), static_cast<off_t>(at), static_cast<off_t>(size), POSIX_FADV_WILLNEED);
+        pieces.push_back({at, at + size});
+        bytes += size;
+      }
+    }
+    return pieces;
   }
 
   void cacheSlice(uint64_t slice) const noexcept try {
@@ -173,17 +189,7 @@ class Ext4Tables : public Ext4Source {
     std::ranges::sort(extents, {}, &Run::first);
     std::vector<Run> runs;
     for (const Run extent : extents) joinOrAppend(runs, extent);
-
-    // More than this might be evicted again, under a memory limit, before the walk has come to it.
-    constexpr unsigned kMostOperations = 256;
-    uint64_t bytesLeft = uint64_t{kMostOperations} * kLongestOperation;
-    for (const Run run : runs) {
-      for (uint64_t at = run.first; at < run.end && bytesLeft > 0; at += kLongestOperation) {
-        const uint64_t size = std::min({run.end - at, uint64_t{kLongestOperation}, bytesLeft});
-        posix_fadvise(device_.get(), static_cast<off_t>(at), static_cast<off_t>(size), POSIX_FADV_WILLNEED);
-        bytesLeft -= size;
-      }
-    }
+    startReading(runs);
   } catch (const std::exception&) {
     // The walk reads the same blocks next, and reports a failure under the name of its entry.
     return;
