@@ -4,7 +4,8 @@ import { join } from "node:path";
 import { promisify } from "node:util";
 import { expect, it } from "vitest";
 import { routes } from "../support/engine.ts";
-import { describeWith, program, useScratch } from "../support/needs.ts";
+import { mountDisk } from "../support/mounts.ts";
+import { describeWith, disk, program, useScratch } from "../support/needs.ts";
 import { projectRoot } from "../support/run.ts";
 
 const execute = promisify(execFile);
@@ -59,13 +60,18 @@ describeWith([program("g++", "setarch")], "the native core", () => {
         binary,
       ]);
 
-      for (const route of ["this kernel", "no fchmodat2, openat2 or unshare"]) {
+      for (const [route, type] of [
+        ["this kernel", "ext4"],
+        ["no fchmodat2, openat2 or unshare", "xfs"],
+      ] as const) {
+        // On a filesystem of their own, the tests also reach the inode scans.
+        const directory = disk(type)() === undefined ? mountDisk(scratch(), type) : scratch().dir();
         // Older sanitizer runtimes cannot place their shadow memory under a newer kernel's address randomisation.
         const { stdout, stderr } = await execute("setarch", [
           "-R",
           ...routes[route](),
           binary,
-          scratch().dir(),
+          directory,
         ]).catch((failure) => {
           throw new Error(`with ${route}:\n${failure.stdout}${failure.stderr}`);
         });
