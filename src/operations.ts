@@ -1,8 +1,9 @@
 // The three operations as the CLI and the library offer them: in this process, or through a named daemon.
 
-import { checkRoot } from "./prepare/check.ts";
+import { checkTree } from "./prepare/check.ts";
 import { resolveDesiredState } from "./prepare/desired.ts";
-import { prepareRoot } from "./prepare/prepare.ts";
+import { DiskTree } from "./prepare/disk.ts";
+import { prepareTree } from "./prepare/prepare.ts";
 import { defaultSocket } from "./schema/http.ts";
 import type { WalkOptions } from "./schema/options.ts";
 import {
@@ -30,6 +31,15 @@ const opener = new Opener({ patienceMs: Number.POSITIVE_INFINITY });
 
 const daemon = () => import("./client/jobs.ts");
 
+async function withTree<T>(
+  path: string,
+  { stateDir }: Options,
+  work: (tree: DiskTree) => Promise<T>,
+): Promise<T> {
+  const tree = await DiskTree.open(opener, path, {}, stateDir);
+  return work(tree).finally(() => tree.close());
+}
+
 function checked({ signal, onProgress, stateDir, threads, maxCallsPerSecond, ioPriority }: Options): Options {
   return {
     signal,
@@ -46,7 +56,7 @@ export async function prepare(input: PrepareRequest, options: Options = {}): Pro
   const socket = options.socket ?? (request.track ? defaultSocket : undefined);
   if (socket) return (await daemon()).remotePrepare(socket, request, settings);
   const desired = await resolveDesiredState(request);
-  return opener.withRoot(request.path, {}, (root) => prepareRoot(root, desired, settings));
+  return withTree(request.path, settings, (tree) => prepareTree(tree, desired, settings));
 }
 
 /** Lists what differs from the wanted state, and writes nothing. */
@@ -59,7 +69,7 @@ export async function check(input: PrepareRequest, options: Options = {}): Promi
     });
   if (options.socket) return (await daemon()).remoteCheck(options.socket, request, settings);
   const desired = await resolveDesiredState(request);
-  return opener.withRoot(request.path, {}, (root) => checkRoot(root, desired, settings));
+  return withTree(request.path, settings, (tree) => checkTree(tree, desired, settings));
 }
 
 /** What `prepare` would change. Unlike `check`, it reads no further for a part that `prepare` would skip. */

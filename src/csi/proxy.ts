@@ -7,7 +7,6 @@ import { NoKubeconfig } from "../kubernetes/unreadable.ts";
 import type { Cause } from "../schema/daemon.ts";
 import { waitAtMost } from "../util/async.ts";
 import { explanationOf } from "../util/errors.ts";
-import { stage } from "./capabilities.ts";
 import type { ProxyContext } from "./context.ts";
 import { hasMountGroup, nodeMethods, readPublish, readVolumePath } from "./messages.ts";
 import { methodName } from "./metrics.ts";
@@ -55,6 +54,7 @@ export class CsiProxy {
     this.#publisher = new Publisher(context);
     this.#interceptors = new Map<string, Interceptor>([
       [nodeMethods.stage, (call) => this.#stage(call)],
+      [nodeMethods.unstage, (call) => this.#publisher.stages.unstage(call)],
       [nodeMethods.publish, (call) => this.#publish(call)],
       [nodeMethods.unpublish, (call) => this.#unpublish(call)],
       [nodeMethods.stats, (call) => answerStats(context, call)],
@@ -236,7 +236,7 @@ export class CsiProxy {
 
   #stage(call: Call): Promise<Answer> {
     const { config } = this.#context;
-    return this.#onlyPasses(call) ? askDriver(config.upstream, call) : stage(config, call);
+    return this.#onlyPasses(call) ? askDriver(config.upstream, call) : this.#publisher.stages.stage(call);
   }
 
   async #publish(call: Call): Promise<Answer> {

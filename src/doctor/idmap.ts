@@ -1,6 +1,6 @@
 import { callDaemon } from "../client/http.ts";
 import type { Config } from "../config/schema.ts";
-import { mapsMounts } from "../prepare/mapping.ts";
+import { mapsMounts } from "../csi/plan.ts";
 import { whyMountsCannotBeMapped } from "../tree/remount.ts";
 import { detailAndRemedy, type Finding, fine, patienceSeconds, warn } from "./finding.ts";
 

@@ -13,15 +13,13 @@ export type JobResult = PrepareResult | CheckResult;
 
 export interface JobSpec {
   /** A job with the same key is joined, and `run` is then not called. */
-  key: string;
+  key?: string;
   kind: JobRecord["kind"];
   request: PrepareRequest;
   caller: Caller;
   pod?: JobRecord["pod"];
-  /** Kept out of listings, metrics and the log, because its work is done by jobs that are in them. */
+  /** Kept out of listings, metrics and the log, because it walks nothing. */
   unlisted?: boolean;
-  /** It can be joined even after its end, until it is forgotten. */
-  keep?: boolean;
   /** Must close its descriptors before it settles, and end soon after `job.signal` is aborted. */
   run(job: Job): Promise<JobResult>;
 }
@@ -44,8 +42,6 @@ export class Job {
   planned: Course | undefined;
   /** Set if it was ready before it finished. */
   course: Course | undefined;
-  /** The job that this one is waiting for. */
-  following: Job | undefined;
   /** Why its last attempt at a step was turned away. */
   waitingFor: string | undefined;
 
@@ -111,23 +107,6 @@ export class Job {
     await this.waitWhile((step) => step === "deciding", decisionMs);
     if (this.error) throw this.error;
     return this;
-  }
-
-  /** A step that another job does. If this job is cancelled, it withdraws from the other. */
-  async follow(other: Job): Promise<JobResult> {
-    this.following = other;
-    // Once the other has ended, its result is the one that counts.
-    other.ready.then(
-      (course) => other.step === "finished" || this.becomeReady(course),
-      () => {},
-    );
-    try {
-      await other.waitWhile((step) => step !== "finished", Number.POSITIVE_INFINITY, this.signal);
-      const goesOn = other.step !== "finished" && !other.withdraw(this.signal.reason);
-      return goesOn ? this.partialResult("cancelled") : await other.finished;
-    } finally {
-      this.following = undefined;
-    }
   }
 
   join(): void {

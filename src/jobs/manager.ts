@@ -1,4 +1,5 @@
 // Every job of the daemon: joining by key, listing, history, and cancelling by path.
+import type { Caller } from "../schema/jobs.ts";
 import type { Opener } from "../tree/opener.ts";
 import { Refusal } from "../util/errors.ts";
 import { quote } from "../util/escape.ts";
@@ -25,15 +26,14 @@ export class JobManager {
   /** Starts a job, or joins the one with the same key. Throws a `Refusal` once the daemon is stopping. */
   submit(spec: JobSpec): Job {
     if (this.#stopping) throw this.#stopping;
-    const twin = this.withKey(spec.key);
+    const twin = spec.key === undefined ? undefined : this.withKey(spec.key);
     if (twin) {
-      twin.join();
-      if (!twin.spec.unlisted) this.#reporter.joined(twin, spec.caller);
+      this.join(twin, spec.caller);
       return twin;
     }
     const job = new Job(spec);
     this.#unfinished.set(job.id, job);
-    this.#byKey.set(spec.key, job);
+    if (spec.key !== undefined) this.#byKey.set(spec.key, job);
     void this.#run(job);
     return job;
   }
@@ -44,9 +44,9 @@ export class JobManager {
     return job?.signal.aborted ? undefined : job;
   }
 
-  /** From now on its key starts a new job. */
-  forget(job: Job): void {
-    if (this.#byKey.get(job.spec.key) === job) this.#byKey.delete(job.spec.key);
+  join(job: Job, caller: Caller): void {
+    job.join();
+    if (!job.spec.unlisted) this.#reporter.joined(job, caller);
   }
 
   /** Cancels all work at or below `path`, and waits for its descriptors to close. */
@@ -92,7 +92,8 @@ export class JobManager {
       job.fail(error);
     }
     this.#unfinished.delete(job.id);
-    if (!job.spec.keep || job.signal.aborted) this.forget(job);
+    const { key = "" } = job.spec;
+    if (this.#byKey.get(key) === job) this.#byKey.delete(key);
     if (job.spec.unlisted) return;
     const history = job.walked ? this.#history.walks : this.#history.skips;
     history.set(job.id, job);
@@ -103,7 +104,6 @@ export class JobManager {
 
   async #cancelBelow(top: string, reason: Refusal): Promise<void> {
     const isBelow = ({ spec }: Job): boolean => isAtOrBelow(absolutePath(spec.request.path), top);
-    for (const job of [...this.#byKey.values()].filter(isBelow)) this.forget(job);
     const jobs = [...this.#unfinished.values()].filter(isBelow);
     for (const job of jobs) job.cancel(reason);
     await Promise.allSettled(jobs.map(({ finished }) => finished));

@@ -3,7 +3,7 @@
 import { Counter, Gauge, Histogram, type Registry } from "prom-client";
 import { type PrepareResult, skipReasonSchema } from "../schema/results.ts";
 import type { Opener } from "../tree/opener.ts";
-import type { JobManager } from "./manager.ts";
+import type { Job } from "./job.ts";
 
 type Entries = Pick<PrepareResult, "scanned" | "changed">;
 
@@ -91,7 +91,7 @@ export class JobMetrics {
 }
 
 /** Gauges that are read from the jobs themselves at each scrape. */
-export function watchJobs(registry: Registry, jobs: JobManager, opener: Opener): void {
+export function watchJobs(registry: Registry, jobs: { unfinished(): Job[] }, opener: Opener): void {
   const registers = [registry];
   new Gauge({
     name: "volready_jobs_in_flight",

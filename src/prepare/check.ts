@@ -1,16 +1,13 @@
 import type { RawDifference, RawOwnership } from "../native/engine.ts";
-import { rememberCount, withEstimates } from "../quota/estimate.ts";
 import type { PrepareOptions } from "../schema/options.ts";
 import type { CheckResult, EntryState } from "../schema/results.ts";
-import type { Root } from "../tree/root.ts";
-import { refuseSystemDirectory } from "../tree/system-dirs.ts";
-import { runWalk } from "../tree/walk.ts";
+import { systemClock } from "../util/clock.ts";
 import { escapeName } from "../util/escape.ts";
-import { type Decision, decide, orderFor } from "./decide.ts";
 import type { DesiredState } from "./desired.ts";
-import { warnOfIdleExcludes } from "./excludes.ts";
-import { Mark } from "./mark.ts";
-import { ResultBuilder } from "./result.ts";
+import { plan } from "./plan.ts";
+import { podsOfRequest } from "./prepare.ts";
+import { mostListed, ResultBuilder } from "./result.ts";
+import type { Tree } from "./tree.ts";
 
 /** The fields of `state` that `other` does not share. */
 function differingFields(state: RawOwnership, other: RawOwnership): EntryState {
@@ -36,42 +33,43 @@ function toDifference(
   };
 }
 
-const evenIfRootMatches = (decision?: Decision): Decision | undefined =>
-  decision === "root-matches" ? "walk" : decision;
-
-/** The result's parts say what `prepare` would decide at the root; the walk goes ahead regardless. */
-export async function checkRoot(
-  root: Root,
+/** The result's parts say what `prepare` would decide at the root. Every entry is compared regardless. */
+export async function checkTree(
+  tree: Tree,
   desired: DesiredState,
-  given: PrepareOptions = {},
+  options: PrepareOptions = {},
 ): Promise<CheckResult> {
-  refuseSystemDirectory(root);
-  const options = withEstimates(root, given);
-  const result = new ResultBuilder(root, options);
-  const decisions = decide(root, desired, await Mark.read(root, options.stateDir));
-  const compared = {
-    ownership: evenIfRootMatches(decisions.ownership),
-    label: evenIfRootMatches(decisions.label),
-  };
-  const order = orderFor(desired.rootOnly ? "check-root" : "check", root, compared, desired, options);
+  const result = new ResultBuilder(tree, options, systemClock);
+  const observed = await tree.observe(desired);
+  const planFor = (policy: DesiredState["policy"]) =>
+    plan(
+      observed,
+      { ...desired, policy, rootOnly: false, project: options.project },
+      podsOfRequest(observed),
+    );
+  const [atRoot, whole] = [planFor(desired.policy), planFor("always")];
+  const order = whole.action === "walk" ? whole.passes[0] : {};
 
   await options.beforeWalk?.().catch((error: unknown) => {
     if (!options.signal?.aborted) throw error;
   });
-  await warnOfIdleExcludes(root, desired.exclude, result);
-  const report = await runWalk(root, order, options).catch((error: unknown) => result.fail("walk", error));
-  if (report) result.add(report);
-  const finished = result.hasFailed ? "failed" : "done";
+  await result.warnOfIdleExcludes(desired.exclude);
+  const report = await tree
+    .walk({ ...order, task: desired.rootOnly ? "check-root" : "check" }, desired, options)
+    .catch((error: unknown) => result.fail("walk", error));
+  if (report) {
+    result.add(report);
+    result.warnOfPrivateEntries(report.leftAlone);
+  }
+  const state = options.signal?.aborted ? "cancelled" : result.hasFailed ? "failed" : "done";
+  const details = report?.whyNotScanned && { whyNotScanned: report.whyNotScanned };
   return {
-    ...rememberCount(
-      root,
-      result.build(options.signal?.aborted ? "cancelled" : finished, decisions, "applied"),
-    ),
+    ...result.build(state, "decisions" in atRoot ? atRoot.decisions : {}, "applied", details),
     differing: report?.differing ?? 0,
     ...(report && { differingBy: report.differingBy }),
     differences: (report?.differences ?? [])
       .sort((a, b) => Buffer.compare(a.path, b.path))
-      .slice(0, 100)
+      .slice(0, mostListed)
       .map((difference) => toDifference(difference, desired.label)),
   };
 }

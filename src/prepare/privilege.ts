@@ -3,8 +3,8 @@ import { selinuxState } from "../host/selinux.ts";
 import type { Root } from "../tree/root.ts";
 import { Refusal } from "../util/errors.ts";
 import { quote } from "../util/escape.ts";
-import type { Decisions } from "./decide.ts";
 import type { DesiredState } from "./desired.ts";
+import type { Decisions } from "./model.ts";
 
 function lacking(root: Root, decisions: Decisions, { group, owner }: DesiredState): string | undefined {
   const uid = process.geteuid?.();

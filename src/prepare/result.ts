@@ -3,13 +3,15 @@
 import type { WalkReport } from "../native/engine.ts";
 import type { PrepareOptions } from "../schema/options.ts";
 import type { Failure, JobState, PartResult, PrepareResult } from "../schema/results.ts";
-import type { Root } from "../tree/root.ts";
-import { secondsSince, toFailure } from "../tree/walk.ts";
+import { toFailure } from "../tree/walk.ts";
+import type { Clock } from "../util/clock.ts";
 import { errnoOf } from "../util/errors.ts";
 import { escapeName, quote } from "../util/escape.ts";
-import type { Decision, Decisions } from "./decide.ts";
+import { counted } from "../util/format.ts";
+import type { Decision, Decisions } from "./model.ts";
+import type { Tree } from "./tree.ts";
 
-const mostListed = 100;
+export const mostListed = 100;
 
 const advice: Record<string, string> = {
   EROFS: "the filesystem is read-only; mount it read-write",
@@ -31,8 +33,16 @@ const adviceOnEntry: Record<string, string> = {
   ESTALE: "it is listed, but the server calls it stale again and again; try again",
 };
 
-function whyDenied(root: Root, endedEarly: boolean): string {
-  if (root.mount.fsType.startsWith("nfs") && process.geteuid?.() === 0) {
+/** vfat, exFAT, NTFS and SMB keep no owner or mode for each file, and take them from these options instead. */
+const fixingOption = /^(uid|gid|[ufd]mask|(file|dir)_mode)=/;
+
+function whyDenied({ fsType, superOptions }: Tree["mount"], endedEarly: boolean): string {
+  const fixing = fsType === "tmpfs" ? [] : superOptions.filter((option) => fixingOption.test(option));
+  if (fixing.length > 0) {
+    const options = escapeName(fixing.join(","));
+    return `this ${escapeName(fsType)} mount takes every owner, group and mode from its mount options (${options}); mount it with the gid= and masks that you want`;
+  }
+  if (fsType.startsWith("nfs") && process.geteuid?.() === 0) {
     return "the server denies this to root, as an export with root squash does; export it with no_root_squash, or make the change on the server";
   }
   return endedEarly
@@ -40,54 +50,87 @@ function whyDenied(root: Root, endedEarly: boolean): string {
     : "it may be immutable (see lsattr) or not yours; mend it, or exclude it";
 }
 
-function explain(root: Root, { path, op, code }: Failure, endedEarly: boolean): string {
+function explain(mount: Tree["mount"], { path, op, code }: Failure, endedEarly: boolean): string {
   if (op === "verify") {
     return "the root did not keep its new owner, group or mode: the mount may fix them (see its options), or CAP_FSETID is missing";
   }
+  if (op === "settle")
+    return "entries kept being moved during the walk, so some may have been missed; try again";
   if (op === "link" && code === "ENOMEM") {
     return "over 100,000 files have hard links that this mount's inode numbers do not show; allow outside links";
   }
   const onEntry = endedEarly || path === "." ? undefined : adviceOnEntry[code];
   const hint =
-    code === "EPERM" || code === "EACCES" ? whyDenied(root, endedEarly) : (onEntry ?? advice[code]);
+    code === "EPERM" || code === "EACCES" ? whyDenied(mount, endedEarly) : (onEntry ?? advice[code]);
   const what = op === "link" ? `"${path}" was left alone` : `${op} of "${path}" failed with ${code}`;
   return hint ? `${what}: ${hint}` : what;
 }
 
 export class ResultBuilder {
-  readonly #start = process.hrtime.bigint();
+  /** As many as the addon has listed, which is more than the result shows. */
+  readonly failures: Failure[] = [];
   readonly #counts = { scanned: 1, changed: 0, vanished: 0, failed: 0 };
-  readonly #failures: Failure[] = [];
   readonly #warnings: string[] = [];
   readonly #mountsSkipped: string[] = [];
   readonly #project = { untaggable: 0, foreign: 0 };
   #cause?: string;
-  readonly #root: Root;
+  readonly #tree: Tree;
   readonly #options: PrepareOptions;
+  readonly #clock: Clock;
+  readonly #startedAt: number;
 
-  constructor(root: Root, options: PrepareOptions) {
-    this.#root = root;
+  constructor(tree: Tree, options: PrepareOptions, clock: Clock) {
+    this.#tree = tree;
     this.#options = options;
+    this.#clock = clock;
+    this.#startedAt = clock.elapsed();
+  }
+
+  get failed(): number {
+    return this.#counts.failed;
+  }
+
+  get hasEndedEarly(): boolean {
+    return this.#cause !== undefined;
   }
 
   get hasFailed(): boolean {
-    return this.#counts.failed > 0 || this.#cause !== undefined;
+    return this.failed > 0 || this.hasEndedEarly;
   }
 
   add(report: WalkReport): void {
     for (const key of ["scanned", "changed", "vanished", "failed"] as const) this.#counts[key] += report[key];
     this.#project.untaggable += report.untaggable;
     this.#project.foreign += report.foreign;
-    this.#failures.push(...report.failures.map(toFailure));
+    this.failures.push(...report.failures.map(toFailure));
     this.#mountsSkipped.push(...report.mounts.map(escapeName).sort());
     for (const path of report.droppedSetId) {
       this.warn(`${quote(path)} lost its set-ID bits, because another user may have written to it meanwhile`);
     }
-    if (report.fatal) this.#cause ??= `ended early: ${explain(this.#root, toFailure(report.fatal), true)}`;
+    if (report.fatal)
+      this.#cause ??= `ended early: ${explain(this.#tree.mount, toFailure(report.fatal), true)}`;
   }
 
   warn(warning: string): void {
     this.#warnings.push(warning);
+  }
+
+  /** A mistyped exclude protects nothing, and the walk would not show that. */
+  async warnOfIdleExcludes(exclude: string[]): Promise<void> {
+    for (const path of exclude.length > 0 ? await this.#tree.absentPaths(exclude) : []) {
+      const hint = /[*?[]/.test(path.toString())
+        ? "it takes no wildcards"
+        : "it is a path from the root, not a name";
+      this.warn(`exclude ${quote(path)} matches nothing; ${hint}`);
+    }
+  }
+
+  warnOfPrivateEntries(count: number): void {
+    if (count === 0) return;
+    const entries = counted(count, "private entry", "private entries");
+    this.warn(
+      `keep-private leaves ${entries} closed to the group, so other users are denied there; the modes kubelet open them`,
+    );
   }
 
   /** Records a failed system call that concerns the whole job. Any other error is thrown on. */
@@ -96,8 +139,8 @@ export class ResultBuilder {
     if (code === undefined) throw error;
     const failure = { path: ".", op, code };
     this.#counts.failed++;
-    this.#failures.push(failure);
-    this.#cause ??= cause ?? `ended early: ${explain(this.#root, failure, true)}`;
+    this.failures.push(failure);
+    this.#cause ??= cause ?? `ended early: ${explain(this.#tree.mount, failure, true)}`;
   }
 
   /** `walked` is the action of each part that is not skipped. */
@@ -105,26 +148,26 @@ export class ResultBuilder {
     state: JobState,
     decisions: Decisions,
     walked: PartResult["action"],
-    mark?: PrepareResult["mark"],
+    details: Partial<PrepareResult> = {},
   ): PrepareResult {
     const part = (decision: Decision): PartResult =>
       decision === "walk" ? { action: walked } : { action: "skipped", reason: decision };
-    const [first] = this.#failures;
-    const cause = this.#cause ?? (first && explain(this.#root, first, false));
+    const [first] = this.failures;
+    const cause = this.#cause ?? (first && explain(this.#tree.mount, first, false));
     const { id = newJobId(), project } = this.#options;
     return {
       id,
-      path: escapeName(this.#root.path),
+      path: escapeName(this.#tree.path),
       state,
       ...(decisions.ownership && { ownership: part(decisions.ownership) }),
       ...(decisions.label && { label: part(decisions.label) }),
       ...this.#counts,
-      failures: this.#failures.slice(0, mostListed),
-      warnings: this.#warnings.slice(0, mostListed),
+      failures: this.failures.slice(0, mostListed),
+      warnings: [...this.#tree.warnings, ...this.#warnings].slice(0, mostListed),
       mountsSkipped: this.#mountsSkipped.slice(0, mostListed),
-      seconds: secondsSince(this.#start),
+      seconds: Math.round((this.#clock.elapsed() - this.#startedAt) * 1000) / 1e6,
       ...(cause && { cause }),
-      ...(mark && { mark }),
+      ...details,
       ...(project && { project: { id: project.id, ...this.#project } }),
     };
   }

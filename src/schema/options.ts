@@ -29,33 +29,15 @@ export interface DesiredProject {
   replaces?: number;
 }
 
-/** A pod that waits for a job, and the fast starts that it may get. */
-export interface PodStart {
-  backgroundAfterSeconds?: number;
-  idmap: "off" | "group" | "group-and-owner";
-  /** This process cannot map mounts at all. */
-  idmapUnavailable?: boolean;
-  runAsUser?: number;
-  inUserNamespace: boolean;
-  /** The pod runs already: kubelet has published again, or an unfinished sweep is taken up. */
-  running?: "republished" | "resuming";
-}
-
 /** Which way a job is going. */
 export type Course = Pick<PrepareResult, "strategy" | "whyNotFaster" | "mapping">;
 
 export interface PrepareOptions extends WalkOptions {
   id?: string;
-  stateDir?: string;
   /** Do as kubelet does after failures: go on with the modes, and give the root its group. It stays marked. */
   bestEffort?: boolean;
-  start?: PodStart;
-  /** Called as each strategy begins. */
+  /** Called when a walk has been planned. */
   onPlanned?: (course: Course) => void;
-  /** Called when the pod may start although the job goes on. */
-  onReady?: (course: Course) => void;
-  /** Awaited before the root's mount is replaced, during which its path is a bare directory for a moment. */
-  beforeRemount?: () => Promise<void>;
   /** Also assign a project ID, the root last. This always walks, and is valid with nothing else asked for. */
   project?: DesiredProject;
 }

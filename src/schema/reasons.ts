@@ -1,23 +1,26 @@
 import type { WhyNotFaster } from "./results.ts";
 
-/** Each completes "it went no faster because …". */
+/** Each is a clause that can follow "because". */
 export const reasonWords: Record<WhyNotFaster, string> = {
   "policy-always": "the policy is Always",
   "root-differs": "the root had another group, owner, mode or label",
   interrupted: "an earlier walk was interrupted",
-  leftovers: "some entries failed in an earlier walk",
-  "sweep-unfinished": "a sweep was owed",
+  leftovers: "some entries could not be changed in an earlier walk",
+  "sweep-unfinished": "an earlier sweep had not ended",
   "other-group-served": "the last pod had another group",
-  tagging: "it needed a project ID",
+  tagging: "the volume needed a project ID",
   "no-head-start": "backgroundAfterSeconds is not set",
   "wrong-entries": "the walk met a wrong group, owner or label during its head start",
   "idmap-off": "the root had another group, and idmap is off",
   "idmap-unavailable": "the daemon may not map mounts",
   "user-namespace": "the pod has hostUsers: false",
-  "id-zero": "group 0 is never swapped",
-  "root-unprepared": "the root was not prepared for any group",
-  "needs-owner": "it needed another owner",
-  "needs-relabel": "it needed another label",
-  "not-a-mount": "the target is no mount, or has mounts below it",
+  "id-zero": "the volume was new or the fsGroup is 0, and group 0 cannot be mapped",
+  "root-unprepared": "the volume had not been prepared for any group",
+  "needs-owner": "the volume needed another owner",
+  "needs-relabel": "the volume needed another SELinux label",
+  "not-a-mount": "the target is not a mount point, or has mounts below it",
+  "not-staged":
+    "a mapping is set where the driver stages a volume, and this one has no stage or other pods were using it",
+  "named-acl": "the root has an ACL that names a user or a group",
   "mapping-failed": "the mount could not be mapped",
 };

@@ -32,6 +32,8 @@ export const whyNotFasterSchema = z.enum([
   "needs-owner",
   "needs-relabel",
   "not-a-mount",
+  "not-staged",
+  "named-acl",
   "idmap-unavailable",
   "mapping-failed",
 ]);
@@ -73,8 +75,9 @@ export const prepareResultSchema = z.object({
   whyNotScanned: z.optional(whyNotScannedSchema),
   /** The IDs that the target's mount swaps. */
   mapping: z.optional(idMappingSchema),
-  /** Present when the pod started before the walk ended. `mended` entries had a wrong group, owner or label. */
-  sweep: z.optional(z.object({ mended: count })),
+  /** Present when the pod started before the walk ended. `mended` entries had a wrong group, owner or label.
+   * `leftAlone` entries are the pod's own, and were private or had changed since it started. */
+  sweep: z.optional(z.object({ mended: count, leftAlone: count })),
   /** Present when the same pass assigned a project ID. */
   project: z.optional(z.object({ id: count, untaggable: count, foreign: count })),
 });

@@ -4,9 +4,14 @@ import type { Config } from "../config/schema.ts";
 import { JobManager } from "../jobs/manager.ts";
 import { JobMetrics, watchJobs } from "../jobs/metrics.ts";
 import { JobReporter } from "../jobs/reporter.ts";
-import { Walks } from "../jobs/walks.ts";
+import type { Walks } from "../jobs/walks.ts";
+import { resolveDesiredState } from "../prepare/desired.ts";
+import { DiskTree } from "../prepare/disk.ts";
 import { Opener } from "../tree/opener.ts";
 import { protectKubeletDir } from "../tree/system-dirs.ts";
+import { systemClock } from "../util/clock.ts";
+import { watchWaitingPods } from "../workers/metrics.ts";
+import { Workers } from "../workers/workers.ts";
 import { type AllowedPaths, allowPaths } from "./allowed-paths.ts";
 import { Events } from "./events.ts";
 
@@ -19,7 +24,9 @@ export interface Services {
   allowedPaths: AllowedPaths;
   opener: Opener;
   jobs: JobManager;
+  /** The same object as `workers`, for the parts that have no pods. */
   walks: Walks;
+  workers: Workers;
 }
 
 export function createServices(config: Config, log: Logger): Services {
@@ -29,7 +36,17 @@ export function createServices(config: Config, log: Logger): Services {
   const opener = new Opener({ patterns: [...config.allowedPaths, ...config.discover] });
   const reporter = new JobReporter(log, new JobMetrics(registry), events);
   const jobs = new JobManager(opener, reporter, config.limits.history);
-  const walks = new Walks(config, opener, jobs, reporter);
+  const { limits, stateDir, threads, maxCallsPerSecond, ioPriority } = config;
+  const workers = new Workers({
+    clock: systemClock,
+    jobs,
+    reporter,
+    limits,
+    pacing: { threads, maxCallsPerSecond, ioPriority },
+    open: (path, opening) => DiskTree.open(opener, path, opening, stateDir),
+    resolve: resolveDesiredState,
+  });
+  watchWaitingPods(registry, workers);
   watchJobs(registry, jobs, opener);
   return {
     config,
@@ -39,6 +56,7 @@ export function createServices(config: Config, log: Logger): Services {
     allowedPaths: allowPaths(config.allowedPaths),
     opener,
     jobs,
-    walks,
+    walks: workers,
+    workers,
   };
 }

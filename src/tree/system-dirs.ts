@@ -3,7 +3,6 @@ import { mountTable } from "../native/mounts.ts";
 import { Refusal } from "../util/errors.ts";
 import { quote } from "../util/escape.ts";
 import { bytesOf, defaultKubeletDir, isAtOrBelow } from "../util/paths.ts";
-import type { Root } from "./root.ts";
 
 type Reach = "itself" | "children" | "everything";
 type Rule = readonly [directory: string, reach: Reach];
@@ -60,7 +59,15 @@ export function isSystemDirectory(path: string): boolean {
   );
 }
 
-export function refuseSystemDirectory(root: Root): void {
+/** As much of an open root as is needed to judge it. */
+interface Place {
+  path: string;
+  facts: { realPath: Buffer };
+  spellings: string[];
+  mount: { fsType: string };
+}
+
+export function refuseSystemDirectory(root: Place): void {
   const realPath = root.facts.realPath.toString("latin1");
   const spellings = [realPath, ...root.spellings, Buffer.from(root.path).toString("latin1")];
   const system = kernelFilesystems.has(root.mount.fsType) ? realPath : spellings.find(isSystemDirectory);

@@ -52,3 +52,7 @@ export function kubeletNames(path: string): { podUid?: string; volumeName?: stri
   const match = /\/pods\/([^/]+)\/volumes\/[^/]+\/([^/]+)(?:\/mount)?$/.exec(path);
   return { podUid: match?.[1], volumeName: match?.[2] };
 }
+
+/** The end of a path at which kubelet has a driver mount a pod's volume. It is the same however the path begins. */
+export const podMountOf = (path: string): string | undefined =>
+  /\/(pods\/[^/]+\/volumes\/kubernetes\.io~csi\/[^/]+\/mount)\/?$/.exec(path)?.[1];

@@ -1,6 +1,7 @@
 import type { Job } from "../jobs/job.ts";
 import type { Submission } from "../jobs/walks.ts";
 import type { PodIdentity } from "../kubernetes/cluster.ts";
+import type { PodStart } from "../prepare/model.ts";
 import type { Caller } from "../schema/jobs.ts";
 import type { WalkOptions } from "../schema/options.ts";
 import type { UsageRequest } from "../schema/request.ts";
@@ -11,7 +12,8 @@ import type { Root } from "../tree/root.ts";
 import type { Size } from "./store/record.ts";
 
 /** `start` is that of the pod that waits for the request. */
-export interface Requester extends Pick<Submission, "start" | "patient"> {
+export interface Requester extends Pick<Submission, "patient"> {
+  start?: Pick<PodStart, "backgroundAfterSeconds" | "idmap">;
   caller: Caller;
   /** The leading part of the path that may hold symlinks. Default: all but the last name. */
   trustedPrefix?: string;

@@ -1,6 +1,6 @@
 import * as z from "zod/mini";
-import { whyMountsCannotBeMapped } from "../../prepare/mapping.ts";
 import type { Services } from "../../services/services.ts";
+import { whyMountsCannotBeMapped } from "../../tree/remount.ts";
 import { defineRoute, type Route } from "../route.ts";
 
 export function idmapRoute(services: Pick<Services, "config">): Route {

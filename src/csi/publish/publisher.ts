@@ -1,11 +1,13 @@
 // Publish and unpublish. After any status but a few, kubelet believes that nothing is mounted and never
 // unpublishes. So wherever a mount may exist, the proxy itself fails only with ABORTED or UNAVAILABLE.
+import { existsSync } from "node:fs";
+import { dirname } from "node:path";
 import { Metadata, status } from "@grpc/grpc-js";
-import type { Job, JobResult } from "../../jobs/job.ts";
+import type { JobResult } from "../../jobs/job.ts";
 import { PodUnreadable } from "../../kubernetes/pods.ts";
-import { mapsMounts, whyMountsCannotBeMapped } from "../../prepare/mapping.ts";
 import { Refusal } from "../../util/errors.ts";
 import { escapeName } from "../../util/escape.ts";
+import type { PodSpec } from "../../workers/pod.ts";
 import { addCapabilities, driverSetsGroup, noCapabilities, withoutGroup } from "../capabilities.ts";
 import type { ProxyContext } from "../context.ts";
 import {
@@ -15,13 +17,13 @@ import {
   readVolumePath,
   unpublishRequest,
 } from "../messages.ts";
-import { type PublishPlan, planPublish } from "../plan.ts";
+import { labelsByMount, mapsMounts, type PublishPlan, planPublish } from "../plan.ts";
 import { type Answer, askDriver, budgetMs, type Call, ownAnswer, tryAgain, withinCall } from "../upstream.ts";
-import { PublishJob, type PublishWork, publishKey } from "./job.ts";
-import { isHeld, type TargetRecord, TargetRecords } from "./records.ts";
-import { describeProgress, PublishReporter } from "./report.ts";
-import { Sweeps } from "./sweeps.ts";
-import { inspectTarget } from "./target.ts";
+import { Attempt, caller } from "./attempt.ts";
+import { isHeld, Records, type TargetRecord, targetFormat } from "./records.ts";
+import { PublishReporter } from "./report.ts";
+import { Stages } from "./stages.ts";
+import { isMountPoint, isOnBlockDevice } from "./target.ts";
 
 const podLookUpMs = 20_000;
 const releaseMs = 60_000;
@@ -31,40 +33,70 @@ const mountsOutOfSight =
   "the driver's mounts are in another mount namespace than volready's, so kubelet is left to set the group; " +
   "start volready in kubelet's mount namespace (on OpenShift, through kubensenter)";
 
+/** After any other status, kubelet believes that nothing is mounted. */
+const mayBeMounted = ({ status: { code } }: Answer): boolean =>
+  [
+    status.ABORTED,
+    status.UNAVAILABLE,
+    status.CANCELLED,
+    status.DEADLINE_EXCEEDED,
+    status.RESOURCE_EXHAUSTED,
+  ].includes(code);
+
 export class Publisher {
   /** Why this proxy has handed its duty back to kubelet, if it has. */
   problem: string | undefined;
+  readonly stages: Stages;
   readonly #context: ProxyContext;
-  readonly #records: TargetRecords;
+  readonly #records: Records<TargetRecord>;
   readonly #reporter: PublishReporter;
+  /** By target, until kubelet has heard the outcome. */
+  readonly #attempts = new Map<string, Attempt>();
   /** By target: when its pod's first call came, until one is answered OK. */
   readonly #waitingSince = new Map<string, number>();
   /** By target: published volumes that needed nothing, so that publishing one again asks the API server nothing. */
   readonly #needNothing = new Map<string, string>();
-  readonly #sweeps: Sweeps;
   readonly #loaded: Promise<void>;
-  #idmapProblem: Promise<string | undefined> | undefined;
   #lastCapabilities: string | undefined;
 
   constructor(context: ProxyContext) {
     const { config, services } = context;
     this.#context = context;
-    this.#records = new TargetRecords(services.config.stateDir, config.driver ?? config.listen, services.log);
+    this.#records = new Records(
+      targetFormat,
+      services.config.stateDir,
+      config.driver ?? config.listen,
+      services.log,
+    );
     this.#loaded = this.#records.load();
     this.#reporter = new PublishReporter(context);
-    this.#sweeps = new Sweeps(context, this.#records, this.#reporter);
+    this.stages = new Stages(context);
   }
 
-  /** Takes up each unfinished sweep, also those of an earlier daemon. Never rejects. */
+  /** Tells the workers of the running pods, also those of an earlier daemon, and so takes up their sweeps. */
   async resumeSweeps(): Promise<void> {
+    const { config, services } = this.#context;
     await this.#loaded;
-    await this.#sweeps.resumeAll();
-    if (mapsMounts(this.#context.config)) await this.#whyNoIdmap();
+    for (const record of this.#records.all()) {
+      // An unpublish may have gone straight to the driver. kubelet then removed the directory above the target,
+      // which is safe to look at even if the target hangs.
+      if (!existsSync(dirname(record.target))) void this.#records.remove(record.target);
+      else if (record.since !== undefined && this.#isAllowed(record.target)) {
+        void services.workers.notePod(this.#specOf(record), record.state !== "published");
+      }
+    }
+    if (mapsMounts(config) || labelsByMount(config)) await this.stages.findLimits();
   }
 
-  /** For when unpublishes no longer pass here: a sweep would keep the driver from unmounting. */
-  pauseSweeps(): void {
-    this.#sweeps.pauseAll();
+  /** Stops all work on this driver's targets, for when kubelet's calls no longer pass here. The records stay. */
+  async pauseSweeps(): Promise<void> {
+    const targets = [
+      ...this.#records.all().map(({ target }) => target),
+      ...this.#waitingSince.keys(),
+      ...this.#needNothing.keys(),
+    ];
+    this.#needNothing.clear();
+    await Promise.all([...new Set(targets)].map((target) => this.#stopWork(target)));
   }
 
   /**
@@ -91,15 +123,17 @@ export class Publisher {
     await this.#loaded;
     const target = publish.targetPath;
     if (!this.#waitingSince.has(target)) this.#waitingSince.set(target, performance.now());
-    const earlier = this.#context.services.jobs.withKey(publishKey(target));
+    const earlier = this.#attempts.get(target);
     const answer = await (earlier ? this.#retry(call, earlier) : this.#begin(call, publish));
+    if (mayBeMounted(answer)) return answer;
     const { code, details } = answer.status;
-    const mayBeMounted = code === status.ABORTED || code === status.UNAVAILABLE;
-    if (code !== status.OK && !mayBeMounted && isHeld(this.#records.get(target))) {
+    const record = this.#records.get(target);
+    if (code !== status.OK && isHeld(record)) {
       return tryAgain(`the volume is mounted, but the driver now answers ${status[code]}: ${details}`);
     }
-    // After these kubelet sends no unpublish, or the wait is over.
-    if (!mayBeMounted) this.#waitingSince.delete(target);
+    this.#waitingSince.delete(target);
+    // kubelet will send no unpublish.
+    if (code !== status.OK && record?.state === "publishing") await this.#release(target);
     return answer;
   }
 
@@ -108,6 +142,9 @@ export class Publisher {
     const target = readVolumePath(call.request);
     const released = target && this.#release(target).then(() => true);
     if (released && !(await withinCall(call, releaseMs, released))) {
+      // Some drivers unmount a busy mount lazily, and then let its disk move to another node while we still write.
+      if (await isOnBlockDevice(target))
+        return tryAgain("a walk of the volume has been told to stop, and has not yet");
       // Only the driver's forced unmount can end a call that hangs on a dead server.
       this.#context.services.log.warn({ path: escapeName(target) }, "unpublishing a volume whose calls hang");
     }
@@ -115,69 +152,125 @@ export class Publisher {
   }
 
   async #begin(call: Call, publish: PublishRequest): Promise<Answer> {
-    const { config, metrics } = this.#context;
+    const { config } = this.#context;
     const { targetPath: target, volumeId } = publish;
-    const standsAside = await driverSetsGroup(config, call);
-    if (typeof standsAside === "string") return noCapabilities(config, standsAside);
+    const isLeftToDriver = await driverSetsGroup(config, call);
+    if (typeof isLeftToDriver === "string") return noCapabilities(config, isLeftToDriver);
+    const forwarded = isLeftToDriver ? call : withoutGroup(call);
 
     const mountGroup = publish.mount?.group ?? "";
-    const known = this.#records.get(target);
-    const running =
-      !isHeld(known) && known?.volumeId === volumeId && known.mountGroup === mountGroup ? known : undefined;
-    const asked = JSON.stringify([volumeId, mountGroup, publish.readOnly, standsAside]);
+    const asked = JSON.stringify([volumeId, mountGroup, publish.readOnly, isLeftToDriver]);
+    const stored = this.#records.get(target);
+    const wasMounted = await isMountPoint(target);
+    // A view of the target's own goes with its mount, and the pod then starts anew.
+    const known = stored?.volumeId === volumeId && (wasMounted || !stored.hasOwnView) ? stored : undefined;
+    let view = known?.view ?? (await this.stages.viewAt(publish.stagingPath));
     let plan: PublishPlan | undefined;
     try {
       const timeUp = AbortSignal.timeout(budgetMs(call, podLookUpMs));
-      if (!standsAside && this.#needNothing.get(target) !== asked)
-        plan = running ? planForRunningPod(running) : await planPublish(publish, this.#context, timeUp);
+      if (isLeftToDriver || this.#needNothing.get(target) === asked) plan = undefined;
+      // This needs no API server.
+      else if (known?.since !== undefined && known.mountGroup === mountGroup) plan = known.plan;
+      else plan = await planPublish(publish, this.#context, timeUp, view);
     } catch (error) {
       return this.#refuse(target, error);
     }
+    if (!plan) return this.#onlyForward(forwarded, publish, asked);
 
-    const forwarded = standsAside ? call : withoutGroup(call);
-    const answer = await (known?.state === "remounting"
-      ? this.#publishAfterRemount(forwarded, known)
+    let failed: PodSpec["failed"];
+    if (!wasMounted && known?.since === undefined) {
+      const stage = await this.stages.beforePublish(call, publish, plan);
+      if (stage.problem) return this.#turnAway(plan, stage.problem);
+      ({ view, failed } = stage);
+    }
+    const record: TargetRecord = { state: "publishing", ...known, target, volumeId, mountGroup, plan, view };
+    // It is written first, so that a daemon that dies during the driver's call does not take the pod for running.
+    if (!stored) await this.#records.put(record);
+    const answer = await (stored?.state === "remounting"
+      ? this.#publishAfterRemount(forwarded, stored)
       : askDriver(config.upstream, forwarded));
     if (answer.status.code !== status.OK) return answer;
-    if (!plan) {
-      this.#needNothing.set(target, asked);
-      if (known) await this.#records.remove(target);
-      metrics.published("not-applicable");
-      return answer;
-    }
 
-    const idmapUnavailable = plan.idmap !== "off" && (await this.#whyNoIdmap()) !== undefined;
-    const { backgroundAfterSeconds, idmap, runAsUser, inUserNamespace } = plan;
-    const held: TargetRecord = {
-      target,
-      volumeId,
-      mountGroup,
+    const state = record.since === undefined ? "held" : record.state;
+    const written = this.#records.put({ ...record, state, capabilities: this.#lastCapabilities });
+    const start = await this.stages.withinLimits(plan.start);
+    const attempt = new Attempt(
+      this.#context,
       plan,
-      state: "held",
-      capabilities: this.#lastCapabilities,
-    };
-    const stored = running ? undefined : this.#records.put(held);
-    const work: PublishWork = {
-      plan,
-      start: {
-        backgroundAfterSeconds,
-        idmap,
-        idmapUnavailable,
-        runAsUser,
-        inUserNamespace,
-        running: running && "republished",
-      },
-      leaveIfRight: running?.mapped || running?.state === "sweeping",
-      beforeRemount: () => this.#records.noteRemount(target),
-    };
-    const job = this.#context.services.jobs.submit(new PublishJob(this.#context, work));
-    await stored;
-    return this.#report(call, job, answer);
+      { ...this.#specOf(record), start, failed },
+      wasMounted && !stored,
+    );
+    this.#attempts.set(target, attempt);
+    await written;
+    return this.#report(call, attempt, answer);
   }
 
-  async #retry(call: Call, job: Job): Promise<Answer> {
+  async #onlyForward(
+    call: Call,
+    { targetPath: target, readOnly, mount }: PublishRequest,
+    asked: string,
+  ): Promise<Answer> {
+    const { config, services, metrics } = this.#context;
+    const answer = await askDriver(config.upstream, call);
+    if (answer.status.code !== status.OK) return answer;
+    this.#needNothing.set(target, asked);
+    if (this.#records.get(target))
+      await Promise.all([this.#records.remove(target), services.workers.removePod(target)]);
+    const pod = { id: target, request: { path: target }, caller, bestEffort: true, runningSince: 0 };
+    if (mount) void services.workers.notePod({ ...pod, users: readOnly ? [] : undefined });
+    metrics.published("not-applicable");
+    return answer;
+  }
+
+  #turnAway(plan: PublishPlan, problem: string): Answer {
+    this.#reporter.failed(plan, { cause: problem }, true);
+    return tryAgain(problem);
+  }
+
+  #isAllowed(target: string): boolean {
+    try {
+      return this.#context.services.allowedPaths.admit(target) !== undefined;
+    } catch {
+      return false;
+    }
+  }
+
+  #specOf({ target, plan, since, view, hasOwnView }: TargetRecord): PodSpec {
+    const { config, services } = this.#context;
+    const { track: _, ...request } = plan.request;
+    const records = this.#records;
+    return {
+      id: target,
+      request,
+      caller,
+      ...(this.#isAllowed(target) && services.allowedPaths.admit(target)),
+      bestEffort: config.onFailure === "continue",
+      identity: plan.pod,
+      users: plan.users,
+      runningSince: since,
+      start: plan.start,
+      view,
+      ownView: hasOwnView ? (view?.mapping?.group.shown ?? Number(request.group)) : undefined,
+      beforeRemount: (intended) =>
+        records.updateOrFail(target, { state: "remounting", view: intended, hasOwnView: true }),
+      afterRemount: (shown, hasChanged) =>
+        records.update(target, { state: "held", view: shown, hasOwnView: hasOwnView || hasChanged }),
+      beforeEarlyStart: (startedAt) => {
+        const state = isHeld(records.get(target)) ? "held" : "sweeping";
+        return records.updateOrFail(target, { state, since: startedAt });
+      },
+      onSwept: (result) => {
+        // A sweep that was cancelled is taken up by the next daemon.
+        if (result.state === "cancelled") return;
+        this.#reporter.sweepEnded(plan, result);
+        if (records.get(target)?.state === "sweeping") void records.update(target, { state: "published" });
+      },
+    };
+  }
+
+  async #retry(call: Call, attempt: Attempt): Promise<Answer> {
     const answer = await askDriver(this.#context.config.upstream, withoutGroup(call));
-    return answer.status.code === status.OK ? this.#report(call, job, answer) : answer;
+    return answer.status.code === status.OK ? this.#report(call, attempt, answer) : answer;
   }
 
   /**
@@ -185,80 +278,75 @@ export class Publisher {
    * answers from its own memory would then report a bare directory as published, so it is made to start afresh.
    */
   async #publishAfterRemount(call: Call, { target, volumeId }: TargetRecord): Promise<Answer> {
-    const { config, services } = this.#context;
-    const isMounted = (): Promise<boolean> =>
-      inspectTarget(services, target, config.upstream).then(
-        (found) => found.is === "open" && found.isMount,
-        () => false,
-      );
-    if (!(await isMounted())) {
-      await askDriver(config.upstream, {
+    const { upstream } = this.#context.config;
+    if (!(await isMountPoint(target))) {
+      await askDriver(upstream, {
         ...call,
         method: nodeMethods.unpublish,
         request: unpublishRequest(volumeId, target),
       });
     }
-    const answer = await askDriver(config.upstream, call);
-    if (answer.status.code !== status.OK || (await isMounted())) return answer;
+    const answer = await askDriver(upstream, call);
+    if (answer.status.code !== status.OK || (await isMountPoint(target))) return answer;
     return tryAgain("the target lost its mount, and the driver has not mounted it again");
   }
 
-  async #report(call: Call, job: Job, published: Answer): Promise<Answer> {
-    const { config, services, metrics } = this.#context;
+  async #report(call: Call, attempt: Attempt, published: Answer): Promise<Answer> {
+    const { config, metrics } = this.#context;
+    const { plan } = attempt;
+    const { path } = plan.request;
     // kubelet shows progress, and notices a deleted pod, only between calls. It doubles its pause after each,
     // so the hold doubles too.
-    const result = await withinCall(call, Math.max(firstHoldMs, Date.now() - job.createdAt), job.ready);
+    const result = await withinCall(
+      call,
+      Math.max(firstHoldMs, Date.now() - attempt.createdAt),
+      attempt.ready,
+    );
     if (!result) {
       metrics.published("in-progress");
-      return tryAgain(`still preparing the volume: ${describeProgress(job)}`);
+      return tryAgain(`still preparing the volume: ${attempt.describeProgress()}`);
     }
 
-    services.jobs.forget(job);
-    const { work, target } = job.spec as PublishJob;
-    if (result.state === "cancelled") return tryAgain(`the volume is not prepared yet: ${result.cause}`);
-    if (target?.is === "out-of-sight" && work.plan.request.group !== undefined) {
+    if (this.#attempts.get(path) === attempt) this.#attempts.delete(path);
+    attempt.ticket?.forget();
+    const isOutOfSight = attempt.target?.is === "out-of-sight";
+    if (isOutOfSight && plan.request.group !== undefined) {
       this.problem = mountsOutOfSight;
-      this.#reporter.failed(work.plan, { cause: mountsOutOfSight }, true);
-      return tryAgain(mountsOutOfSight);
+      return this.#turnAway(plan, mountsOutOfSight);
     }
+    const asksWork = plan.request.label !== undefined || plan.request.track;
     const outcome: JobResult =
-      target?.is === "out-of-sight" ? { ...result, state: "failed", cause: mountsOutOfSight } : result;
-    if (outcome.state === "failed" && config.onFailure === "fail") {
-      this.#reporter.failed(work.plan, outcome, true);
-      return tryAgain(`cannot prepare the volume: ${outcome.cause}`);
+      isOutOfSight && asksWork ? { ...result, state: "failed", cause: mountsOutOfSight } : result;
+    const blocks = outcome.state === "failed" && config.onFailure === "fail";
+    if (outcome.state !== "cancelled" && !blocks) {
+      await this.#letPodStart(attempt, outcome);
+      return published;
     }
-    await this.#letPodStart(job, outcome);
-    return published;
+    // An early start may be on record that never came about.
+    if (!attempt.isRunning) await this.#records.update(path, { since: undefined });
+    if (blocks) this.#reporter.failed(plan, outcome, true);
+    return tryAgain(
+      `${blocks ? "cannot prepare the volume" : "the volume is not prepared yet"}: ${outcome.cause}`,
+    );
   }
 
-  async #letPodStart(job: Job, result: JobResult): Promise<void> {
-    const { work, target } = job.spec as PublishJob;
-    const { plan, start } = work;
+  async #letPodStart(attempt: Attempt, result: JobResult): Promise<void> {
+    const { plan, target, ticket, isRunning } = attempt;
     const { path, group } = plan.request;
+    const state = ticket?.isAhead ? "sweeping" : "published";
+    await this.#records.update(path, { state, since: ticket?.since ?? Date.now(), capabilities: undefined });
+
     const record = this.#records.get(path);
-    const sweeps = result.state === "running";
-    const state = sweeps || record?.state === "sweeping" ? "sweeping" : "published";
-    const mapped =
-      result.mapping !== undefined || (record?.mapped && result.whyNotFaster !== "mapping-failed");
-    await this.#records.update(path, { state, mapped, capabilities: undefined });
-    if (sweeps) this.#sweeps.follow(plan, job);
-
-    const since = start.running ? undefined : this.#waitingSince.get(path);
-    this.#reporter.podStarts(plan, target, result, since && Math.round(performance.now() - since) / 1000);
-    const regrouped =
-      result.strategy === "walked" && group !== undefined && target?.is === "open" && target.gid !== group;
-    if (regrouped && record) this.#reporter.regrouped(plan, this.#records.ofVolume(record.volumeId));
-  }
-
-  /** Said once, so that it stands out in the log. */
-  #whyNoIdmap(): Promise<string | undefined> {
-    const { config, log } = this.#context.services;
-    this.#idmapProblem ??= whyMountsCannotBeMapped(config.allowedPaths).then((refusal) => {
-      if (refusal)
-        log.warn({ cause: refusal.message }, "idmap is set but cannot work here, so publishes walk");
-      return refusal?.message;
-    });
-    return this.#idmapProblem;
+    const since = isRunning ? undefined : this.#waitingSince.get(path);
+    const waited = since && Math.round(performance.now() - since) / 1000;
+    this.#reporter.podStarts(plan, target, result, waited, record?.view);
+    const wasWalked = result.strategy === "walked" || result.strategy === "scanned";
+    if (wasWalked && group !== undefined && target?.is === "open" && target.gid !== group) {
+      this.#reporter.regrouped(
+        plan,
+        this.#records.all().filter(({ volumeId }) => volumeId === record?.volumeId),
+      );
+    }
   }
 
   /** Nothing was forwarded, but a restarted kubelet also publishes what is mounted already. */
@@ -274,13 +362,27 @@ export class Publisher {
     return ownAnswer(status.UNAVAILABLE, `cannot read the pod: ${error.message}`);
   }
 
+  /** Resolves once no job has the target open. */
+  async #stopWork(target: string): Promise<void> {
+    const { workers, jobs } = this.#context.services;
+    const attempt = this.#attempts.get(target);
+    this.#attempts.delete(target);
+    attempt?.stop();
+    await Promise.all([workers.removePod(target), attempt && jobs.releasePath(target)]);
+  }
+
   async #release(target: string): Promise<void> {
     const { services, volumes } = this.#context;
     this.#waitingSince.delete(target);
     this.#needNothing.delete(target);
     const removed = this.#records.remove(target);
     try {
-      const released = Promise.all([services.jobs.releasePath(target), volumes.detach(target), removed]);
+      const released = Promise.all([
+        this.#stopWork(target),
+        services.jobs.releasePath(target),
+        volumes.detach(target),
+        removed,
+      ]);
       services.log.debug({ path: escapeName(target) }, "letting go of the volume");
       await released;
       // The job may have put the volume on record before it ended.
@@ -289,9 +391,4 @@ export class Publisher {
       services.log.error({ path: escapeName(target), err: error }, "cannot let go of a volume");
     }
   }
-}
-
-/** It needs no API server. The runtime relabels only when a container starts, so neither does this. */
-function planForRunningPod({ plan }: TargetRecord): PublishPlan {
-  return { ...plan, request: { ...plan.request, label: undefined } };
 }

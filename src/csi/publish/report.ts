@@ -2,7 +2,8 @@
 import { existsSync } from "node:fs";
 import { dirname } from "node:path";
 import { Counter, Histogram, type Registry } from "prom-client";
-import type { Job, JobResult } from "../../jobs/job.ts";
+import type { JobResult } from "../../jobs/job.ts";
+import type { View } from "../../prepare/model.ts";
 import { reasonWords } from "../../schema/reasons.ts";
 import { strategySchema } from "../../schema/results.ts";
 import { escapeName } from "../../util/escape.ts";
@@ -34,28 +35,24 @@ function metricsOf(registry: Registry): { waits: Histogram; lockouts: Counter } 
   return metrics;
 }
 
-export function describeProgress({ following, waitingFor }: Job): string {
-  if (!following) return waitingFor ?? "its job is starting";
-  if (following.step === "queued") return `job ${following.id} is waiting for its turn`;
-  const { scanned, changed, seconds, shareDone, secondsLeft } = following.progress();
-  const share = shareDone === undefined ? "" : `, about ${Math.floor(shareDone * 100)}% done`;
-  const left = secondsLeft === undefined ? "" : ` with ${duration(secondsLeft)} left`;
-  return `${scanned} entries scanned and ${changed} changed in ${Math.round(seconds)} s${share}${left} (job ${following.id})`;
-}
-
-function describeStart({ state, strategy, whyNotFaster, mapping, changed, scanned }: JobResult): string {
+/** Whole sentences that say what was done to a volume, and why nothing faster applied. */
+function describeStart(result: JobResult, view: View | undefined): string {
+  const { state, strategy, whyNotFaster, mapping, changed, scanned } = result;
   const swaps = (["group", "owner"] as const).flatMap((kind) => {
     const swap = mapping?.[kind];
     return swap ? `${kind} ${swap.onDisk} shows as ${swap.shown}` : [];
   });
-  const work = [
-    mapping && `its mount was mapped (${swaps.join(", ")})`,
-    strategy === "skipped" && "its root was right, so nothing was walked",
+  const sentences = [
+    mapping && `Its mount was mapped, so that ${swaps.join(" and ")}`,
+    view?.context &&
+      `It is mounted with the SELinux context ${escapeName(view.context)}, so no file is relabelled`,
+    strategy === "skipped" && "Its root was right, so nothing was walked",
     state === "done" && strategy && `${changed} of ${counted(scanned, "entry", "entries")} changed`,
-    state === "running" && "a sweep goes on behind the pod",
-    whyNotFaster && `no faster, since ${reasonWords[whyNotFaster]}`,
+    state === "running" && "A sweep goes on behind the pod",
+    whyNotFaster &&
+      `It was ${state === "running" ? "not skipped" : "walked"} because ${reasonWords[whyNotFaster]}`,
   ];
-  return work.filter(Boolean).join("; ") || "it is tracked";
+  return sentences.filter(Boolean).join(". ") || "It is tracked";
 }
 
 const proxyName = ({ config }: ProxyContext): string => config.driver ?? config.listen;
@@ -81,19 +78,27 @@ export class PublishReporter {
     target: Target | undefined,
     result: JobResult,
     waitedSeconds: number | undefined,
+    view: View | undefined,
   ): void {
     const { services, metrics } = this.#context;
     const path = escapeName(plan.request.path);
+    // The record of a stage may be older than its mount.
+    const ours =
+      view?.context !== undefined && (target?.is !== "open" || target.context || plan.start.isOnlyTarget)
+        ? view
+        : undefined;
     if (target?.is === "symlink") {
       metrics.published("not-applicable");
       const problem = "is a symlink. As under kubelet, the link gets the group and nothing behind it does";
       services.log.warn({ path }, `the target ${problem}`);
       this.#post(plan, "Warning", "VolumeNotPrepared", problem);
-    } else if (target?.is === "open" && target.readOnly) {
+    } else if (target?.is === "open" && target.readOnly && !result.mapping && !ours) {
       metrics.published("not-applicable");
       services.log.info({ path }, "the driver mounted the volume read-only, so there is nothing to do");
     } else if (result.state === "failed") {
       this.failed(plan, result, false);
+    } else if (result.state === "skipped" && !result.ownership && !result.label && !result.mapping && !ours) {
+      metrics.published(plan.request.group === undefined ? "not-applicable" : "skipped");
     } else {
       metrics.published(result.state === "skipped" && !result.mapping ? "skipped" : "prepared");
       if (waitedSeconds !== undefined)
@@ -101,7 +106,7 @@ export class PublishReporter {
           plan,
           "Normal",
           "VolumePrepared",
-          `was ready after ${duration(waitedSeconds)}: ${describeStart(result)}`,
+          `was ready after ${duration(waitedSeconds)}. ${describeStart(result, ours)}`,
         );
     }
     const { strategy, whyNotFaster, mapping } = result;
@@ -118,22 +123,21 @@ export class PublishReporter {
   }
 
   sweepEnded(plan: PublishPlan, { state, cause, sweep, scanned, seconds }: JobResult): void {
+    const { mended = 0, leftAlone = 0 } = sweep ?? {};
     if (state === "failed") {
       this.#post(plan, "Warning", "VolumeNotPrepared", `was swept, but not fully prepared: ${cause}`);
-    } else if (sweep?.mended) {
-      const entries = counted(sweep.mended, "entry", "entries");
+    } else if (state === "done") {
+      const all = `was swept: ${counted(scanned, "entry", "entries")} in ${duration(seconds)}`;
+      const spared = `${leftAlone} of them were left alone, since they are the pod's and are private or have changed`;
+      this.#post(plan, "Normal", "VolumeSwept", `${all}. ${spared}`);
+    }
+    if (state === "done" && mended > 0) {
+      const entries = counted(mended, "entry", "entries");
       this.#post(
         plan,
         "Warning",
         "PodStartedEarly",
         `had ${entries} with a wrong group, owner or label, which were mended after the pod had started`,
-      );
-    } else if (state === "done") {
-      this.#post(
-        plan,
-        "Normal",
-        "VolumeSwept",
-        `was swept: ${counted(scanned, "entry", "entries")} in ${duration(seconds)}`,
       );
     }
   }
@@ -141,10 +145,10 @@ export class PublishReporter {
   /** `others` are all targets of a volume that has just been given to `plan`'s group. */
   regrouped({ request }: PublishPlan, others: TargetRecord[]): void {
     const { services } = this.#context;
-    for (const { target, plan, mapped, state } of others) {
+    for (const { target, plan, hasOwnView, state } of others) {
       const { group } = plan.request;
       const losesAccess =
-        target !== request.path && group !== undefined && (mapped || group !== request.group);
+        target !== request.path && group !== undefined && (hasOwnView || group !== request.group);
       // An unpublish may have gone straight to the driver. kubelet then removed the directory above the target.
       if (!losesAccess || (state !== "published" && state !== "sweeping") || !existsSync(dirname(target)))
         continue;

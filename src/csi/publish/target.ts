@@ -2,9 +2,11 @@
 import { once } from "node:events";
 import { lchown, lstat, readFile } from "node:fs/promises";
 import { connect } from "node:net";
+import { basename, dirname, join } from "node:path";
+import { mountTable } from "../../native/mounts.ts";
 import { peerCredentials } from "../../native/service.ts";
 import type { Services } from "../../services/services.ts";
-import { contextOf, parseMountinfo } from "../../tree/mountinfo.ts";
+import { contextOf, mountHolding, parseMountinfo, readMounts } from "../../tree/mountinfo.ts";
 import { isRefusal } from "../../util/errors.ts";
 import { absolutePath } from "../../util/paths.ts";
 
@@ -12,7 +14,7 @@ export type Target =
   | { is: "symlink" }
   /** The driver has a mount there, and this process does not see it. */
   | { is: "out-of-sight" }
-  | { is: "open"; isMount: boolean; gid: number; readOnly: boolean; hasContext: boolean };
+  | { is: "open"; isMount: boolean; gid: number; readOnly: boolean; context?: string };
 
 /** Throws a `Refusal` where the target cannot be opened. */
 export async function inspectTarget(
@@ -27,7 +29,7 @@ export async function inspectTarget(
       isMount: facts.isMountRoot,
       gid: facts.gid,
       readOnly: facts.readOnly,
-      hasContext: contextOf(mount) !== undefined,
+      context: contextOf(mount),
     }));
     return target.isMount || !(await driverHasMountAt(path, driverSocket)) ? target : { is: "out-of-sight" };
   } catch (error) {
@@ -36,6 +38,27 @@ export async function inspectTarget(
       return { is: "out-of-sight" };
     throw error;
   }
+}
+
+/** Where the mount table would list `path`. The path itself is not touched, since its mount may be hung. */
+async function listedPathOf(path: string): Promise<string> {
+  const [directory = dirname(path)] = await mountTable().resolveLinks([dirname(absolutePath(path))]);
+  return join(directory.toString(), basename(path));
+}
+
+export async function isMountPoint(path: string): Promise<boolean> {
+  const listed = await listedPathOf(path);
+  return mountTable().mountPointOf(listed) === listed;
+}
+
+/** Whether the mount at `path` is of a block device, whose disk may be moved to another node once it is unmounted. */
+export async function isOnBlockDevice(path: string): Promise<boolean> {
+  const mount = mountHolding(Buffer.from(await listedPathOf(path)).toString("latin1"), readMounts());
+  return (
+    mount !== undefined &&
+    (mount.source.startsWith("/dev/") || mount.fsType === "zfs") &&
+    !mount.fsType.startsWith("fuse")
+  );
 }
 
 /** kubelet's walkDeep starts with lstat, so the link gets the group and nothing behind it does. */

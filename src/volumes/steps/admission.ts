@@ -224,7 +224,7 @@ export class Admission {
 
 /** A limit cannot share its project's number with another volume. The tree is then tagged anew, but not behind a pod. */
 const needsOwnNumber = (request: AdmissionRequest): boolean =>
-  wantsLimit(request) || (request.size !== undefined && !request.isRunning && !request.start?.running);
+  wantsLimit(request) || (request.size !== undefined && !request.isRunning);
 
 export function withoutPods(entry: Entry, hasEnded: (pod: PodRecord) => boolean): Entry {
   const pods = entry.pods?.filter((pod) => !hasEnded(pod));

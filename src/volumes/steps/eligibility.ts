@@ -114,8 +114,7 @@ async function obstacleForPod(
   const hasOtherPod =
     known?.pods?.some(({ uid }) => uid !== request.pod?.uid) ||
     (known?.source === "csi" && known.paths.some((other) => other !== path));
-  if (request.isRunning || request.start?.running || hasOtherPod)
-    return { reason: known?.untaggedBecause ?? inUse, lasting: true };
+  if (request.isRunning || hasOtherPod) return { reason: known?.untaggedBecause ?? inUse, lasting: true };
   const ifLarge = isKnownUntaggable(facts) ? wasUntaggable : allowsFastStart(request) && tooLargeForFastStart;
   if (!ifLarge || (await tagger.holdsAtMost(path, place, mostEntriesBeforeFastStart))) return undefined;
   return { reason: ifLarge, lasting: true };
