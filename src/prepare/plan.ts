@@ -283,7 +283,7 @@ function markDuring(
   if (!keepsRoot) return { ...withStatus(labelled, ownershipParts, "interrupted"), ...ids, pods: undefined };
   // kubelet trusts this root, so pods may start on it while volready is away. What they do must be spared.
   const status = statusOf(owed, ownershipParts) === "interrupted" ? "interrupted" : "sweep";
-  const spared = rule ?? { since: observed.now, users: usersOf([...pods.served, ...pods.others]) };
+  const spared = rule ?? { since: observed.now, users: undefined };
   return { ...withStatus(labelled, ownershipParts, status), ...ids, pods: spared };
 }
 
