@@ -160,3 +160,50 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, driver: dsik }
             exp_annotations: { summary: "No node has the CSI driver dsik that volready's config names" }
+
+  # n2 is not attached, and n3 names its driver's socket, so it has no gauge for that.
+  - interval: 1m
+    input_series:
+      - series: 'volready_csi_serving{instance="n1", driver="disk"}'
+        values: 1x9 0x20
+      - series: 'volready_csi_attached{instance="n1", driver="disk"}'
+        values: 1x30
+      - series: 'volready_csi_serving{instance="n2", driver="disk"}'
+        values: 0x30
+      - series: 'volready_csi_attached{instance="n2", driver="disk"}'
+        values: 0x30
+      - series: 'volready_csi_serving{instance="n3", driver="/p"}'
+        values: 1x9 0x20
+    alert_rule_test:
+      - { alertname: VolreadyStandingAside, eval_time: 12m, exp_alerts: [] }
+      - alertname: VolreadyStandingAside
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1, driver: disk }
+            exp_annotations: { summary: "volready on n1 cannot serve the pods of disk" }
+          - exp_labels: { severity: warning, instance: n3, driver: /p }
+            exp_annotations: { summary: "volready on n3 cannot serve the pods of /p" }
+
+  - interval: 1m
+    input_series:
+      - series: 'volready_nri_connected{instance="n1"}'
+        values: 1x9 0x20
+    alert_rule_test:
+      - { alertname: VolreadyNriDisconnected, eval_time: 12m, exp_alerts: [] }
+      - alertname: VolreadyNriDisconnected
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1 }
+            exp_annotations: { summary: "volready on n1 is not connected to the container runtime" }
+
+  - interval: 1m
+    input_series:
+      - series: 'volready_pod_waiting_seconds{instance="n1", namespace="shop", pod="db-0"}'
+        values: 0+60x15
+    alert_rule_test:
+      - { alertname: VolreadyPodWaiting, eval_time: 9m, exp_alerts: [] }
+      - alertname: VolreadyPodWaiting
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1, namespace: shop, pod: db-0 }
+            exp_annotations: { summary: "The pod shop/db-0 has waited over 10 minutes for a volume" }

@@ -88,3 +88,24 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "No node has the CSI driver {{ $labels.driver }} that volready's config names"
+
+      # A driver that is not attached has its own alert.
+      - alert: VolreadyStandingAside
+        expr: volready_csi_serving == 0 unless volready_csi_attached == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "volready on {{ $labels.instance }} cannot serve the pods of {{ $labels.driver }}"
+
+      - alert: VolreadyNriDisconnected
+        expr: volready_nri_connected == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "volready on {{ $labels.instance }} is not connected to the container runtime"
+
+      - alert: VolreadyPodWaiting
+        expr: volready_pod_waiting_seconds > 600
+        labels: { severity: warning }
+        annotations:
+          summary: "The pod {{ $labels.namespace }}/{{ $labels.pod }} has waited over 10 minutes for a volume"
