@@ -7,13 +7,17 @@ const stress = process.env.VOLREADY_STRESS === "1";
 // Generous, because the guests are emulated. A hook may have to build a guest's image first.
 const limits = { testTimeout: minutes(stress ? 60 : 5), hookTimeout: minutes(15) };
 
-// Files that boot a guest or run a compiler start first, so that neither worker ends up waiting for the other.
-const slow =
-  /test\/(kubelet|cluster|nfs|systemd|powercut|quota\/kernel|packages\/(install|signed|upgrade)|trust\/sanitizers)/;
+// The longest files start first, so that neither worker ends up waiting for the other.
+const slowTiers = [
+  /test\/(kubelet|cluster\/helm|systemd|selinux\/node)/,
+  /test\/(nfs|powercut|quota\/kernel|packages\/(install|signed|upgrade)|simulation\/simulation|trust\/sanitizers)/,
+  /test\/(cluster|compat|promise|guest)\//,
+  /./,
+];
 
 class SlowFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
-    const rank = (file: TestSpecification): number => (slow.test(file.moduleId) ? 0 : 1);
+    const rank = (file: TestSpecification): number => slowTiers.findIndex((tier) => tier.test(file.moduleId));
     return (await super.sort(files)).sort((one, other) => rank(one) - rank(other));
   }
 }
