@@ -9,6 +9,7 @@ import { usersOf } from "../kubernetes/pod-users.ts";
 import { PodVolume } from "../kubernetes/pod-volume.ts";
 import type { PodReference } from "../kubernetes/pods.ts";
 import {
+  BadOverride,
   firstRule,
   ignoredOverrides,
   type OverrideSource,
@@ -47,6 +48,8 @@ export interface PublishPlan {
   size?: Size;
 }
 
+export const podUidOf = (target: string): string | undefined => kubeletTarget.exec(target)?.[1];
+
 const layersOf = (entry: ProxyEntry) => [entry, ...entry.rules];
 
 export const mapsMounts = (entry: ProxyEntry): boolean =>
@@ -59,21 +62,18 @@ const hasHeadStarts = (entry: ProxyEntry): boolean =>
   layersOf(entry).some(({ backgroundAfterSeconds = "off" }) => backgroundAfterSeconds !== "off") ||
   entry.allowAttributes.includes("backgroundAfterSeconds");
 
-/**
- * Undefined when there is nothing to do. `view` is that of the volume's stage. Throws `PodUnreadable`, or a refusal
- * for a bad attribute, group or target.
- */
+/** Undefined when there is nothing to do. Throws `PodUnreadable`, or a refusal for a bad attribute, group or target. */
 export async function planPublish(
   publish: PublishRequest,
   context: ProxyContext,
   signal: AbortSignal,
-  view?: View,
+  options: Pick<Subject, "view" | "ignoresBadValues">,
 ): Promise<PublishPlan | undefined> {
   if (!publish.mount) return undefined;
   const [, uid, directory = ""] = kubeletTarget.exec(publish.targetPath) ?? [];
   const info = (key: string) => publish.attributes.get(`csi.storage.k8s.io/pod.${key}`);
   const reference = { uid, name: info("name"), namespace: info("namespace") };
-  return new Planner(publish, context, signal, { reference, directory, view }).plan(publish.mount);
+  return new Planner(publish, context, signal, { reference, directory, ...options }).plan(publish.mount);
 }
 
 /** The plan of the pod that a volume is staged for, if the stage may need a view. Throws as `planPublish` does. */
@@ -112,7 +112,10 @@ interface Subject {
   reference: PodReference;
   /** The volume's name in the pod's directory. */
   directory: string;
+  /** That of the volume's stage. */
   view?: View;
+  /** The pod has waited long enough for its attributes and annotations to be mended. */
+  ignoresBadValues?: boolean;
   /** A stage lies outside `allowedPaths`, and leaves the warnings to the publish. */
   isStage?: boolean;
 }
@@ -238,7 +241,20 @@ class Planner {
     const findRule = () => firstRule(config.rules, this.#volume);
     const mayMatter = isWatched || config.rules.some(({ limit }) => limit !== undefined);
     const rule = isEssential ? await findRule() : mayMatter ? await this.#ifPrompt(findRule()) : undefined;
-    return { ...settingsFor(config, rule, overrides), track: overrides.track ?? config.track };
+    const settings =
+      this.#unlessBad(() => settingsFor(config, rule, overrides)) ??
+      settingsFor(config, rule, { ...overrides, exclude: undefined });
+    return { ...settings, track: overrides.track ?? config.track };
+  }
+
+  #unlessBad<T>(read: () => T): T | undefined {
+    try {
+      return read();
+    } catch (error) {
+      if (!(error instanceof BadOverride && this.#subject.ignoresBadValues)) throw error;
+      this.#warn("IgnoredSetting", `${error.message}; the pod starts without it`);
+      return undefined;
+    }
   }
 
   async #viewOf({ hasContextFlag }: Mount, { label, labelBy, idmap }: Settings): Promise<Partial<PodStart>> {
@@ -311,7 +327,8 @@ class Planner {
   #overridesIn(given: Map<string, string>, source: OverrideSource): Overrides {
     const { allowAttributes } = this.#context.config;
     for (const text of ignoredOverrides(given, source, allowAttributes)) this.#warn("IgnoredSetting", text);
-    return readOverrides(given, source, allowAttributes);
+    const each = allowAttributes.map((name) => this.#unlessBad(() => readOverrides(given, source, [name])));
+    return Object.assign({}, ...each);
   }
 
   /** The pod waits for its claim only where an annotation could change what is done to its files. */

@@ -10,15 +10,13 @@ import { explanationOf } from "../util/errors.ts";
 import type { ProxyContext } from "./context.ts";
 import { hasMountGroup, nodeMethods, readPublish, readVolumePath } from "./messages.ts";
 import { methodName } from "./metrics.ts";
-import { Publisher } from "./publish/publisher.ts";
+import { Publisher, stopWalksMs } from "./publish/publisher.ts";
 import { finish, type Interceptor, intercept, relay } from "./relay.ts";
 import type { CallHandler, CutReason, IncomingCall } from "./server.ts";
 import { type Hindrance, Standing } from "./standing.ts";
 import { answerStats } from "./stats.ts";
 import { type Answer, askDriver, type Call, ownAnswer } from "./upstream.ts";
 
-/** Only a walk whose storage hangs takes longer to stop, and it writes nothing meanwhile. */
-const stopWalksMs = 5000;
 const probeMs = 3000;
 const warnEveryMs = 10_000;
 const internalError = "an internal error; see the daemon's log";
@@ -104,14 +102,17 @@ export class CsiProxy {
   /** For when kubelet is about to reach the driver directly. A walk would then run behind kubelet's own. */
   async stopWalks(): Promise<void> {
     this.#isReached = false;
-    await waitAtMost(stopWalksMs, Promise.resolve(this.#publisher.pauseSweeps()));
+    await waitAtMost(stopWalksMs, this.#publisher.stopWalks());
   }
 
   /** Call it every second. */
   tick(): void {
     const { cluster } = this.#context;
     const isAtWork = this.#isReached && !this.#passthrough;
-    if (isAtWork && cluster.configured) cluster.pods.follow();
+    if (isAtWork && cluster.configured) {
+      cluster.pods.follow();
+      this.#publisher.unpublishForgotten();
+    }
     this.#standing.tick(isAtWork ? this.#unreadablePods(cluster.pods.problem) : undefined);
     this.#logStanding();
   }
@@ -124,14 +125,14 @@ export class CsiProxy {
     const { reason, hindrances } = this.#standing;
     // The probe has the latest word on pods. Of the other causes, one message each is enough.
     const others = hindrances.filter(({ cause }) => cause !== "unreadable-pods");
-    const { problem } = this.#publisher;
     const found: (Omit<Cause, "socket"> | undefined)[] = [
       this.#unreadablePods(failure),
       ...new Map(others.map((hindrance) => [hindrance.cause, hindrance])).values(),
-      problem ? { cause: "mounts-out-of-sight", message: problem } : undefined,
       reason && { cause: "standing-aside", message: `${this.#consequence}: ${reason.message}` },
     ];
-    return found.flatMap((cause) => (cause ? { ...cause, socket, driver: config.driver } : []));
+    return found.flatMap((each) =>
+      each ? { cause: each.cause, message: each.message, socket, driver: config.driver } : [],
+    );
   }
 
   /** What a server needs to bring its calls here. */
@@ -240,13 +241,10 @@ export class CsiProxy {
   }
 
   async #publish(call: Call): Promise<Answer> {
-    const startedAt = performance.now();
     const target = readPublish(call.request)?.targetPath ?? "";
     let hindrance: Hindrance | undefined = { cause: "refused-publish", message: internalError };
     try {
-      const answer = await (this.#onlyPasses(call)
-        ? askDriver(this.#context.config.upstream, call)
-        : this.#publisher.publish(call));
+      const answer = await this.#publisher.publish(call, this.#onlyPasses(call));
       hindrance = answer.hindrance;
       if (answer.response) this.onPublished();
       return answer;
@@ -254,7 +252,7 @@ export class CsiProxy {
       // While no pod can be read, that is the one cause, and the refusals end with it.
       const isCovered = this.#unreadablePods(this.#context.cluster.pods.problem) !== undefined;
       if (!hindrance) this.#standing.passed(target);
-      else if (!isCovered) this.#standing.refused(target, hindrance, startedAt);
+      else if (!isCovered) this.#standing.refused(target, hindrance);
       this.#logStanding();
       // The socket was handed back during this call, so kubelet's next one will not come here.
       if (!this.#isReached) await this.stopWalks();

@@ -10,6 +10,8 @@
 export interface Hindrance {
   cause: "unreadable-pods" | "refused-publish" | "mounts-out-of-sight";
   message: string;
+  /** When it began, if that was before it was reported. */
+  since?: number;
 }
 
 /** How long each cause may last. No retry brings a mount into sight, so nothing is gained by waiting for one. */
@@ -54,9 +56,9 @@ export class Standing {
     return this.#current().map(({ hindrance }) => hindrance);
   }
 
-  /** A publish of `target`, which began at `startedAt`, was turned away for a reason of volready's own. */
-  refused(target: string, hindrance: Hindrance, startedAt: number = this.#now()): void {
-    const since = this.#refusals.get(target)?.since ?? startedAt;
+  /** A publish of `target` was turned away for a reason of volready's own. */
+  refused(target: string, hindrance: Hindrance): void {
+    const since = this.#refusals.get(target)?.since ?? hindrance.since ?? this.#now();
     this.#refusals.set(target, { hindrance, since, lastAt: this.#now() });
     this.#decide();
   }

@@ -109,12 +109,14 @@ export function askDriver(socket: string, call: Call): Promise<Answer> {
   }).finally(() => disconnect(client));
 }
 
-/** A call of volready's own, with an empty request. */
-export function askEmpty(socket: string, method: string, patienceMs: number): Promise<Answer> {
+/** A call that volready makes by itself. */
+export function ownCall(method: string, request: Buffer, patienceMs: number): Call {
   const { signal } = new AbortController();
-  const deadline = Date.now() + patienceMs;
-  return askDriver(socket, { method, request: Buffer.alloc(0), metadata: new Metadata(), deadline, signal });
+  return { method, request, metadata: new Metadata(), deadline: Date.now() + patienceMs, signal };
 }
+
+export const askEmpty = (socket: string, method: string, patienceMs: number): Promise<Answer> =>
+  askDriver(socket, ownCall(method, Buffer.alloc(0), patienceMs));
 
 /** How long a step may take, at most `limitMs`, and still leave time to answer before the call's deadline. */
 export function budgetMs({ deadline }: Pick<Call, "deadline">, limitMs: number): number {

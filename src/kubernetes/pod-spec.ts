@@ -1,7 +1,7 @@
 // What a pod asks of its volumes that kubelet does not pass on to a driver.
 
 import { readFile } from "node:fs/promises";
-import type { V1Container, V1Pod, V1PodSpec, V1Volume } from "@kubernetes/client-node";
+import type { V1Container, V1ContainerStatus, V1Pod, V1PodSpec, V1Volume } from "@kubernetes/client-node";
 
 /** kubelet hands these to a CSI driver, under a directory name that it makes up. */
 const migratedSources = [
@@ -23,6 +23,8 @@ export interface Pod {
   name: string;
   /** When kubelet took the pod on, in milliseconds since 1970. */
   startTime?: number;
+  /** When a container last started, in milliseconds since 1970. Absent where the status does not tell. */
+  lastStart?: number | "never";
   /** Set once the pod has been deleted, while kubelet still winds it down. */
   terminating?: true;
   /** Set once the pod needs its volumes no more: it has finished, or was deleted and has no container running. */
@@ -36,6 +38,14 @@ export const uidOf = ({ metadata }: V1Pod): string =>
 
 export const hasFinished = ({ status }: V1Pod): boolean =>
   status?.phase === "Succeeded" || status?.phase === "Failed";
+
+function lastStartOf(statuses: V1ContainerStatus[], phase: string | undefined): Pod["lastStart"] {
+  const starts = statuses
+    .flatMap(({ state, lastState }) => state?.running ?? state?.terminated ?? lastState?.terminated ?? [])
+    .map(({ startedAt }) => (startedAt ? new Date(startedAt).getTime() : 0));
+  if (starts.length > 0) return Math.max(...starts);
+  return phase === "Pending" ? "never" : undefined;
+}
 
 export function summarize(pod: V1Pod): Pod {
   const { metadata = {}, spec, status } = pod;
@@ -52,6 +62,7 @@ export function summarize(pod: V1Pod): Pod {
     namespace: metadata.namespace ?? "default",
     name: metadata.name ?? "",
     startTime: status?.startTime && new Date(status.startTime).getTime(),
+    lastStart: lastStartOf(statuses, status?.phase),
     terminating: metadata.deletionTimestamp && true,
     isOver:
       hasFinished(pod) ||

@@ -24,7 +24,14 @@ const overridesSchema = z.partial(z.extend(volumeSettingsSchema, { track: boolea
 export type Overrides = z.infer<typeof overridesSchema>;
 export type OverrideSource = "volume attribute" | "claim's annotation";
 
-/** Throws a refusal for a bad value: going on without it could widen what it was meant to protect. */
+/** A fault of one volume's own settings. It says nothing of the driver's other pods. */
+export class BadOverride extends Refusal {
+  constructor(problem: string) {
+    super("invalid-request", problem);
+  }
+}
+
+/** Throws `BadOverride` for a bad value: going on without it could widen what it was meant to protect. */
 export function readOverrides(
   given: Map<string, string>,
   source: OverrideSource,
@@ -39,7 +46,7 @@ export function readOverrides(
     return parseRequest(overridesSchema, Object.fromEntries(values));
   } catch (error) {
     if (!isRefusal(error, "invalid-request")) throw error;
-    throw new Refusal("invalid-request", `the ${source} ${prefix}${error.message}`);
+    throw new BadOverride(`the ${source} ${prefix}${error.message}`);
   }
 }
 
@@ -83,10 +90,7 @@ export function settingsFor(
 ) {
   const exclude = [...new Set([config, rule, overrides].flatMap((layer) => layer.exclude ?? []))];
   if (exclude.length > limits.excludes) {
-    throw new Refusal(
-      "invalid-request",
-      `${prefix}exclude: with the config's, more than ${limits.excludes} paths`,
-    );
+    throw new BadOverride(`${prefix}exclude: with the config's, more than ${limits.excludes} paths`);
   }
   const headStart =
     overrides.backgroundAfterSeconds ?? rule.backgroundAfterSeconds ?? config.backgroundAfterSeconds;

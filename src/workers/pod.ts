@@ -46,6 +46,8 @@ export interface Ticket {
   readonly since: number | undefined;
   /** Whether a sweep is still owed behind it. */
   readonly isAhead: boolean;
+  /** Whether it was cancelled because the volume's view would deny the pod. */
+  isViewInTheWay?: boolean;
   /** Why the pod is still waiting, as a clause. */
   describeProgress(): string;
   /** From now on, adding the pod again plans again. */

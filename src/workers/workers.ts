@@ -253,6 +253,7 @@ export class Workers implements Walks {
     } catch (error) {
       // These may pass: the daemon is stopping, the mount cannot even be opened, or another pod is in the way.
       const mayPass = isRefusal(error, "unavailable") || error instanceof ViewInTheWay;
+      if (pod.ticket) pod.ticket.isViewInTheWay = error instanceof ViewInTheWay;
       result = emptyResult(pod.spec.request.path, mayPass ? "cancelled" : "failed", {
         cause: explanationOf(error),
       });

@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { statSync } from "node:fs";
 import { join } from "node:path";
 import { status } from "@grpc/grpc-js";
@@ -9,7 +10,7 @@ import { du, labelOf, markOf, notPreparedFor, snapshot, touchedBetween } from ".
 import { run, shell, until } from "../support/run.ts";
 import { type Rig, startRig } from "./rig.ts";
 
-describeWith([disk("xfs"), fuse, program("getfattr", "chattr")], "publishing", () => {
+describeWith([disk("xfs"), fuse, program("getfattr", "chattr", "fsfreeze")], "publishing", () => {
   const scratch = useScratch();
   const label = "system_u:object_r:container_file_t:s0:c1,c2";
   let volumes: string;
@@ -126,6 +127,38 @@ describeWith([disk("xfs"), fuse, program("getfattr", "chattr")], "publishing", (
       expect(statSync(mount.backing).gid).toBe(0);
     });
 
+    it("lets no driver unmount a disk that a walk still holds, since it may do so lazily", async () => {
+      const root = mountDisk(scratch(), "ext4", { megabytes: 16 });
+      const volume = rig.volume(root);
+      const forwarded = rig.driver.callsOf("unpublish").length;
+      run("fsfreeze", "--freeze", root);
+      try {
+        await until("a job is at work", async () => {
+          await volume.publish({ timeoutMs: 3000 });
+          return rig.isBusyWith(volume.target);
+        });
+        for (let attempt = 0; attempt < 2; attempt++) await volume.unpublish({ timeoutMs: 2000 });
+        expect(rig.driver.callsOf("unpublish")).toHaveLength(forwarded);
+      } finally {
+        run("fsfreeze", "--unfreeze", root);
+      }
+      expect((await volume.unpublish()).code).toBe("OK");
+    });
+
+    it("stops a held walk when kubelet tries again without delegating", async () => {
+      const mount = await stalledTree();
+      const podUid = randomUUID();
+      const [delegated, plain] = ["2000", ""].map((group) => rig.volume(mount.path, { podUid, group }));
+      await delegated.publish({ timeoutMs: 4000 });
+      await mount.untilHanging();
+      expect((await plain.publish()).code).toBe("OK");
+      await mount.clear();
+      await until("the walk has ended", async () => !(await rig.isBusyWith(plain.target)));
+      expect((await rig.jobs()).filter(({ path }) => path === plain.target)).toMatchObject([
+        { state: "cancelled" },
+      ]);
+    });
+
     it("has publishes of one volume wait for each other", async () => {
       const mount = await stalledTree();
       const first = rig.volume(mount.path).publish();
@@ -228,6 +261,18 @@ describeWith([disk("xfs"), fuse, program("getfattr", "chattr")], "publishing", (
     await rig.volume(root, { group: "" }).publish();
     expect([labelOf(join(root, "db/table")), statSync(root).gid]).toEqual([`${label}\0`, 0]);
     await expectUntouched(rig, { group: "", mountFlags: [`context="${label}"`] });
+  });
+
+  it("sets the group when kubelet delegates only in a later try, while a label is being applied", async () => {
+    const rig = await startRig(scratch(), { label });
+    const mount = await mountFuse(scratch(), { backing: tree() });
+    await mount.inject({ ops: ["readdir"], error: "hang", path: "db" });
+    scratch().defer(() => mount.clear());
+    const podUid = randomUUID();
+    const [plain, delegated] = ["", "2000"].map((group) => rig.volume(mount.path, { podUid, group }));
+    expect((await plain.publish({ timeoutMs: 4000 })).code).not.toBe("OK");
+    await mount.clear();
+    expect([(await delegated.publish()).code, notPreparedFor(mount.backing, 2000)]).toEqual(["OK", []]);
   });
 
   describe("with attributes allowed", () => {

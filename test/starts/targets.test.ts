@@ -120,7 +120,7 @@ describeWith([disk("xfs"), fuse, program("getfattr", "chattr", "unshare")], "a p
     ]);
   });
 
-  it("whose mount is in another namespace is not called prepared, and kubelet gets its duty back", async () => {
+  it("whose mount is in another namespace is not called prepared, and is left to kubelet", async () => {
     const blind = await startRig(scratch());
     blind.driver.stop();
     const script = `import("${projectRoot}test/csi/driver.ts").then(({ Driver }) => new Driver().listen("${blind.upstream}")).then(() => console.log())`;
@@ -139,8 +139,14 @@ describeWith([disk("xfs"), fuse, program("getfattr", "chattr", "unshare")], "a p
     expect((await blind.call("capabilities")).message.capabilities).toEqual([{ rpc: { type: 2 } }]);
     expect(await blind.daemon.call("GET", "/readyz")).toMatchObject({
       status: 503,
-      body: { causes: [{ cause: "mounts-out-of-sight", socket: blind.listen }] },
+      body: {
+        causes: expect.arrayContaining([
+          expect.objectContaining({ message: expect.stringMatching(/standing aside.*mount namespace/) }),
+        ]),
+      },
     });
+    await until("it serves again", () => blind.metric("volready_csi_serving"));
+    expect((await blind.call("capabilities")).message.capabilities).toContainEqual({ rpc: { type: 6 } });
   });
 
   it("keeps another pod's label when kubelet publishes again for a running pod", async () => {

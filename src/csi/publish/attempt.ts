@@ -26,7 +26,7 @@ export class Attempt {
   readonly #stopper = new AbortController();
   #waitingFor = "its target is being opened";
 
-  /** `mayBeRunning` is for a target that was mounted already, and of which there is no record. */
+  /** `mayBeRunning` is for a target that was mounted already, where neither a record nor the pod's status tells. */
   constructor(
     context: ProxyContext,
     readonly plan: PublishPlan,
@@ -40,6 +40,11 @@ export class Attempt {
       const state = this.#stopper.signal.aborted || isRefusal(error, "unavailable") ? "cancelled" : "failed";
       return emptyResult(plan.request.path, state, { cause: explanationOf(error) });
     });
+  }
+
+  /** Whether it was stopped, or its pod must wait for another that has the volume. kubelet could do no better. */
+  get hasGivenWay(): boolean {
+    return this.#stopper.signal.aborted || this.ticket?.isViewInTheWay === true;
   }
 
   describeProgress(): string {

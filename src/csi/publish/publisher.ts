@@ -5,6 +5,7 @@ import { dirname } from "node:path";
 import { Metadata, status } from "@grpc/grpc-js";
 import type { JobResult } from "../../jobs/job.ts";
 import { PodUnreadable } from "../../kubernetes/pods.ts";
+import { BadOverride } from "../../kubernetes/settings.ts";
 import { Refusal } from "../../util/errors.ts";
 import { escapeName } from "../../util/escape.ts";
 import type { PodSpec } from "../../workers/pod.ts";
@@ -18,19 +19,35 @@ import {
   unpublishRequest,
 } from "../messages.ts";
 import { labelsByMount, mapsMounts, type PublishPlan, planPublish } from "../plan.ts";
-import { type Answer, askDriver, budgetMs, type Call, ownAnswer, tryAgain, withinCall } from "../upstream.ts";
+import {
+  type Answer,
+  askDriver,
+  budgetMs,
+  type Call,
+  ownAnswer,
+  ownCall,
+  tryAgain,
+  withinCall,
+} from "../upstream.ts";
 import { Attempt, caller } from "./attempt.ts";
+import { endedUnstarted, hasStarted } from "./pod-state.ts";
 import { isHeld, Records, type TargetRecord, targetFormat } from "./records.ts";
 import { PublishReporter } from "./report.ts";
 import { Stages } from "./stages.ts";
-import { isMountPoint, isOnBlockDevice } from "./target.ts";
+import { isMountPoint, whileStillInUse } from "./target.ts";
 
 const podLookUpMs = 20_000;
-const releaseMs = 60_000;
 const firstHoldMs = 30_000;
+/** How long a pod waits for a bad attribute or annotation to be mended. */
+const badValueMs = 30_000;
+/** kubelet gives an unpublish as long. */
+const unpublishMs = 120_000;
+const forgottenEveryMs = 5000;
+/** Only a walk whose storage hangs takes longer to stop, and it writes nothing meanwhile. */
+export const stopWalksMs = 5000;
 
 const mountsOutOfSight =
-  "the driver's mounts are in another mount namespace than volready's, so kubelet is left to set the group; " +
+  "the driver's mounts are in another mount namespace than volready's; " +
   "start volready in kubelet's mount namespace (on OpenShift, through kubensenter)";
 
 /** After any other status, kubelet believes that nothing is mounted. */
@@ -44,8 +61,6 @@ const mayBeMounted = ({ status: { code } }: Answer): boolean =>
   ].includes(code);
 
 export class Publisher {
-  /** Why this proxy has handed its duty back to kubelet, if it has. */
-  problem: string | undefined;
   readonly stages: Stages;
   readonly #context: ProxyContext;
   readonly #records: Records<TargetRecord>;
@@ -58,6 +73,7 @@ export class Publisher {
   readonly #needNothing = new Map<string, string>();
   readonly #loaded: Promise<void>;
   #lastCapabilities: string | undefined;
+  #lookForForgottenAt = 0;
 
   constructor(context: ProxyContext) {
     const { config, services } = context;
@@ -89,7 +105,7 @@ export class Publisher {
   }
 
   /** Stops all work on this driver's targets, for when kubelet's calls no longer pass here. The records stay. */
-  async pauseSweeps(): Promise<void> {
+  async stopWalks(): Promise<void> {
     const targets = [
       ...this.#records.all().map(({ target }) => target),
       ...this.#waitingSince.keys(),
@@ -100,13 +116,27 @@ export class Publisher {
   }
 
   /**
+   * Call it every second. If an earlier daemon died while it held a publish, kubelet may have forgotten the mount.
+   * Once that pod is deleted, nobody else would unpublish it, and its disk could never move.
+   */
+  unpublishForgotten(): void {
+    if (performance.now() < this.#lookForForgottenAt) return;
+    this.#lookForForgottenAt = Number.POSITIVE_INFINITY;
+    void this.#loaded
+      .then(() => Promise.allSettled(this.#records.all().map((record) => this.#unpublishIfForgotten(record))))
+      .then(() => {
+        this.#lookForForgottenAt = performance.now() + forgottenEveryMs;
+      });
+  }
+
+  /**
    * kubelet asks before each retry of a publish, and after a failure here it forgets that the volume may be
    * mounted (csiMountMgr.SetUpAt). So while a publish is held, a silent driver's last answer stands.
    */
   async capabilities(call: Call): Promise<Answer> {
     await this.#loaded;
     const { config } = this.#context;
-    const answer = await (this.problem ? askDriver(config.upstream, call) : addCapabilities(config, call));
+    const answer = await addCapabilities(config, call);
     if (answer.response) this.#lastCapabilities = answer.response.toString("base64");
     const held = answer.response ? undefined : this.#records.all().find(isHeld);
     const lastHeard = held && (this.#lastCapabilities ?? held.capabilities);
@@ -117,14 +147,21 @@ export class Publisher {
     };
   }
 
-  async publish(call: Call): Promise<Answer> {
+  /** With `onlyPasses`, the volume is left to kubelet. */
+  async publish(call: Call, onlyPasses: boolean): Promise<Answer> {
     const publish = readPublish(call.request);
     if (!publish) return ownAnswer(status.INVALID_ARGUMENT, "the publish request is no valid protobuf");
     await this.#loaded;
     const target = publish.targetPath;
     if (!this.#waitingSince.has(target)) this.#waitingSince.set(target, performance.now());
+    // kubelet may delegate the group in one try and not in the next. Its own walk must not have ours behind it.
+    const isOtherwise = onlyPasses || this.#records.get(target)?.mountGroup !== (publish.mount?.group ?? "");
+    if (isOtherwise && this.#attempts.has(target))
+      await withinCall(call, stopWalksMs, this.#stopWork(target));
     const earlier = this.#attempts.get(target);
-    const answer = await (earlier ? this.#retry(call, earlier) : this.#begin(call, publish));
+    let answer: Answer;
+    if (onlyPasses) answer = await this.#pass(call, target);
+    else answer = await (earlier ? this.#retry(call, earlier) : this.#begin(call, publish));
     if (mayBeMounted(answer)) return answer;
     const { code, details } = answer.status;
     const record = this.#records.get(target);
@@ -139,20 +176,41 @@ export class Publisher {
 
   async unpublish(call: Call): Promise<Answer> {
     await this.#loaded;
+    const { config, services } = this.#context;
     const target = readVolumePath(call.request);
-    const released = target && this.#release(target).then(() => true);
-    if (released && !(await withinCall(call, releaseMs, released))) {
-      // Some drivers unmount a busy mount lazily, and then let its disk move to another node while we still write.
-      if (await isOnBlockDevice(target))
-        return tryAgain("a walk of the volume has been told to stop, and has not yet");
-      // Only the driver's forced unmount can end a call that hangs on a dead server.
-      this.#context.services.log.warn({ path: escapeName(target) }, "unpublishing a volume whose calls hang");
-    }
-    return askDriver(this.#context.config.upstream, call);
+    const inUse = target && (await whileStillInUse(call, target, this.#release(target), services.log));
+    return inUse || askDriver(config.upstream, call);
+  }
+
+  async #unpublishIfForgotten(record: TargetRecord): Promise<void> {
+    const { target, volumeId, plan, state } = record;
+    const { cluster, services } = this.#context;
+    // Whatever this daemon has answered, kubelet remembers. A pod that was never read may be another node's.
+    const mayBeForgotten = (): boolean =>
+      this.#records.get(target) === record && !this.#waitingSince.has(target);
+    if (!(state === "publishing" || isHeld(record)) || !plan.pod || !mayBeForgotten()) return;
+    if (!(await endedUnstarted(cluster, target)) || !mayBeForgotten()) return;
+    const call = ownCall(nodeMethods.unpublish, unpublishRequest(volumeId, target), unpublishMs);
+    const { code } = (await this.unpublish(call)).status;
+    if (code !== status.OK) await this.#records.put(record);
+    services.log.warn(
+      { path: escapeName(target), code: status[code] },
+      "asked the driver to unpublish a volume whose pod was deleted while the daemon was away",
+    );
+  }
+
+  async #pass(call: Call, target: string): Promise<Answer> {
+    const stored = this.#records.get(target);
+    const answer = await this.#forward(call, stored);
+    if (answer.status.code !== status.OK || !stored) return answer;
+    if (stored.state === "publishing" || isHeld(stored))
+      await this.#records.update(target, { state: "published", since: Date.now(), capabilities: undefined });
+    return answer;
   }
 
   async #begin(call: Call, publish: PublishRequest): Promise<Answer> {
-    const { config } = this.#context;
+    const { config, cluster } = this.#context;
+    const startedAt = performance.now();
     const { targetPath: target, volumeId } = publish;
     const isLeftToDriver = await driverSetsGroup(config, call);
     if (typeof isLeftToDriver === "string") return noCapabilities(config, isLeftToDriver);
@@ -168,12 +226,14 @@ export class Publisher {
     let plan: PublishPlan | undefined;
     try {
       const timeUp = AbortSignal.timeout(budgetMs(call, podLookUpMs));
+      const waitedMs = startedAt - (this.#waitingSince.get(target) ?? startedAt);
+      const ignoresBadValues = waitedMs >= badValueMs && config.onFailure !== "fail";
       if (isLeftToDriver || this.#needNothing.get(target) === asked) plan = undefined;
       // This needs no API server.
       else if (known?.since !== undefined && known.mountGroup === mountGroup) plan = known.plan;
-      else plan = await planPublish(publish, this.#context, timeUp, view);
+      else plan = await planPublish(publish, this.#context, timeUp, { view, ignoresBadValues });
     } catch (error) {
-      return this.#refuse(target, error);
+      return this.#refuse(target, error, startedAt);
     }
     if (!plan) return this.#onlyForward(forwarded, publish, asked);
 
@@ -184,11 +244,12 @@ export class Publisher {
       ({ view, failed } = stage);
     }
     const record: TargetRecord = { state: "publishing", ...known, target, volumeId, mountGroup, plan, view };
+    // kubelet may have started the pod while the daemon was away, even if the record says that it is held.
+    const isRunning = wasMounted && record.since === undefined && (await hasStarted(cluster, target));
+    if (isRunning) Object.assign(record, { state: "published", since: 0 });
     // It is written first, so that a daemon that dies during the driver's call does not take the pod for running.
     if (!stored) await this.#records.put(record);
-    const answer = await (stored?.state === "remounting"
-      ? this.#publishAfterRemount(forwarded, stored)
-      : askDriver(config.upstream, forwarded));
+    const answer = await this.#forward(forwarded, stored);
     if (answer.status.code !== status.OK) return answer;
 
     const state = record.since === undefined ? "held" : record.state;
@@ -198,7 +259,7 @@ export class Publisher {
       this.#context,
       plan,
       { ...this.#specOf(record), start, failed },
-      wasMounted && !stored,
+      isRunning === undefined && !stored,
     );
     this.#attempts.set(target, attempt);
     await written;
@@ -210,8 +271,8 @@ export class Publisher {
     { targetPath: target, readOnly, mount }: PublishRequest,
     asked: string,
   ): Promise<Answer> {
-    const { config, services, metrics } = this.#context;
-    const answer = await askDriver(config.upstream, call);
+    const { services, metrics } = this.#context;
+    const answer = await this.#forward(call, this.#records.get(target));
     if (answer.status.code !== status.OK) return answer;
     this.#needNothing.set(target, asked);
     if (this.#records.get(target))
@@ -274,11 +335,13 @@ export class Publisher {
   }
 
   /**
-   * An earlier attempt ended while it was replacing the target's mount, and may have left none. A driver that
+   * An earlier attempt that ended while it was replacing the target's mount may have left none. A driver that
    * answers from its own memory would then report a bare directory as published, so it is made to start afresh.
    */
-  async #publishAfterRemount(call: Call, { target, volumeId }: TargetRecord): Promise<Answer> {
+  async #forward(call: Call, stored: TargetRecord | undefined): Promise<Answer> {
     const { upstream } = this.#context.config;
+    if (stored?.state !== "remounting") return askDriver(upstream, call);
+    const { target, volumeId } = stored;
     if (!(await isMountPoint(target))) {
       await askDriver(upstream, {
         ...call,
@@ -311,8 +374,8 @@ export class Publisher {
     attempt.ticket?.forget();
     const isOutOfSight = attempt.target?.is === "out-of-sight";
     if (isOutOfSight && plan.request.group !== undefined) {
-      this.problem = mountsOutOfSight;
-      return this.#turnAway(plan, mountsOutOfSight);
+      const hindrance = { cause: "mounts-out-of-sight", message: mountsOutOfSight } as const;
+      return { ...this.#turnAway(plan, mountsOutOfSight), hindrance };
     }
     const asksWork = plan.request.label !== undefined || plan.request.track;
     const outcome: JobResult =
@@ -325,9 +388,9 @@ export class Publisher {
     // An early start may be on record that never came about.
     if (!attempt.isRunning) await this.#records.update(path, { since: undefined });
     if (blocks) this.#reporter.failed(plan, outcome, true);
-    return tryAgain(
-      `${blocks ? "cannot prepare the volume" : "the volume is not prepared yet"}: ${outcome.cause}`,
-    );
+    const message = `${blocks ? "cannot prepare the volume" : "the volume is not prepared yet"}: ${outcome.cause}`;
+    if (blocks || attempt.hasGivenWay) return tryAgain(message);
+    return { ...tryAgain(message), hindrance: { cause: "refused-publish", message } };
   }
 
   async #letPodStart(attempt: Attempt, result: JobResult): Promise<void> {
@@ -350,16 +413,18 @@ export class Publisher {
   }
 
   /** Nothing was forwarded, but a restarted kubelet also publishes what is mounted already. */
-  #refuse(target: string, error: unknown): Answer {
+  #refuse(target: string, error: unknown, since: number): Answer {
     if (!(error instanceof PodUnreadable || error instanceof Refusal)) throw error;
     const { services, metrics } = this.#context;
     services.log.warn({ path: escapeName(target), cause: error.message }, "a publish was not forwarded");
+    const hindrance = { cause: "refused-publish", message: error.message, since } as const;
     if (error instanceof Refusal) {
       metrics.published("failed-blocked");
-      return tryAgain(error.message);
+      // The author of one pod must not be able to turn volready off for all.
+      return { ...tryAgain(error.message), hindrance: error instanceof BadOverride ? undefined : hindrance };
     }
     metrics.published("pod-unreadable");
-    return ownAnswer(status.UNAVAILABLE, `cannot read the pod: ${error.message}`);
+    return { ...ownAnswer(status.UNAVAILABLE, `cannot read the pod: ${error.message}`), hindrance };
   }
 
   /** Resolves once no job has the target open. */

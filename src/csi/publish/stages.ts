@@ -18,14 +18,13 @@ import {
   unpublishRequest,
 } from "../messages.ts";
 import { labelsByMount, mapsMounts, type PublishPlan, planStage } from "../plan.ts";
-import { type Answer, askDriver, budgetMs, type Call, tryAgain, withinCall } from "../upstream.ts";
+import { type Answer, askDriver, budgetMs, type Call, tryAgain } from "../upstream.ts";
 import { caller } from "./attempt.ts";
 import { Records, type StageRecord, stageFormat } from "./records.ts";
-import { isMountPoint } from "./target.ts";
+import { isMountPoint, whileStillInUse } from "./target.ts";
 
 /** The publish looks for the pod again, so a stage does not wait long for it. */
 const podLookUpMs = 3000;
-const releaseMs = 60_000;
 
 /** NodePublishVolumeRequest's numbers for the fields of NodeStageVolumeRequest. A stage has secrets of its own. */
 const stageFieldOf: Record<number, number> = { 1: 1, 2: 2, 3: 3, 5: 4, 8: 6 };
@@ -141,7 +140,8 @@ export class Stages {
     const { config, services } = this.#context;
     const path = readVolumePath(call.request);
     await this.#loaded;
-    if (path) await withinCall(call, releaseMs, services.jobs.releasePath(path));
+    const inUse = path && (await whileStillInUse(call, path, services.jobs.releasePath(path), services.log));
+    if (inUse) return inUse;
     const answer = await askDriver(config.upstream, call);
     if (path && answer.status.code === status.OK && this.#records.get(path)) await this.#records.remove(path);
     return answer;

@@ -8,7 +8,11 @@ import { peerCredentials } from "../../native/service.ts";
 import type { Services } from "../../services/services.ts";
 import { contextOf, mountHolding, parseMountinfo, readMounts } from "../../tree/mountinfo.ts";
 import { isRefusal } from "../../util/errors.ts";
+import { escapeName } from "../../util/escape.ts";
 import { absolutePath } from "../../util/paths.ts";
+import { type Answer, type Call, tryAgain, withinCall } from "../upstream.ts";
+
+const releaseMs = 60_000;
 
 export type Target =
   | { is: "symlink" }
@@ -52,13 +56,36 @@ export async function isMountPoint(path: string): Promise<boolean> {
 }
 
 /** Whether the mount at `path` is of a block device, whose disk may be moved to another node once it is unmounted. */
-export async function isOnBlockDevice(path: string): Promise<boolean> {
+async function isOnBlockDevice(path: string): Promise<boolean> {
   const mount = mountHolding(Buffer.from(await listedPathOf(path)).toString("latin1"), readMounts());
   return (
     mount !== undefined &&
     (mount.source.startsWith("/dev/") || mount.fsType === "zfs") &&
     !mount.fsType.startsWith("fuse")
   );
+}
+
+/** Waits for `released`, and says what to answer if the driver must not unmount `path` yet. */
+export async function whileStillInUse(
+  call: Call,
+  path: string,
+  released: Promise<void>,
+  log: Services["log"],
+): Promise<Answer | undefined> {
+  if (
+    await withinCall(
+      call,
+      releaseMs,
+      released.then(() => true),
+    )
+  )
+    return undefined;
+  // Some drivers unmount a busy mount lazily, and then let its disk move to another node while we still write.
+  if (await isOnBlockDevice(path))
+    return tryAgain("a walk of the volume has been told to stop, and has not yet");
+  // Only the driver's forced unmount can end a call that hangs on a dead server.
+  log.warn({ path: escapeName(path) }, "unmounting a volume whose calls hang");
+  return undefined;
 }
 
 /** kubelet's walkDeep starts with lstat, so the link gets the group and nothing behind it does. */
