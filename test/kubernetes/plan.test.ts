@@ -349,14 +349,14 @@ describeWith([mounts, program("openssl")], "before a mount", () => {
     const home = scratch().dir();
     const script = `#!/bin/sh\necho >> ${home}/runs; echo '{"status":{"token":"hunter2"}}'`;
     writeFileSync(join(home, "plugin"), script, { mode: 0o755 });
-    const rig = await start(
-      { policy: "pod" },
-      api.kubeconfig({ exec: { command: "./plugin" } }, {}, join(home, "config")),
-    );
     const env = Array.from({ length: 200 }, (_, at) => ({ name: `NAME_${at}`, value: "x".repeat(50) }));
     api.addClaim("data", { volumeName: "pv" });
     const roots = Array.from({ length: 110 }, () => scratch().dir());
     const pods = roots.map(() => api.addPod({ volumes: [claimed("data")], containers: [{ env }] }));
+    const rig = await start(
+      { policy: "pod" },
+      api.kubeconfig({ exec: { command: "./plugin" } }, {}, join(home, "config")),
+    );
     const replies = await Promise.all(
       roots.map((root, at) => rig.volume(root, { podUid: pods[at].uid }).publish()),
     );
