@@ -197,10 +197,6 @@ export function withoutMountGroup(method: string, bytes: Buffer): Buffer {
   return withoutField(bytes, pathToGroup(method)) ?? bytes;
 }
 
-/** Whether kubelet has delegated the group with this stage or publish request. */
-export const hasMountGroup = (method: string, bytes: Buffer): boolean =>
-  withoutMountGroup(method, bytes).length < bytes.length;
-
 /** Replaces the figures of a stats response; other fields, such as its condition, stay. Undefined if malformed. */
 export function withUsage(bytes: Buffer, usage: VolumeUsage[]): Buffer | undefined {
   const usageField = 1;

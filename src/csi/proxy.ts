@@ -8,7 +8,7 @@ import type { Cause } from "../schema/daemon.ts";
 import { waitAtMost } from "../util/async.ts";
 import { explanationOf } from "../util/errors.ts";
 import type { ProxyContext } from "./context.ts";
-import { hasMountGroup, nodeMethods, readPublish, readVolumePath } from "./messages.ts";
+import { nodeMethods, type PublishRequest, readPublish, readStage, readVolumePath } from "./messages.ts";
 import { methodName } from "./metrics.ts";
 import { Publisher, stopWalksMs } from "./publish/publisher.ts";
 import { finish, type Interceptor, intercept, relay } from "./relay.ts";
@@ -231,20 +231,23 @@ export class CsiProxy {
   }
 
   /** A call that kubelet has delegated is served in full even while the proxy stands aside. Others only pass. */
-  #onlyPasses({ method, request }: Call): boolean {
-    return this.#standsAside && !hasMountGroup(method, request);
+  #onlyPasses(request: PublishRequest | undefined): boolean {
+    return this.#standsAside && !request?.mount?.group;
   }
 
   #stage(call: Call): Promise<Answer> {
     const { config } = this.#context;
-    return this.#onlyPasses(call) ? askDriver(config.upstream, call) : this.#publisher.stages.stage(call);
+    return this.#onlyPasses(readStage(call.request))
+      ? askDriver(config.upstream, call)
+      : this.#publisher.stages.stage(call);
   }
 
   async #publish(call: Call): Promise<Answer> {
-    const target = readPublish(call.request)?.targetPath ?? "";
+    const request = readPublish(call.request);
+    const target = request?.targetPath ?? "";
     let hindrance: Hindrance | undefined = { cause: "refused-publish", message: internalError };
     try {
-      const answer = await this.#publisher.publish(call, this.#onlyPasses(call));
+      const answer = await this.#publisher.publish(call, this.#onlyPasses(request));
       hindrance = answer.hindrance;
       if (answer.response) this.onPublished();
       return answer;
