@@ -134,7 +134,8 @@ describeWith(needs, "the inode scan", () => {
             way: [right.whyNotScanned, strategy, whyNotScanned],
             right: [right.scanned, right.differing],
             counts,
-            touched: touchedBetween(before, after),
+            // The mark changes the root's ctime, which small inodes may be too coarse to show.
+            touched: touchedBetween(before, after).filter((name) => name !== "."),
             entries: [...after].map(([name, { uid, gid, mode }]) => `${name} ${uid} ${gid} ${mode}`).sort(),
           };
         }
