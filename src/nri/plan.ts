@@ -4,6 +4,7 @@
 import type { V1PersistentVolumeSpec, V1Volume } from "@kubernetes/client-node";
 import type { Claim, PodIdentity } from "../kubernetes/cluster.ts";
 import { changePolicyOf, claimNameOf, type Pod, runAsUserOf } from "../kubernetes/pod-spec.ts";
+import { usersOf } from "../kubernetes/pod-users.ts";
 import { firstRule, ignoredOverrides, readOverrides, settingsFor } from "../kubernetes/settings.ts";
 import type { PrepareRequest } from "../schema/request.ts";
 import { groupBy } from "../util/collections.ts";
@@ -27,14 +28,12 @@ interface Source {
 export interface VolumePlan extends Pick<Source, "path" | "isPodMount"> {
   /** Its name among the pod's volumes. */
   name: string;
-  /** The same for every pod that uses the volume. */
-  key: string;
   pod: PodIdentity;
   trustedPrefix: string;
   /** The containers that mount it. */
   containers: string[];
-  /** The `runAsUser` of each of the pod's containers. */
-  users: (number | undefined)[];
+  /** Those who may change the volume on the pod's behalf. Absent for every user. */
+  users?: number[];
   request?: PrepareRequest;
   track: boolean;
   size?: Size;
@@ -59,8 +58,7 @@ async function planVolume(
 ): Promise<VolumePlan | undefined> {
   const { config, services } = context;
   const { spec } = pod;
-  const all = [...(spec.initContainers ?? []), ...spec.containers];
-  const containers = all
+  const containers = [...(spec.initContainers ?? []), ...spec.containers]
     .filter(({ volumeMounts }) =>
       volumeMounts?.some((mount) => entries.some(({ name }) => name === mount.name)),
     )
@@ -101,13 +99,12 @@ async function planVolume(
     const policy = settings.policy === "pod" ? changePolicyOf(pod) : settings.policy;
     return {
       name: entry.name,
-      key: `nri ${size?.persistentVolume ?? path}`,
       path,
       isPodMount: source.isPodMount,
       pod: identity,
       trustedPrefix,
       containers,
-      users: all.map(({ securityContext }) => securityContext?.runAsUser ?? spec.securityContext?.runAsUser),
+      users: usersOf(pod),
       request: group === undefined ? undefined : { path, group, owner, policy, modes, exclude },
       track,
       size: isLimited ? size : undefined,

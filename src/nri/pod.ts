@@ -61,7 +61,7 @@ export class ServedPod {
 
   /** For containers that started while the plugin was away. */
   takeUp(containers: Container[]): void {
-    for (const { name } of containers) this.#started.add(name);
+    for (const { name } of containers) this.#noteStarted(name);
     this.#isOwed ||= containers.some((container) =>
       mayUseServedVolume(this.#context, this.sandbox, container),
     );
@@ -75,7 +75,7 @@ export class ServedPod {
   async admit(container: Container, waitMs: number): Promise<Verdict> {
     const verdict = await this.#judge(container, waitMs);
     this.#isHeld = verdict.outcome === "held";
-    if (!this.#isHeld) this.#started.add(container.name);
+    if (!this.#isHeld) this.#noteStarted(container.name);
     return verdict;
   }
 
@@ -87,15 +87,14 @@ export class ServedPod {
   async #judge(container: Container, waitMs: number): Promise<Verdict> {
     if (!this.#volumes && !mayUseServedVolume(this.#context, this.sandbox, container))
       return { outcome: "not-served" };
-    const mounted = (): ServedVolume[] =>
-      this.#volumes?.filter(({ plan }) => plan.containers.includes(container.name)) ?? [];
+    const mounted = (): ServedVolume[] => this.#volumesOf(container.name);
     const isDoubtful = !this.#volumes && this.#api.isSilent;
     const served = async (): Promise<void> => {
       await this.lookUp();
       for (const volume of mounted()) {
         // The first call may only join an earlier try, which then finds the directory missing.
-        await this.#serve(volume, false);
-        await this.#serve(volume, false);
+        await volume.serve();
+        await volume.serve();
       }
     };
     // The runtime starts no other container meanwhile, so one that was held already gets its answer at once.
@@ -117,9 +116,13 @@ export class ServedPod {
     return { outcome: mounted().some(({ state }) => state === "failed") ? "failed" : "ready" };
   }
 
-  #serve(volume: ServedVolume, mayBeMissing: boolean): Promise<void> {
-    const isRunning = volume.plan.containers.some((name) => this.#started.has(name));
-    return volume.serve({ isRunning, mayBeMissing });
+  #volumesOf(container: string): ServedVolume[] {
+    return this.#volumes?.filter(({ plan }) => plan.containers.includes(container)) ?? [];
+  }
+
+  #noteStarted(container: string): void {
+    this.#started.add(container);
+    for (const volume of this.#volumesOf(container)) volume.noteRunning();
   }
 
   /** Never rejects. */
@@ -131,8 +134,11 @@ export class ServedPod {
       const pod = await context.cluster().pods.read(this.sandbox, timeUp.signal);
       const plans = await planPod(context, pod, timeUp.signal);
       if (this.#after) await waitAtMost(lookUpMs, this.#after);
-      this.#volumes = this.#hasEnded ? [] : plans.map((plan) => new ServedVolume(context, plan));
-      for (const volume of this.#volumes) void this.#serve(volume, true);
+      this.#volumes = this.#hasEnded
+        ? []
+        : plans.map((plan) => new ServedVolume(context, plan, this.sandbox.id));
+      for (const name of this.#started) this.#noteStarted(name);
+      for (const volume of this.#volumes) void volume.serve({ mayBeMissing: true });
     } catch (error) {
       this.#lookUpProblem = messageOf(error);
     } finally {

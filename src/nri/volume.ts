@@ -4,6 +4,7 @@ import type { Caller } from "../schema/jobs.ts";
 import type { PrepareRequest } from "../schema/request.ts";
 import { errnoOf, explanationOf, isRefusal } from "../util/errors.ts";
 import { counted, duration } from "../util/format.ts";
+import type { Ticket } from "../workers/pod.ts";
 import type { PluginContext } from "./context.ts";
 import type { VolumePlan } from "./plan.ts";
 import { subjectOf, warn } from "./report.ts";
@@ -15,21 +16,26 @@ export class ServedVolume {
   state: "new" | "working" | "missing" | "ready" | "failed" = "new";
   readonly plan: VolumePlan;
   readonly #context: PluginContext;
+  /** Names this use of the volume to its worker. */
+  readonly #id: string;
   #work: Promise<void> = Promise.resolve();
   #progress = (): string => "";
-  #leave?: () => Promise<void>;
+  /** Present while the volume's worker has not answered. */
+  #ticket?: Ticket;
+  #isRunning = false;
   #hasEnded = false;
 
-  constructor(context: PluginContext, plan: VolumePlan) {
+  constructor(context: PluginContext, plan: VolumePlan, sandboxId: string) {
+    this.#id = `nri ${sandboxId} ${plan.name}`;
     this.#context = context;
     this.plan = plan;
   }
 
   /** Starts the work unless that was done, and resolves when containers may start. Never rejects. */
-  serve(when: { isRunning: boolean; mayBeMissing: boolean }): Promise<void> {
+  serve({ mayBeMissing = false } = {}): Promise<void> {
     if (this.#hasEnded || (this.state !== "new" && this.state !== "missing")) return this.#work;
     this.state = "working";
-    this.#work = this.#serve(when).then(
+    this.#work = this.#serve(mayBeMissing).then(
       (state) => {
         this.state = state;
       },
@@ -41,6 +47,16 @@ export class ServedVolume {
     return this.#work;
   }
 
+  /**
+   * A container that mounts the volume has started. The runtime starts a held one if it loses the plugin, so a walk
+   * that was planned for a waiting pod is stopped, and planned again to spare the pod's files.
+   */
+  noteRunning(): void {
+    if (this.#isRunning) return;
+    this.#isRunning = true;
+    if (this.#ticket) void this.#context.services.workers.removePod(this.#id);
+  }
+
   describeProgress(): string {
     return `${subjectOf(this.plan).replace("The", "the")}: ${this.#progress()}`;
   }
@@ -48,17 +64,14 @@ export class ServedVolume {
   /** Stops the pod's part in any walk. Resolves when nothing more will be put on record for the pod. */
   async end(): Promise<void> {
     const { path, isPodMount } = this.plan;
-    const { volumes } = this.#context;
+    const { services, volumes } = this.#context;
     this.#hasEnded = true;
-    await Promise.all([this.#leave?.(), isPodMount && volumes.detach(path)]);
+    await Promise.all([services.workers.removePod(this.#id), isPodMount && volumes.detach(path)]);
     await this.#work;
     if (isPodMount) await volumes.detach(path);
   }
 
-  async #serve({
-    isRunning,
-    mayBeMissing,
-  }: Parameters<ServedVolume["serve"]>[0]): Promise<ServedVolume["state"]> {
+  async #serve(mayBeMissing: boolean): Promise<ServedVolume["state"]> {
     const { services, volumes } = this.#context;
     const { path, trustedPrefix, pod, track, size, request } = this.plan;
     const startedAt = performance.now();
@@ -75,7 +88,8 @@ export class ServedVolume {
     let state: ServedVolume["state"] = "ready";
     if (track && !this.#hasEnded) {
       this.#progress = () => `its files have been getting a project ID for ${waited()}`;
-      await volumes.track({ path }, { caller, trustedPrefix, pod, size, isRunning }).catch((error) => {
+      const requester = { caller, trustedPrefix, pod, size, isRunning: this.#isRunning };
+      await volumes.track({ path }, requester).catch((error) => {
         state = "failed";
         const [reason, outcome] = size
           ? ["VolumeNotLimited", "held to its size"]
@@ -85,12 +99,12 @@ export class ServedVolume {
     }
     if (!request || this.#hasEnded) return state;
 
-    const result = await this.#prepare(request, isRunning);
+    const result = await this.#prepare(request);
     if (result.state === "failed" || result.state === "cancelled") {
       this.#warn("VolumeNotPrepared", `was not fully prepared; the pod starts anyway: ${result.cause}`);
       return "failed";
     }
-    if (result.changed > 0 && !isRunning) {
+    if (result.changed > 0 && !this.#isRunning) {
       const work = `${result.changed} of ${counted(result.scanned, "entry", "entries")} changed`;
       const message = `${subjectOf(this.plan)} was ready after ${waited()}: ${work}`;
       this.#context.cluster().podEvents.post(pod, "Normal", "VolumePrepared", message);
@@ -98,21 +112,29 @@ export class ServedVolume {
     return state;
   }
 
-  async #prepare(request: PrepareRequest, isRunning: boolean): Promise<JobResult> {
-    const { trustedPrefix, pod } = this.plan;
-    if (isRunning) return { state: "skipped", changed: 0 } as JobResult;
-    const job = await this.#context.services.walks.submit({
-      kind: "prepare",
+  async #prepare(request: PrepareRequest): Promise<JobResult> {
+    const { workers } = this.#context.services;
+    const { trustedPrefix, pod: identity, users } = this.plan;
+    const wasRunning = this.#isRunning;
+    const ticket = workers.addPod({
+      id: this.#id,
       request,
       caller,
-      pod,
       trustedPrefix,
       bestEffort: true,
-      waitForConflicts: true,
+      identity,
+      users,
+      runningSince: wasRunning ? 0 : undefined,
     });
-    this.#progress = () => `${job.progress().scanned} entries scanned`;
-    this.#leave = () => this.#context.services.jobs.releasePath(request.path);
-    return job.finished;
+    this.#ticket = ticket;
+    this.#progress = () => ticket.describeProgress();
+    const result = await ticket.ready;
+    this.#ticket = undefined;
+    if (this.#hasEnded) return result;
+    if (this.#isRunning !== wasRunning) return this.#prepare(request);
+    // The worker would go on counting the pod as waiting, but it starts all the same.
+    if (result.state === "cancelled") void workers.removePod(this.#id);
+    return result;
   }
 
   #warn(reason: string, message: string): void {

@@ -123,6 +123,7 @@ export async function startVolumes(
     prepareAndTrack: (submission) => tracker.prepareAndTrack(submission),
     untrack: (path, requester) => tracker.untrack(absolutePath(path), requester),
     detach: (path) => tracker.detach(absolutePath(path)),
+    hold: (path, work) => tracker.hold(absolutePath(path), work),
     forgetPods: (hasEnded) => tracker.forgetPods(hasEnded),
     async find(path) {
       const volume = store.at(absolutePath(path)).find((each) => each.seen);

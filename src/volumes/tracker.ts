@@ -53,26 +53,25 @@ export class Tracker {
     return (await this.#track(request, requester)).describe();
   }
 
-  async prepareAndTrack(submission: Submission & Requester): Promise<Job> {
+  async prepareAndTrack(submission: Submission): Promise<Job> {
     const { opener, jobs, walks, admission } = this.#parts;
-    const { caller, trustedPrefix, patient, bestEffort, pod, start } = submission;
+    const { caller, trustedPrefix, patient, bestEffort } = submission;
     const { track: _, ...request } = submission.request;
     const { path } = request;
     const plain = { ...submission, request };
     const desired = await resolveDesiredState(request);
     const source = sourceOf(submission);
-    if (isForPod(source)) return this.#trackThenPrepare(plain);
     const admitted = await opener.use(path, ({ signal }) =>
       admission.admit({ path, caller, trustedPrefix, patient, limits: {}, source, signal }),
     );
     const { volume, candidate } = admitted;
 
-    const key = JSON.stringify(["track", candidate.path, desired, bestEffort, start]);
+    const key = JSON.stringify(["track", candidate.path, desired, bestEffort]);
     // Whoever else is at work on the volume also finishes its tagging.
     if (volume.busy && !jobs.withKey(key)) return walks.submit(plain);
     const run = (job: Job): Promise<PrepareResult> =>
       volume.inTurn(() => this.#prepare(admitted, plain, job));
-    return jobs.submit({ key, kind: "prepare", request, caller, pod, run }).accepted();
+    return jobs.submit({ key, kind: "prepare", request, caller, run }).accepted();
   }
 
   async untrack(path: string, { caller }: Requester): Promise<UntrackResult> {
@@ -131,6 +130,11 @@ export class Tracker {
     await Promise.all(store.at(path).map((volume) => volume.hold(() => letGo(volume))));
   }
 
+  async hold<T>(path: string, work: Promise<T>): Promise<T> {
+    await Promise.all(this.#parts.store.at(path).map((volume) => volume.hold(() => work)));
+    return work;
+  }
+
   async forgetPods(hasEnded: (uid: string) => boolean): Promise<void> {
     const { store } = this.#parts;
     const isOver = ({ uid, source }: PodRecord): boolean => source === "nri" && hasEnded(uid);
@@ -178,15 +182,6 @@ export class Tracker {
         return volume;
       }, signal);
     });
-  }
-
-  /** A pod's tree is tagged only if it can be tagged whole, and never behind the pod, so tracking comes first. */
-  async #trackThenPrepare(submission: Submission & Requester): Promise<Job> {
-    const volume = await this.#track({ path: submission.request.path }, submission);
-    const submitted = this.#parts.walks.submit(submission);
-    // While its mount is being replaced by a mapped one, the scan would take the volume for gone.
-    volume.hold(async () => (await submitted).ready).catch(() => {});
-    return submitted;
   }
 
   /** The job of `prepareAndTrack`. Its one walk also gives out the project ID. */

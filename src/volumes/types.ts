@@ -34,16 +34,18 @@ export interface Volumes {
   /** Resolves once the tree is tagged. For a volume that is tracked already, it walks nothing. */
   track(request: TrackRequest, requester: Requester): Promise<Volume>;
   /**
-   * `Walks.submit` for a prepare with `track: true`. For a pod, tracking comes first. For anyone else the same
-   * pass assigns the project ID. A retry joins. The job finishes once the volume is on record as tagged.
+   * `Walks.submit` for a prepare with `track: true`, whose one pass also assigns the project ID. A retry joins.
+   * The job finishes once the volume is on record as tagged. A pod's volume goes through `track` instead.
    */
-  prepareAndTrack(submission: Submission & Requester): Promise<Job>;
+  prepareAndTrack(submission: Submission): Promise<Job>;
   untrack(path: string, requester: Requester): Promise<UntrackResult>;
   /**
    * For a mount that is about to go: stops this module's work at `path`, and waits for its descriptors to
    * close. A pod's volume is forgotten with its last path, unless it is held to its size. It keeps its tags. No walk.
    */
   detach(path: string): Promise<void>;
+  /** Gives what `work` gives. Meanwhile the mount at `path` may be replaced, so the scan must not judge its volume. */
+  hold<T>(path: string, work: Promise<T>): Promise<T>;
   /** Takes the pods that have ended out of the volumes that NRI tracked. The volumes stay until they are deleted. */
   forgetPods(hasEnded: (uid: string) => boolean): Promise<void>;
   /** The volume tracked at `path`, with a fresh figure from counters or the last walk's. No walk. */

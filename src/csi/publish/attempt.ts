@@ -76,7 +76,7 @@ export class Attempt {
       ...(target.readOnly && { request: { path }, users: [] }),
       ...(wasStarted && { runningSince: 0 }),
     });
-    const result = await this.ticket.ready;
+    const result = await this.#context.volumes.hold(path, this.ticket.ready);
     return isTracked && !result.strategy && result.state === "skipped"
       ? { ...result, state: "done" }
       : result;
