@@ -4,7 +4,7 @@ import { dirname, join, relative } from "node:path";
 export const checkout: string = join(import.meta.dirname, "../..");
 
 /** Inside dist/, since every command needs them. */
-export const bundled: string[] = ["commander", "leven", "node-gyp-build", "zod"];
+export const bundled: string[] = ["@exodus/bytes", "commander", "leven", "node-gyp-build", "zod"];
 /** Inside the addon. */
 export const compiledIn: string[] = ["node-addon-api"];
 

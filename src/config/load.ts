@@ -1,6 +1,6 @@
-import { isUtf8 } from "node:buffer";
 import { open } from "node:fs/promises";
 import { resolve } from "node:path";
+import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
 import * as z from "zod/mini";
 import { parseRequest } from "../schema/request.ts";
 import { errnoOf, messageOf, Refusal } from "../util/errors.ts";
@@ -49,28 +49,11 @@ async function readConfig(file: string | undefined): Promise<Config> {
   if (bytes.length > maxConfigBytes) {
     throw new Refusal("too-large", `the config ${quote(name)} exceeds ${maxConfigBytes / 1024} KiB`);
   }
-  return parseConfig(decode(bytes, name), name);
+  // UTF-8, unless a byte order mark names another encoding.
+  return parseConfig(legacyHookDecode(bytes), name);
 }
 
 async function readStart(file: string, length: number): Promise<Buffer> {
   const handle = await open(file);
   return Buffer.concat(await handle.createReadStream({ end: length - 1 }).toArray());
-}
-
-/** UTF-8, or UTF-16 as Windows tools save it. YAML tells them apart by the first two bytes. */
-function decode(bytes: Buffer, file: string): string {
-  if (bytes.length > 0 && bytes.length % 2 === 0) {
-    if (bytes.readUInt16LE() === 0xfeff || bytes[1] === 0) return bytes.toString("utf16le");
-    if (bytes.readUInt16BE() === 0xfeff || bytes[0] === 0) return bytes.swap16().toString("utf16le");
-  }
-  if (isUtf8(bytes)) return bytes.toString();
-  // A legacy encoding does no harm in a comment. In a value it would name another path.
-  const lines = bytes.toString().split("\n");
-  const bad = lines.findIndex((line) =>
-    line.replace(/(^\uFEFF?|\s)#[^"']*$|^\s*#.*/s, "").includes("\uFFFD"),
-  );
-  if (bad < 0) return lines.join("\n");
-  throw new Refusal("invalid-request", `${quote(file)}, line ${bad + 1}: not valid UTF-8`, {
-    remedy: "save the file as UTF-8",
-  });
 }

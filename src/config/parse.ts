@@ -1,4 +1,4 @@
-import { type Document, isMap, isNode, isScalar, isSeq, LineCounter, parseAllDocuments } from "yaml";
+import { type Document, isMap, isNode, isScalar, isSeq, LineCounter, parseAllDocuments, visit } from "yaml";
 import * as z from "zod/mini";
 import { keyOf, type Problem, validate } from "../schema/problems.ts";
 import { messageOf, Refusal } from "../util/errors.ts";
@@ -17,7 +17,7 @@ export function parseConfig(text: string, file: string): Config {
   const refuse = (offset: number, message: string): Refusal =>
     new Refusal("invalid-request", placed(offset, message));
 
-  const source = text.replace(/^\uFEFF/, "").replace(/\r\n?/g, "\n");
+  const source = text.replace(/\r\n?/g, "\n");
   const documents = parseAllDocuments(source, {
     lineCounter,
     prettyErrors: false,
@@ -25,14 +25,25 @@ export function parseConfig(text: string, file: string): Config {
     logLevel: "silent",
   });
   const [syntaxError] = documents.flatMap(({ errors }) => errors);
-  if (syntaxError)
-    throw refuse(syntaxError.pos[0], `${syntaxError.message}${lineAt(source, syntaxError.pos[0])}`);
+  if (source.includes("\0")) throw refuse(source.indexOf("\0"), "holds a NUL byte; save the file as UTF-8");
+  if (syntaxError) {
+    const line = lineAt(source, syntaxError.pos[0]);
+    const cause = line.includes("\u00A0") ? "a no-break space is no space to YAML" : syntaxError.message;
+    throw refuse(syntaxError.pos[0], `${cause}${line}`);
+  }
   const [document, second] = documents.filter(
     ({ contents }) => contents && !(isScalar(contents) && contents.value === null),
   );
   if (second) throw refuse(second.range[0], "a second document starts here; keep all keys in one");
   if (!document) return z.parse(configSchema, {});
   if (!isMap(document.contents)) throw refuse(document.range[0], 'expected lines of the form "key: value"');
+  // A byte that could not be decoded does no harm in a comment. In a value it would name another path.
+  visit(document, {
+    Scalar(_, { value, range }) {
+      if (String(value).includes("\uFFFD"))
+        throw refuse(range?.[0] ?? 0, "not valid UTF-8; save the file as UTF-8");
+    },
+  });
 
   let checked: ReturnType<typeof validate<Config>>;
   try {

@@ -45,6 +45,16 @@ describe("config", () => {
     });
   });
 
+  it("gives nri its own defaults, and reads a bare off as a word", () => {
+    expect(parse("nri: { storageClasses: [local-path], limit: false }").nri).toMatchObject({
+      socket: "/var/run/nri/nri.sock",
+      emptyDir: false,
+      policy: "on-root-mismatch",
+      modes: "keep-private",
+      limit: "off",
+    });
+  });
+
   it.each([
     "\n",
     "# only a comment\n",
@@ -90,6 +100,8 @@ describe("config", () => {
     [`socket: /${"x".repeat(107)}`, "socket: must be at most 107 bytes"],
     ["threads: 1\nthreads: 2", /line 2: .*unique.*threads/],
     ["metrics:\n\tlisten: a", /line 2: Tabs/],
+    ["threads:\u00A08\nlogLevel: info", "line 1: a no-break space"],
+    [Buffer.from("threads: 8\n", "utf16le").toString(), "line 1: holds a NUL byte; save the file as UTF-8"],
     ["threads: 1\n---\nthreads: 2", "line 2: a second document"],
     ["socket=/a", 'line 1: expected lines of the form "key: value"'],
     ["socket: *nowhere", "nowhere"],
@@ -98,6 +110,11 @@ describe("config", () => {
       sample.replace("always", "pod").replace("true", "false"),
       "line 11: csi[0].policy: pod needs a kubernetes",
     ],
+    ["nri: { limit: size }", "line 1: nri: serves nothing"],
+    ["nri:\n  storageClasses: local-path", "line 2: nri.storageClasses: must be a list"],
+    ["nri:\n  emptyDir: true\n  limit: 10Gi", "line 3: nri.limit: must be off or size"],
+    ["nri:\n  emptyDir: true\n  idmap: group", "line 3: nri.idmap: unknown key"],
+    [sample.replace("passthrough: true", "limit: size"), "line 12: csi[0].limit: needs a kubernetes section"],
     ['"a\\e[31m": 1', "a\\x1b[31m: unknown key"],
   ])("names the key and the line of %j", (text, message) => {
     expect(() => parse(text)).toThrow(message);
