@@ -76,6 +76,26 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: 'volready_volume_used_bytes{namespace="shop", persistentvolumeclaim="data"}'
+        values: 89x9 95x10
+      - series: 'volready_volume_limit_bytes{namespace="shop", persistentvolumeclaim="data"}'
+        values: 100x20
+      - series: 'volready_volume_used_bytes{namespace="shop", persistentvolumeclaim="unlimited"}'
+        values: 95x20
+      - series: 'volready_volume_used_bytes{namespace="shop", name="scratch"}'
+        values: 95x20
+      - series: 'volready_volume_limit_bytes{namespace="shop", name="scratch"}'
+        values: 100x20
+    alert_rule_test:
+      - { alertname: VolreadyClaimNearlyFull, eval_time: 12m, exp_alerts: [] }
+      - alertname: VolreadyClaimNearlyFull
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: { severity: warning, namespace: shop, persistentvolumeclaim: data }
+            exp_annotations: { summary: "The claim shop/data is 95% full" }
+
+  - interval: 1m
+    input_series:
       - series: 'volready_volume_limit_reached{instance="n1", path="/v", resource="bytes"}'
         values: 0 0 1 1
     alert_rule_test:

@@ -42,6 +42,13 @@ groups:
         annotations:
           summary: "volready on {{ $labels.instance }} keeps turning requests away"
 
+      - alert: VolreadyClaimNearlyFull
+        expr: volready_volume_used_bytes{persistentvolumeclaim!=""} / (volready_volume_limit_bytes > 0) > 0.9
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The claim {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} is {{ $value | humanizePercentage }} full"
+
       - alert: VolreadyVolumeLimitReached
         expr: volready_volume_limit_reached == 1
         labels: { severity: warning }
