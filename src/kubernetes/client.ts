@@ -4,7 +4,7 @@ import { once } from "node:events";
 import http from "node:http";
 import https from "node:https";
 import { setTimeout as sleep } from "node:timers/promises";
-import { checkServerIdentity } from "node:tls";
+import { checkServerIdentity, createSecureContext } from "node:tls";
 import { isDeepStrictEqual } from "node:util";
 import { HttpsProxyAgent } from "hpagent";
 import { version } from "../package.ts";
@@ -97,11 +97,14 @@ class Connection {
     const options: https.AgentOptions = {
       ...pooling,
       maxSockets: this.maxSockets,
-      ca,
-      cert,
-      key,
-      // Go takes an intermediate CA as a root of trust; OpenSSL must be told to.
-      allowPartialTrustChain: true,
+      // Without this, each connection would parse the key and the certificates again.
+      secureContext: createSecureContext({
+        ca,
+        cert,
+        key,
+        // Go takes an intermediate CA as a root of trust; OpenSSL must be told to.
+        allowPartialTrustChain: true,
+      }),
       rejectUnauthorized: !insecure,
       ...(serverName && { servername: serverName }),
       checkServerIdentity: (_, peer) => checkServerIdentity(serverName ?? bareHost(url.hostname), peer),

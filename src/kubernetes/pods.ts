@@ -10,7 +10,7 @@ import { quote } from "../util/escape.ts";
 import { type ApiClient, apiPath, requestLimitMs } from "./client.ts";
 import type { NodeName } from "./node-name.ts";
 import { hasFinished, type Pod, summarize, uidOf } from "./pod-spec.ts";
-import { SharedCall, timeUp } from "./shared-call.ts";
+import { SharedCall, timeUp, untilAborted } from "./shared-call.ts";
 import { AnswerTooLarge, isDenied, NoSuchPod, PodUnreadable } from "./unreadable.ts";
 
 export { PodUnreadable };
@@ -61,6 +61,7 @@ export class PodCache {
   #pageSize = podsEachPage;
   #hasListed = false;
   #listStartedAt = 0;
+  #probeStartedAt = 0;
   #listPatienceMs = slowAnswerMs;
   #usedAt = 0;
   #failure: PodUnreadable | undefined;
@@ -76,9 +77,8 @@ export class PodCache {
     if (this.#stopProbing || this.#closing.signal.aborted) return;
     const probeIfIdle = async (): Promise<void> => {
       const isIdle = performance.now() - this.#usedAt > probeSeconds * 1000;
-      if (isIdle && !this.#failure) await this.probe(AbortSignal.timeout(slowAnswerMs));
+      if (isIdle && !this.#failure) await this.probe(this.#closing.signal);
     };
-    // A probe that fails leads to a list, whose failure is the one to report.
     this.#stopProbing = repeat(probeSeconds, probeIfIdle, () => {});
     void this.#listAndWatch();
   }
@@ -89,9 +89,12 @@ export class PodCache {
     this.#watching?.abort();
   }
 
-  /** Why pods cannot be read, if the latest list has failed or is overdue. */
+  /** Why pods cannot be read, if the latest list or probe has failed or is overdue. */
   get problem(): PodUnreadable | undefined {
-    const isOverdue = this.#listing.running && performance.now() - this.#listStartedAt > slowAnswerMs;
+    const isSlow = (startedAt: number): boolean => performance.now() - startedAt > slowAnswerMs;
+    const isOverdue =
+      (this.#listing.running && isSlow(this.#listStartedAt)) ||
+      (this.#probing.running && this.#probeStartedAt > this.#listStartedAt && isSlow(this.#probeStartedAt));
     return this.#failure ?? (isOverdue ? timeUp() : undefined);
   }
 
@@ -136,14 +139,8 @@ export class PodCache {
 
   /** Throws unless pods can be listed. After a failure only a whole list shows that they can. */
   async probe(signal: AbortSignal): Promise<void> {
-    try {
-      await (this.#failure ? this.#listing : this.#probing).join(signal);
-    } catch (error) {
-      this.#version = undefined;
-      this.#watching?.abort();
-      if (!this.#failure) this.#troubled.notify();
-      throw error;
-    }
+    // The request outlives an impatient caller, so that a server that is only slow is not asked for a new list.
+    await untilAborted((this.#failure ? this.#listing : this.#probing).join(this.#closing.signal), signal);
   }
 
   /** Its connection may be dead while a new one would work. Patience doubles, in case the server is only slow. */
@@ -180,8 +177,24 @@ export class PodCache {
 
   /** It selects no pod and is served from the API server's cache, so it costs next to nothing. */
   async #probe(signal: AbortSignal): Promise<void> {
-    const request = await this.#request("metadata.name=volready-probe", "&resourceVersion=0&limit=1", signal);
-    await this.#client.request(request, signal);
+    this.#probeStartedAt = performance.now();
+    try {
+      const query = "&resourceVersion=0&limit=1";
+      await this.#client.request(await this.#request("metadata.name=volready-probe", query, signal), signal);
+    } catch (error) {
+      // A list that began later has the last word.
+      if (this.#listStartedAt > this.#probeStartedAt) throw error;
+      this.#version = undefined;
+      this.#watching?.abort();
+      throw this.#fail(error);
+    }
+  }
+
+  #fail(error: unknown): PodUnreadable {
+    if (!this.#failure) this.#troubled.notify();
+    this.#failure =
+      error instanceof PodUnreadable ? error : new PodUnreadable("the list of pods is malformed");
+    return this.#failure;
   }
 
   async #list(signal: AbortSignal): Promise<void> {
@@ -198,10 +211,7 @@ export class PodCache {
       this.#failure = undefined;
       for (const pod of before) if (!pods.has(pod.uid)) this.#tellGone(pod);
     } catch (error) {
-      if (!this.#failure) this.#troubled.notify();
-      this.#failure =
-        error instanceof PodUnreadable ? error : new PodUnreadable("the list of pods is malformed");
-      throw this.#failure;
+      throw this.#fail(error);
     }
   }
 
