@@ -12,7 +12,7 @@ import { mountFuse } from "../support/fuse.ts";
 import { mountDisk } from "../support/mounts.ts";
 import { describeWith, disk, fuse, program, useScratch } from "../support/needs.ts";
 import { du, notPreparedFor } from "../support/oracle.ts";
-import { until } from "../support/run.ts";
+import { shell, until } from "../support/run.ts";
 import { fillTree } from "../support/trees.ts";
 
 const scratch = useScratch();
@@ -51,7 +51,8 @@ describeWith([disk("xfs"), fuse, program("setpriv")], "a tracked publish", () =>
   it("is mapped, and its usage, check and statistics stay right through the mapped mount", async () => {
     const rig = await startRig(scratch(), { track: true, idmap: "group" }, { quota });
     const root = preparedTree(scratch().dir(mountDisk(scratch(), "xfs")));
-    const { target, publish, stats, unpublish } = rig.volume(root, { group: "3000" });
+    // With no stage, only a ReadWriteOncePod volume is mapped.
+    const { target, publish, stats, unpublish } = rig.volume(root, { group: "3000", accessMode: 6 });
     expect((await publish()).code).toBe("OK");
     expect(await endedJobAt(rig, target)).toMatchObject({ strategy: "mapped", changed: 0 });
     expect(isMapped(target)).toBe(true);
@@ -104,3 +105,34 @@ describeWith([disk("xfs"), fuse, program("setpriv")], "a tracked publish", () =>
     expect(await endedJobAt(rig, target)).toMatchObject({ pod: { namespace: "shop", name: "db" } });
   });
 });
+
+describeWith(
+  [disk("btrfs"), program("btrfs")],
+  "a tracked publish on btrfs, with its data in a subvolume",
+  () => {
+    async function publishedWithSubvolume(rootOn: (filesystem: string) => string) {
+      const rig = await startRig(scratch(), { track: true }, { quota });
+      const root = rootOn(mountDisk(scratch(), "btrfs"));
+      shell(root, "btrfs subvolume create data; head -c 20M /dev/urandom > data/file; sync -f .");
+      const volume = rig.volume(root);
+      const usedBytes = async () => (await volume.stats()).message?.usage?.[0]?.used;
+      expect((await volume.publish()).code).toBe("OK");
+      await until("it is measured", async () => (await volumesOf(rig))[0]?.bytes !== undefined);
+      return { rig, root, usedBytes };
+    }
+
+    it("reports what df does, for a whole filesystem", async () => {
+      const { rig, root, usedBytes } = await publishedWithSubvolume((filesystem) => filesystem);
+      const df = () => Number(shell(root, "df -B1 --output=used . | tail -1"));
+      await until("it equals df", async () => (await usedBytes()) === df());
+      const [{ method, bytes }] = await volumesOf(rig);
+      expect([method, bytes > 20 << 20]).toEqual(["statfs", true]);
+    });
+
+    it("leaves the driver's answer, and says why, for a directory", async () => {
+      const { rig, usedBytes } = await publishedWithSubvolume((filesystem) => scratch().dir(filesystem));
+      expect(await volumesOf(rig)).toMatchObject([{ problem: expect.stringContaining("subvolumes") }]);
+      expect(await usedBytes()).toBeGreaterThan(20 << 20);
+    });
+  },
+);
