@@ -97,7 +97,7 @@ export function formatMark(mark: Mark): string | undefined {
 
 const partPattern = `(?:${markParts.join("|")})(?:=(?:sweep|leftovers))?`;
 const markPattern = new RegExp(
-  `^v[123]:(?<list>${partPattern}(?:,${partPattern})*)(?:@(?<since>\\d{1,15}))?(?:;users=(?<users>(?:\\d{1,10},?)*))?` +
+  `^v[123]:(?<list>${partPattern}(?:,${partPattern})*)(?:@(?<since>\\d{1,15}))?(?:;users=(?<users>(?:\\d{1,10}(?:,\\d{1,10})*)?))?` +
     "(?:;group=(?<group>\\d{1,10}))?(?:;owner=(?<owner>\\d{1,10}))?(?<unsettled>;unsettled)?(?:;left=(?<left>.*))?$",
 );
 

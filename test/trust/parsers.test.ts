@@ -3,14 +3,7 @@ import { mkdirSync } from "node:fs";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { canonicalLabel } from "../../src/host/selinux.ts";
-import {
-  formatMark,
-  formatState,
-  markParts,
-  markStatuses,
-  parseMark,
-  parseState,
-} from "../../src/prepare/mark-format.ts";
+import { formatMark, markParts, markStatuses, parseMark } from "../../src/prepare/mark-format.ts";
 import { contextOf, parseMountinfo, readMounts } from "../../src/tree/mountinfo.ts";
 import { Refusal } from "../../src/util/errors.ts";
 import { escapeName, unescapeName } from "../../src/util/escape.ts";
@@ -123,47 +116,81 @@ describe("mountinfo", () => {
 });
 
 describe("the mark", () => {
-  const parts = fc.shuffledSubarray([...markParts], { minLength: 1 });
+  const id = fc.nat(2 ** 31 - 1);
+  const statuses = (ownership) =>
+    fc
+      .dictionary(fc.constantFrom("group", "owner", "label"), fc.constantFrom(...markStatuses))
+      .map((others) => ({ ...others, ownership }));
+  const pods = fc.record({ since: id, users: fc.option(fc.array(id), { nil: undefined }) });
+  const path = fc.oneof(fc.uint8Array(), textOf([...';="\\,]\né', ";unsettled", "\u2028"]));
+  const leftover = fc.tuple(
+    path.map((bytes) => escapeName(Buffer.from(bytes))),
+    id,
+    id,
+    fc.nat(0o7777),
+  );
+  /** Each status of `ownership` with the details that it may have. */
+  const marks = fc.oneof(
+    fc.record({ parts: statuses("interrupted"), pods }, { requiredKeys: ["parts"] }),
+    fc.record({ parts: statuses("interrupted"), group: id, unsettled: fc.constant(true) }),
+    fc.record({ parts: statuses("sweep"), pods }),
+    fc.record(
+      { parts: statuses("leftovers"), group: id, owner: id, leftovers: fc.array(leftover) },
+      { requiredKeys: ["parts", "leftovers"] },
+    ),
+  );
+  const trustsNothing = { parts: Object.fromEntries(markParts.map((part) => [part, "interrupted"])) };
 
   it("reads back as it was written", () => {
-    holds(parts, (written) => {
-      expect(new Set(parseMark(formatMark([...written, ...written])))).toEqual(new Set(written));
+    holds(marks, (mark) => {
+      expect(parseMark(formatMark(mark))).toEqual(mark);
     });
   });
 
-  it("keeps its stored form", () => {
-    expect(formatMark(["label", "group", "ownership"])).toBe("v1:ownership,group,label");
+  it.each([
+    ["v3:label", { parts: { label: "interrupted" } }],
+    [
+      "v3:ownership,group;group=2000;unsettled",
+      { parts: { ownership: "interrupted", group: "interrupted" }, group: 2000, unsettled: true },
+    ],
+    [
+      "v3:ownership=sweep@17;users=7,8",
+      { parts: { ownership: "sweep" }, pods: { since: 17, users: [7, 8] } },
+    ],
+    [
+      'v3:ownership=leftovers;group=9;left=[["a/b",1,2,256]]',
+      { parts: { ownership: "leftovers" }, group: 9, leftovers: [["a/b", 1, 2, 0o400]] },
+    ],
+  ])("keeps the stored form %s", (text, mark) => {
+    expect([formatMark(mark), parseMark(text)]).toEqual([text, mark]);
   });
 
-  it("marks every part unless it is exactly well formed", () => {
-    const wellFormed = /^v1:(?=.)(ownership(,(?=.)|$))?(group(,(?=.)|$))?(owner(,(?=.)|$))?(label)?$/;
-    holds(fc.oneof(fc.string(), damaged(parts.map(formatMark), [..."v2:,\0 ", "label"])), (text) => {
-      return wellFormed.test(text) || parseMark(text).length === markParts.length;
-    });
+  it.each([
+    ["v1:ownership,label", { parts: { ownership: "interrupted", label: "interrupted" } }],
+    [
+      "v2:ownership=sweep,label@17",
+      { parts: { ownership: "sweep", label: "interrupted" }, pods: { since: 17 } },
+    ],
+    ["v2:ownership=leftovers@0", { parts: { ownership: "leftovers" } }],
+  ])("reads the released form %s", (text, mark) => {
+    expect(parseMark(text)).toEqual(mark);
   });
 
-  const states = fc.record({
-    parts: fc.dictionary(fc.constantFrom(...markParts), fc.constantFrom(...markStatuses), { minKeys: 1 }),
-    since: fc.nat(2 ** 31 - 1),
+  it.each(["", "v3:", "v4:label", "v3:label,", "v3:label\n", "v3:label=done", "v3:label@", "v3:label;new=1"])(
+    "takes %j for an interruption of every part",
+    (text) => expect(parseMark(text)).toEqual(trustsNothing),
+  );
+
+  // On NFS a tenant can write the copy of the mark, and a pattern that backtracks would stop the daemon for good.
+  it("takes a long list of users with a damaged end for an interruption", () => {
+    expect(parseMark(`v3:ownership=sweep@17;users=${"1".repeat(4000)}x`)).toEqual(trustsNothing);
   });
 
-  it("reads back each part's status, and version 1's reader trusts none of those parts", () => {
-    holds(states, (state) => {
-      const text = formatState(state);
-      expect(parseState(text).parts).toEqual({ ...state.parts });
-      expect(parseMark(text)).toEqual(expect.arrayContaining(Object.keys(state.parts)));
-    });
-  });
-
-  it("keeps the stored form of version 2", () => {
-    const state = { parts: { ownership: "sweep", group: "leftovers", label: "interrupted" }, since: 17 };
-    expect(formatState(state)).toBe("v2:ownership=sweep,group=leftovers,label@17");
-  });
-
-  it("takes a damaged version 2 for an interruption of every part", () => {
-    holds(damaged(states.map(formatState), [..."v123:,=@\0 ", "sweep"]), (text) => {
-      const read = parseState(text);
-      return formatState(read) === text || markParts.every((part) => read.parts[part] === "interrupted");
+  it("owes something however it is damaged, and at least each part that it still names", () => {
+    holds(fc.oneof(fc.string(), damaged(marks.map(formatMark), [..."v123:,;=@\0 ", "sweep"])), (text) => {
+      const owed = Object.keys(parseMark(text).parts);
+      const named = text.split(";")[0].match(/ownership|group|owner|label/g) ?? [];
+      return owed.length > 0 && named.every((part) => owed.includes(part));
     });
   });
 });
