@@ -1,6 +1,7 @@
 // A real tree, behind the addon.
 import { selinuxState } from "../host/selinux.ts";
 import { engine, type StateOrder, type WalkReport } from "../native/engine.ts";
+import { mountTable } from "../native/mounts.ts";
 import { peekAddon } from "../native/peek.ts";
 import { startsAddon } from "../native/starts.ts";
 import { rememberCount, withEstimates } from "../quota/estimate.ts";
@@ -29,6 +30,8 @@ const blockFilesystems = new Set(["xfs", "ext4", "btrfs"]);
 const selfContained = new Set([...blockFilesystems, "ext2", "ext3", "f2fs", "zfs", "tmpfs", "overlay"]);
 /** The share of a sample that one user must own to count as the previous pod's. */
 const clearMajority = 0.9;
+/** A root with this many spellings may have more: see `kMostAlike` in native/sys/mounts/mount_table.cc. */
+const mostSpellings = 8;
 
 /** Loaded on use, since a skip through the CLI never needs it. */
 const remounting = () => import("../tree/remount.ts");
@@ -97,6 +100,13 @@ export class DiskTree implements Tree {
     const hasFixedLabels = (): boolean =>
       mount.device !== "" && !mount.superOptions.includes("seclabel") && selinuxState() !== "off";
     this.#marks = await MarkStore.read(root, this.#stateDir, desired);
+    // A pod's plan depends on every other pod of the volume. A request needs only to know that there are some.
+    const spellings =
+      start && root.spellings.length >= mostSpellings
+        ? (await mountTable().allSpellings(facts.mountId, facts.realPath)).map((path) =>
+            path.toString("latin1"),
+          )
+        : root.spellings;
     return {
       now: Date.now(),
       root: {
@@ -124,7 +134,7 @@ export class DiskTree implements Tree {
       marks: this.#marks.own,
       marksAbove: this.#marks.above,
       lastMapping: parseMapping(facts.lastMapping),
-      podMounts: root.spellings.flatMap((path) => podMountOf(path) ?? []),
+      podMounts: spellings.flatMap((path) => podMountOf(path) ?? []),
     };
   }
 
