@@ -38,6 +38,16 @@ describeWith([root], "the command line's output", () => {
     }
   });
 
+  it("warns that keep-private leaves another user's private entries closed to the group", async () => {
+    const tree = newTree("mkdir -m 700 data; touch data/table open; chmod 600 data/table; chown -R 999 data");
+    const flags = ["--group", 2000, "--policy", "always", "--modes"];
+    const { warnings } = (await prepare(tree, ...flags, "keep-private")).json;
+    expect(warnings).toEqual([expect.stringContaining("leaves 2 private entries closed to the group")]);
+    expect(notPreparedFor(tree, 2000)).toEqual(["data", "table"]);
+    expect((await prepare(tree, ...flags, "kubelet")).json.warnings).toEqual([]);
+    expect(notPreparedFor(tree, 2000)).toEqual([]);
+  });
+
   it("advises after a skip what leaves a database's directory private", async () => {
     const tree = newTree("mkdir -m 700 data; chown 999 data; touch stray; chgrp 2000 .; chmod 2775 .");
     const { stdout } = await runCli(["prepare", tree, "--group", 2000]);
