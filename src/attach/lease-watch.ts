@@ -1,7 +1,7 @@
 import { type Actor, leaseMs } from "./driver-socket.ts";
 import type { AttachRecord, AttachRecords } from "./records.ts";
 
-export interface WatchListener {
+interface WatchListener {
   handedBack(endpoint: string): void;
   failed(endpoint: string, error: unknown): void;
 }

@@ -4,7 +4,7 @@ import { inodeHeader, noInode } from "../schema/http.ts";
 import { errnoOf, messageOf, Refusal, type RefusalCode, refusalKinds } from "../util/errors.ts";
 import { quote } from "../util/escape.ts";
 
-export interface CallOptions {
+interface CallOptions {
   body?: unknown;
   query?: Record<string, string | number | boolean | undefined>;
   signal?: AbortSignal;

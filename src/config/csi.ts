@@ -15,7 +15,7 @@ export const kubernetesConfigSchema = z.strictObject({
   /** Default: $NODE_NAME, the name in the credentials, or the host name. */
   nodeName: z.optional(objectName("Node object")),
 });
-export type KubernetesConfig = z.infer<typeof kubernetesConfigSchema>;
+type KubernetesConfig = z.infer<typeof kubernetesConfigSchema>;
 
 export const defaultKubeconfig = (kubeletDir: string): string => `${kubeletDir}/kubeconfig`;
 

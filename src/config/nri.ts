@@ -4,7 +4,7 @@ import { modesSchema } from "../schema/request.ts";
 import { type ConfigProblem, objectName, ruleMatchers, ruleProblems, volumeSettingsSchema } from "./csi.ts";
 import { booleanValue, socketPath } from "./values.ts";
 
-export const defaultNriSocket = "/var/run/nri/nri.sock";
+const defaultNriSocket = "/var/run/nri/nri.sock";
 
 const settingsSchema = z.omit(volumeSettingsSchema, { backgroundAfterSeconds: true, idmap: true });
 const ruleSchema = z.strictObject({ ...ruleMatchers, ...z.partial(settingsSchema).shape });

@@ -11,7 +11,7 @@ const publishOutcomes = [
   "failed-blocked",
   "pod-unreadable",
 ] as const;
-export type PublishOutcome = (typeof publishOutcomes)[number];
+type PublishOutcome = (typeof publishOutcomes)[number];
 
 /** Also the reasons of the events on the pod. */
 const planWarnings = ["IgnoredSetting", "OwnerUnclear", "VolumeUnreadable", "ClaimUnreadable"] as const;

@@ -12,7 +12,7 @@ import { examineNri } from "./nri.ts";
 import { examineVolume } from "./volume.ts";
 
 /** What to attach to a bug report. It holds no file's content and no credential. */
-export interface Report {
+interface Report {
   /** False if any check has the status `fail`. */
   ok: boolean;
   version: string;

@@ -14,7 +14,7 @@ const retries = 240;
 
 export const isReady = ({ state }: PrepareResult): boolean => state === "done" || state === "skipped";
 
-export interface HookOptions {
+interface HookOptions {
   socket: string;
   /** Also act for Kubernetes pods, whose authors write the annotations. */
   kubernetes?: boolean;

@@ -6,7 +6,7 @@ const checkMilliseconds = 3000;
 const idleCpuShare = 0.03;
 
 /** Gives malloc's free pages back to the node whenever the daemon is idle. */
-export function shrinkWhenIdle(_log?: unknown): void {
+export function shrinkWhenIdle(): void {
   let cpuBefore = process.cpuUsage();
   setInterval(() => {
     const { user, system } = process.cpuUsage(cpuBefore);

@@ -24,10 +24,6 @@ export function canonicalLabel(text: string): string {
   });
 }
 
-export function labelsAgree(stored: string | undefined, canonical: string): boolean {
-  return stored !== undefined && engine().canonicalLabel(stored) === canonical;
-}
-
 export function sharedLabel(canonical: string): string {
   return `${canonical.split(":").slice(0, 3).join(":")}:s0`;
 }

@@ -21,7 +21,7 @@ const maxAnswerMiB = 16;
 const maxRetryAfterSeconds = 60;
 const pooling = { keepAlive: true, timeout: 30_000 };
 
-export interface ApiRequest {
+interface ApiRequest {
   path: string;
   /** What is asked for, in words, for a failure's message. */
   what: string;

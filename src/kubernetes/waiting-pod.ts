@@ -8,7 +8,7 @@ import { isDenied } from "./unreadable.ts";
 
 type Reader = Pick<Cluster, "pods" | "claim" | "persistentVolume">;
 
-export interface WaitingPod {
+interface WaitingPod {
   pod: Pod;
   /** That of the PersistentVolume. */
   volumeName: string;

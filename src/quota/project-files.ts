@@ -177,7 +177,7 @@ async function outwaitStaleWriters({ projects, projid }: LockedPair): Promise<vo
 }
 
 /** One fixed name a file, so a crash leaves at most one behind. The caller holds the file's lock. */
-export const temporaryOf = (file: string): string => join(dirname(file), `.${basename(file)}.volready`);
+const temporaryOf = (file: string): string => join(dirname(file), `.${basename(file)}.volready`);
 
 /** Writes and syncs the next version of `file` beside it, owned as `like` is. The caller renames it. */
 export async function stage(file: string, content: Buffer, like: Stats): Promise<void> {
@@ -197,7 +197,7 @@ export async function stage(file: string, content: Buffer, like: Stats): Promise
   }
 }
 
-export async function syncDirectoryOf(file: string): Promise<void> {
+async function syncDirectoryOf(file: string): Promise<void> {
   const directory = await open(dirname(file), "r");
   await directory.sync().finally(() => directory.close());
 }

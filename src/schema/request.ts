@@ -23,7 +23,7 @@ const idOrName = z.union(
 
 export const policySchema = z.enum(["on-root-mismatch", "always", "OnRootMismatch", "Always"]);
 export const modesSchema = z.enum(["kubelet", "kubelet-read-only", "keep-private", "keep"]);
-export const excludeSchema = z.array(pathSchema).check(z.maxLength(limits.excludes));
+const excludeSchema = z.array(pathSchema).check(z.maxLength(limits.excludes));
 export const labelSchema = text(limits.labelBytes);
 
 export const prepareRequestSchema = z.strictObject({

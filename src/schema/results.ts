@@ -4,7 +4,7 @@ import { whyNotScannedSchema } from "./scan.ts";
 
 const count = z.int().check(z.gte(0));
 
-export const jobStateSchema = z.enum(["queued", "running", "done", "skipped", "failed", "cancelled"]);
+const jobStateSchema = z.enum(["queued", "running", "done", "skipped", "failed", "cancelled"]);
 export type JobState = z.infer<typeof jobStateSchema>;
 
 export const skipReasonSchema = z.enum(["root-matches", "super-privileged", "context-mount", "unsupported"]);
@@ -15,7 +15,7 @@ export const strategySchema = z.enum(["skipped", "walked", "scanned", "swept", "
 export type StrategyName = z.infer<typeof strategySchema>;
 
 /** What ruled out a faster way. docs/fast-starts.md explains each. */
-export const whyNotFasterSchema = z.enum([
+const whyNotFasterSchema = z.enum([
   "policy-always",
   "root-differs",
   "interrupted",

@@ -1,4 +1,4 @@
-export type EventListener = (type: string, data: object) => void;
+type EventListener = (type: string, data: object) => void;
 
 /** What happens in the daemon, for `GET /v1/events`. Nothing is stored: a listener hears only what follows. */
 export class Events {

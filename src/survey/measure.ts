@@ -8,7 +8,7 @@ import { escapeName } from "../util/escape.ts";
 import { type Disk, kubeletSeconds, scanSeconds } from "./estimate.ts";
 import { type FileLabels, fileLabelsOf } from "./label.ts";
 
-export interface Risk {
+interface Risk {
   kind: RiskKind;
   /** Relative to the volume. */
   path: string;

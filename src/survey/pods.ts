@@ -33,7 +33,7 @@ export interface PodFacts {
   label?: PodLabel;
 }
 
-export interface NodePods {
+interface NodePods {
   /** The claims of running pods that kubelet's directory does not show. Their paths are the node's. */
   hostPaths: Target[];
   factsOf(target: Target): Promise<PodFacts | undefined>;

@@ -12,7 +12,7 @@ import { type PodFacts, readPods } from "./pods.ts";
 import { findTargets, nodeRootOf, type Target } from "./targets.ts";
 import { type SurveyedVolume, surveyedVolume, worstWaitFirst } from "./volume.ts";
 
-export interface SurveyOptions extends Measuring {
+interface SurveyOptions extends Measuring {
   kubeletDir: string;
   kubeconfig?: string;
 }

@@ -32,7 +32,7 @@ export interface Opening {
   patient?: boolean;
 }
 
-export interface DirectoryOpening extends Pick<Opening, "trustedPrefix"> {
+interface DirectoryOpening extends Pick<Opening, "trustedPrefix"> {
   detached?: boolean;
 }
 

@@ -39,7 +39,7 @@ function optionsOf({ fsType, superOptions }: Mount): string[] {
 const currentMounts = async (): Promise<readonly Mount[]> =>
   parseMountinfo(await readFile("/proc/self/mountinfo", "latin1"));
 
-export interface RemountOptions {
+interface RemountOptions {
   /** The mapping that the mount has now. Without it, a change of context that fails may put it back unmapped. */
   mapping?: IdMapping;
   /** The pod's subPaths, whose labels CRI-O tests in place of the root's. */

@@ -140,7 +140,7 @@ function refusalFor(error: unknown, path: string, names: string[]): unknown {
   }
 }
 
-export interface OpenOptions {
+interface OpenOptions {
   /** The leading part of the path that may hold symlinks. Default: all but the last name. */
   trustedPrefix?: string;
 }

@@ -6,7 +6,7 @@ import type { Root } from "./root.ts";
 
 const progressMilliseconds = 200;
 
-export function secondsSince(start: bigint): number {
+function secondsSince(start: bigint): number {
   return Number((process.hrtime.bigint() - start) / 1000n) / 1e6;
 }
 

@@ -69,7 +69,7 @@ export function usedOf(statfs: Root["facts"]["statfs"]): Pick<UsageResult, "byte
 }
 
 /** Rejects with the signal's reason if it is stopped, since half a figure is no figure. */
-export async function walkUsage(root: Root, options: WalkOptions = {}): Promise<UsageResult> {
+async function walkUsage(root: Root, options: WalkOptions = {}): Promise<UsageResult> {
   await options.beforeWalk?.();
   const order = { task: "usage", ...scanFor(root) } as const;
   const report = await runWalk(root, order, options).catch((error: unknown) => {

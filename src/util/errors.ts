@@ -15,7 +15,7 @@ export const refusalKinds = {
 export type RefusalCode = keyof typeof refusalKinds;
 
 /** What a caller may want to act on, without reading the message. */
-export interface RefusalFields {
+interface RefusalFields {
   /** The way out, for people. */
   remedy?: string;
   /** The path that was refused, unescaped. */

@@ -22,7 +22,7 @@ const policyRefreshMs = 60_000;
 /** A driver may start a moment after the daemon, and that is no news. */
 const absenceMs = 5000;
 
-export interface NamedFrontParts {
+interface NamedFrontParts {
   registry: PluginRegistry;
   records: AttachRecords;
   crashLoop: CrashLoop;

@@ -13,7 +13,7 @@ import { type SurveyedVolume, surveyedVolume, worstWaitFirst } from "../volume.t
 import { hostPathInPod, type PodOptions } from "./pod.ts";
 import { SurveyRun } from "./run.ts";
 
-export interface ClusterOptions extends PodOptions {
+interface ClusterOptions extends PodOptions {
   kubeconfig: string;
   context?: string;
   /** A label selector for the nodes. */

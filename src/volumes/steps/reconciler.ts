@@ -42,7 +42,7 @@ interface Parts {
   walker: Pick<UsageWalker, "schedule" | "cancel">;
 }
 
-export interface Outcome {
+interface Outcome {
   warnings: string[];
   /** It is also noted on the volume, which will be tried again. */
   error?: unknown;

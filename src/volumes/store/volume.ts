@@ -17,9 +17,9 @@ export interface Figure {
   at: number;
 }
 
-export type Method = { by: "quota"; projectId: number } | { by: "statfs" } | { by: "walk"; reason: string };
+type Method = { by: "quota"; projectId: number } | { by: "statfs" } | { by: "walk"; reason: string };
 
-export interface LimitHit {
+interface LimitHit {
   limit: number;
   used: number;
   lastAt: number;
