@@ -1,5 +1,6 @@
 // What the container runtime's relabel of a volume costs, and whether a context= mount could replace it.
 import type { Sample } from "../native/peek.ts";
+import { whyNoLabelByMount } from "../tree/remount.ts";
 import type { Root } from "../tree/root.ts";
 
 /** What the node knows about a mount that keeps a label on each file. */
@@ -7,7 +8,8 @@ export interface FileLabels {
   /** Estimates of the runtime's walk: when every label is right, and when it writes each one. */
   readSeconds: number;
   writeSeconds: number;
-  isWholeFilesystem: boolean;
+  /** Why the daemon would not give this mount a context, whichever pod asks. */
+  whyNoContext?: string;
   isStaged: boolean;
 }
 
@@ -39,14 +41,14 @@ export function fileLabelsOf(root: Root, sample: Sample): FileLabels | undefined
   return {
     readSeconds: seconds(cachedStatsPerLabel.read),
     writeSeconds: seconds(cachedStatsPerLabel.write),
-    isWholeFilesystem: root.isWholeFilesystem,
+    whyNoContext: whyNoLabelByMount(root.mount),
     isStaged: root.spellings.some((path) => path.endsWith("/globalmount")),
   };
 }
 
 function obstacleTo(labels: FileLabels, isCsi: boolean, pod?: PodLabel): string | undefined {
   if (!isCsi) return "it has no CSI driver";
-  if (!labels.isWholeFilesystem) return "it shares its filesystem with other volumes";
+  if (labels.whyNoContext) return labels.whyNoContext;
   if (!labels.isStaged && !pod?.isOnlyPod) return "it is neither staged nor ReadWriteOncePod";
   if (pod?.asksForRelabel) return "its pod has seLinuxChangePolicy: Recursive";
   if (pod?.level === "random") return "its pod has no SELinux level";

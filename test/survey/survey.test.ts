@@ -307,14 +307,14 @@ describe("the estimate of kubelet's walk", () => {
 });
 
 describe("the verdict on a volume's SELinux label", () => {
-  const disk = { readSeconds: 3, writeSeconds: 8, isWholeFilesystem: true, isStaged: true };
+  const disk = { readSeconds: 3, writeSeconds: 8, isStaged: true };
   const pod = { level: "fixed", asksForRelabel: false, isOnlyPod: false } as const;
 
   it.each([
     ["a staged disk", {}, {}, 3, undefined],
     ["a disk that is not staged", { isStaged: false }, {}, 3, "neither staged"],
     ["such a disk with one pod", { isStaged: false }, { isOnlyPod: true }, 3, undefined],
-    ["a directory on a shared disk", { isWholeFilesystem: false }, {}, 3, "shares its filesystem"],
+    ["a mount that takes no context", { whyNoContext: "it is on zfs" }, {}, 3, "it is on zfs"],
     ["a pod that asks for a relabel", {}, { asksForRelabel: true }, 3, "Recursive"],
     ["a pod with no level, whose every label is written", {}, { level: "random" }, 8, "no SELinux level"],
   ])("judges %s", (_, ofDisk, ofPod, relabelSeconds, why) => {
