@@ -5,14 +5,13 @@ import type { Logger } from "pino";
 import { Serial } from "../util/async.ts";
 import { messageOf } from "../util/errors.ts";
 import { quote } from "../util/escape.ts";
-import { type ApiClient, apiPath } from "./client.ts";
+import { type ApiClient, apiPath, requestLimitMs } from "./client.ts";
 import type { NodeName } from "./node-name.ts";
 
 const windowMs = 5 * 60_000;
 /** Within one window. A pod's warnings are counted apart, so that good news cannot crowd them out. */
 const limits = { perPodAndType: 25, perNode: 1000 };
 const pauseMs = 20;
-const postLimitMs = 5000;
 const maxWaiting = 256;
 const maxMessageLength = 1024;
 
@@ -73,7 +72,7 @@ export class EventPoster implements PodEvents {
   }
 
   async #send({ namespace, name, uid }: PodIdentity, event: object): Promise<void> {
-    const signal = AbortSignal.timeout(postLimitMs);
+    const signal = AbortSignal.timeout(requestLimitMs);
     const host = await this.#nodeName(signal);
     const prefix = name.slice(0, 236).replace(/[.-]+$/, "");
     const body = {
