@@ -28,8 +28,9 @@ export interface Mark {
   parts: Partial<Record<MarkPart, MarkStatus>>;
   /** The pods that have run since the walk was due, and the time from which changes may be theirs. */
   pods?: { since: number; users: Users };
-  /** The IDs that the walk was setting. */
+  /** The group that the root has on disk whenever it has its setgid bit. With another, kubelet has walked since. */
   group?: number;
+  /** The owner that the walk was setting. */
   owner?: number;
   /** The root lacks its setgid bit until the walk ends. If the bit is back, kubelet has finished the walk. */
   unsettled?: boolean;
@@ -87,7 +88,7 @@ export function formatMark(mark: Mark): string | undefined {
   const fields = [
     `v3:${words.join(",")}${pods ? `@${Math.max(0, Math.floor(pods.since))}` : ""}`,
     pods?.users && `users=${pods.users.join(",")}`,
-    (unsettled || leftovers) && group !== undefined && `group=${group}`,
+    status && group !== undefined && `group=${group}`,
     leftovers && owner !== undefined && `owner=${owner}`,
     unsettled && "unsettled",
     leftovers && `left=${JSON.stringify(leftovers)}`,

@@ -76,7 +76,7 @@ export interface Pod {
   since?: number;
   /** It started before its walk had ended, and that walk has not ended yet. */
   isAhead?: boolean;
-  /** Set where its target has a view of its own: the group that this shows at the root. */
+  /** Set where its target is mapped or has a view of its own: the group that this shows at the root. */
   ownView?: number;
 }
 

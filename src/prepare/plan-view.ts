@@ -92,7 +92,8 @@ function planMapping(situation: Situation): ViewStep | WhyNotFaster | undefined 
     return waitFor(peer, `this pod cannot use the ID mapping that gives the volume group ${group}`);
   }
   if (obstacle) return desired.group === undefined ? undefined : obstacle;
-  return mount.isMapped ? unmap : mapStep(situation, group, peer !== undefined);
+  // No walk can stand in for the mapping of a pod that shares one, or that sets no group.
+  return mount.isMapped ? unmap : mapStep(situation, group, peer !== undefined || desired.group === undefined);
 }
 
 /** What even a mapping that must be made cannot get past. */
@@ -156,10 +157,7 @@ function mapStep(
 ): ViewStep {
   const { lastMapping, mark, ownershipParts } = reading;
   // Pods that share a group must also share the owners that they see.
-  const keepsLast =
-    isForced ||
-    desired.group === undefined ||
-    (start.idmap === "group-and-owner" && !start.runAsUser && !desired.owner);
+  const keepsLast = isForced || (start.idmap === "group-and-owner" && !start.runAsUser && !desired.owner);
   if (lastMapping?.group.shown === group && keepsLast)
     return { action: "map", mapping: lastMapping, isForced };
 
@@ -170,6 +168,7 @@ function mapStep(
   // kubelet would walk now, so a sweep is owed from this moment.
   const users = unionOf(...[...pods.served, ...pods.others].map((pod) => pod.users));
   const status = statusOf(mark, ownershipParts) === "interrupted" ? "interrupted" : "sweep";
-  const owing = { ...withStatus(mark, ownershipParts, status), pods: { since: observed.now, users } };
+  const since = observed.now;
+  const owing = { ...withStatus(mark, ownershipParts, status), group: observed.root.gid, pods: { since, users } };
   return { action: "map", mapping, mark: owing, isForced };
 }

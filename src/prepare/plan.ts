@@ -1,4 +1,4 @@
-// Decides what happens to a tree. `plan` reads nothing and writes nothing: `carry-out.ts` takes the steps.
+// Decides what happens to a tree. `plan` reads nothing and writes nothing: `prepare.ts` takes the steps.
 import type { PodRule } from "../native/engine.ts";
 import type { DesiredProject } from "../schema/options.ts";
 import type { IdMapping, WhyNotFaster } from "../schema/results.ts";
@@ -219,7 +219,7 @@ function ownershipOrder(
   if (reading.hasWantedIds) {
     const order = { ...full, privateOwner: reading.mapping?.owner?.shown };
     if (reasons.some((reason) => reason !== "leftovers")) return order;
-    const isListed = owed.leftovers && owed.group === group && owed.owner === owner;
+    const isListed = owed.leftovers && owed.group === reading.groupOnDisk && owed.owner === owner;
     // Without a list, a wrong ID shows a leftover. It may also be a pod's own work, so private entries stay so.
     return isListed
       ? { ...order, leftovers: owed.leftovers }
@@ -254,14 +254,16 @@ function podRuleOf(
   const users = unionOf(usersOf([...served, ...others]), earlier ? earlier.users : []);
   if (users?.length === 0) return undefined;
   const starts = pods.occasion === "republish" ? [...served, ...others].map((pod) => pod.since) : [];
-  const times = [earlier?.since, ...starts].filter((time) => time !== undefined);
+  // A walk for another group has moved the ctimes too, so they no longer show what the pods have changed.
+  const wasRegrouped = !reading.hasWantedIds || (reading.mark.unsettled === true && !earlier);
+  const times = earlier ? [earlier.since] : starts.filter((time) => time !== undefined);
   const alreadyAhead = earlier ? others.filter((pod) => pod.isAhead || pod.group === "unknown") : [];
   const ahead = [...served, ...alreadyAhead];
   return {
     users,
     usersAhead: ahead.length > 0 ? usersOf(ahead) : users,
     // The clock may have been set back since.
-    since: times.length > 0 ? Math.min(observed.now, ...times) : undefined,
+    since: running && wasRegrouped ? observed.now : times.length > 0 ? Math.min(observed.now, ...times) : undefined,
     areRunning: running || alreadyAhead.length > 0,
   };
 }
@@ -275,10 +277,12 @@ function markDuring(
   const { mark, owed, ownershipParts } = reading;
   const labelled = withStatus(mark, labelParts, walk.maySweep ? "sweep" : "interrupted");
   if (!walk.setsOwnership) return labelled;
+  const namesGroup = desired.group !== undefined && (walk.unsettled || reading.hasWantedIds);
+  const group = namesGroup ? swapped(desired.group ?? 0, reading.mapping?.group) : undefined;
   // Work that was owed keeps its status, so that a second interruption widens no more than the first.
-  if (walk.isOwed) return { ...labelled, pods: rule ?? mark.pods };
+  if (walk.isOwed) return { ...labelled, group, pods: rule ?? mark.pods };
 
-  const ids = { group: desired.group, owner: desired.owner, unsettled: walk.unsettled };
+  const ids = { group, owner: desired.owner, unsettled: walk.unsettled };
   const keepsRoot = pods.occasion !== "request" && reading.hasWantedIds && !walk.unsettled;
   if (!keepsRoot) return { ...withStatus(labelled, ownershipParts, "interrupted"), ...ids, pods: undefined };
   // kubelet trusts this root, so pods may start on it while volready is away. What they do must be spared.

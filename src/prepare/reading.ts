@@ -29,12 +29,13 @@ export interface Reading {
 }
 
 /**
- * kubelet changes the root last, and always sets its setgid bit. So where that bit was missing during our walk
- * and is back, a walk has ended since. On NFS that may have been another node's, running beside ours.
+ * kubelet changes the root last, and always sets its setgid bit. So a walk has ended since ours if that bit was
+ * missing and is back, or if the root has another group. On NFS that may have been another node's, beside ours.
  */
-function lessFinished(mark: Mark, { root, mount }: Observed): Mark {
-  const isFinished =
-    mark.unsettled && (root.mode & 0o2550) === 0o2550 && (mount.storage !== "nfs" || root.gid === mark.group);
+function lessFinished(mark: Mark, { root, mount }: Observed, groupOnDisk: number): Mark {
+  const hasOtherGroup = mark.group !== undefined && mark.group !== groupOnDisk;
+  const hasChanged = mount.storage === "nfs" ? mark.unsettled && !hasOtherGroup : mark.unsettled || hasOtherGroup;
+  const isFinished = hasChanged && (root.mode & 0o2550) === 0o2550;
   return isFinished ? withStatus(mark, ["ownership", "group"], undefined) : mark;
 }
 
@@ -54,11 +55,11 @@ function labelExemptionOf({ mount }: Observed, desired: DesiredState, pods: Pods
 export function read(observed: Observed, desired: DesiredState, pods: Pods): Reading {
   const { root, mount, lastMapping } = observed;
   const { group, owner } = desired;
-  const mark = worstOf(observed.marks.map((own) => lessFinished(own, observed)));
   // The paths of leftovers above lead from another root.
   const above = observed.marksAbove.map(({ parts, pods }) => ({ parts, pods }));
   const mapping = mount.isMapped ? (pods.view?.mapping ?? lastMapping) : undefined;
   const groupOnDisk = swapped(root.gid, mapping?.group);
+  const mark = worstOf(observed.marks.map((own) => lessFinished(own, observed, groupOnDisk)));
   const ownershipParts: MarkPart[] = group === undefined && owner === undefined ? [] : ["ownership"];
   if (group !== undefined) ownershipParts.push("group");
   if (owner !== undefined) ownershipParts.push("owner");

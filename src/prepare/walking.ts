@@ -8,7 +8,7 @@ import type { Clock } from "../util/clock.ts";
 import { errnoOf, explanationOf } from "../util/errors.ts";
 import { escapeName, quote, unescapeName } from "../util/escape.ts";
 import type { DesiredState } from "./desired.ts";
-import { formatMark, type Leftover, type Mark, type Users, unionOf, withStatus } from "./mark-format.ts";
+import { formatMark, type Leftover, type Mark, type Users, withStatus } from "./mark-format.ts";
 import type { Observed, Order, PodStart, Pods, Walk } from "./model.ts";
 import type { ResultBuilder } from "./result.ts";
 import type { Tree } from "./tree.ts";
@@ -26,8 +26,6 @@ export interface EarlyStart {
   /** When the first of the pods began to wait, by `Clock.elapsed`. */
   readonly waitingSince: number;
   podsOf(observed: Observed): Pods;
-  /** The users of all pods that have the volume now. */
-  usersNow(): Users;
   /** Puts on record that the pods start ahead of their walk. If it cannot, they wait. */
   mayStartEarly(since: number): Promise<boolean>;
   /** The pods start now. The walk leaves alone what `users` do from then on. */
@@ -238,7 +236,7 @@ export class Walking {
       // The bit goes first, because the mark says that it has gone.
       if (plan.dropsSetgid) {
         await tree.dropSetgid().catch((error: unknown) => {
-          mark.unsettled = false;
+          Object.assign(mark, { unsettled: false, group: undefined });
           result.warn(`the root kept its setgid bit during the walk: ${explanationOf(error)}`);
         });
       }
@@ -302,7 +300,8 @@ export class Walking {
     if (!desired.rootOnly) {
       // After a conflicting writer's work, the next job must mend the IDs that are mixed.
       const status = (await tree.isContested(true)) ? "leftovers" : undefined;
-      await this.#write({ ...withStatus(this.#mark, plan.parts, status), leftovers: undefined }, true).catch(
+      const leftovers = plan.parts.includes("ownership") ? undefined : this.#mark.leftovers;
+      await this.#write({ ...withStatus(this.#mark, plan.parts, status), leftovers }, true).catch(
         (error: unknown) => {
           result.warn(`the mark could not be cleared, so the next run will walk: ${explanationOf(error)}`);
         },
@@ -324,7 +323,8 @@ export class Walking {
     const calls = result.failures.slice(failedBefore).map(({ op }) => op);
     const isLabelOnly = calls.every((call) => labelCalls.has(call) || projectCalls.has(call));
     // The root may now have its setgid bit with the old group, which must not pass for kubelet's work.
-    await this.#markInterrupted(isLabelOnly ? ["label"] : this.#job.plan.parts, true);
+    const group = isLabelOnly ? this.#mark.group : undefined;
+    await this.#markInterrupted(isLabelOnly ? ["label"] : this.#job.plan.parts, true, group);
   }
 
   /** `settles` says that the root is about to get its bits, and that pods will then start. */
@@ -335,7 +335,8 @@ export class Walking {
     const missedEntries = result.hasEndedEarly || failures.some(({ op }) => readingCalls.has(op));
     // A walk that could change nothing leaves what was owed before as it was.
     if (result.hasEndedEarly && !settles && (this.#marked || formatMark(this.#mark))) return;
-    if (missedEntries) return this.#markInterrupted(plan.parts, settles);
+    const { group } = settles ? plan.during : this.#mark;
+    if (missedEntries) return this.#markInterrupted(plan.parts, settles, group);
 
     const paths = failures.flatMap(({ op, path }) =>
       labelCalls.has(op) || projectCalls.has(op) ? [] : unescapeName(path),
@@ -343,7 +344,7 @@ export class Walking {
     const [order = {}] = plan.passes;
     const canList = isListed && !order.onlyWrongIds && order.replacesGroup === undefined;
     const leftovers = canList ? await this.#differing(order, paths).catch(() => undefined) : undefined;
-    const { group, owner } = this.#job.desired;
+    const { owner } = this.#job.desired;
     const ownershipParts = plan.parts.filter((part) => part !== "label");
     const hasLeftovers = paths.length > 0 || !isListed;
     let mark = withStatus(this.#mark, plan.parts, "leftovers");
@@ -355,20 +356,18 @@ export class Walking {
   }
 
   /** Ignores a failure to write the mark: it was either written earlier, or cannot be written at all. */
-  async #markInterrupted(parts: Walk["parts"], settles: boolean): Promise<void> {
-    const { plan, clock, hooks, occasion } = this.#job;
+  async #markInterrupted(parts: Walk["parts"], settles: boolean, group: number | undefined): Promise<void> {
+    const { plan, clock, occasion } = this.#job;
     const mark = withStatus(
       this.#mark,
       parts.filter((part) => plan.parts.includes(part)),
       "interrupted",
     );
-    const earlier = plan.passes[0]?.pods;
-    const since = this.#podsSince ?? earlier?.since ?? clock.now();
+    // kubelet trusts this root, so any pod may start on it while volready is away.
+    const since = this.#podsSince ?? plan.passes[0]?.pods?.since ?? clock.now();
     const podsStart = occasion !== "request" && (settles || this.#podsSince !== undefined);
-    const pods = podsStart
-      ? { since, users: unionOf(hooks?.usersNow(), earlier ? earlier.users : []) }
-      : mark.pods;
-    await this.#write({ ...mark, pods, unsettled: mark.unsettled && !settles }, true).catch(() => {});
+    const pods = podsStart ? { since, users: undefined } : mark.pods;
+    await this.#write({ ...mark, group, pods, unsettled: mark.unsettled && !settles }, true).catch(() => {});
   }
 
   #build(state: JobState, action: PartResult["action"]): PrepareResult {

@@ -315,9 +315,8 @@ export class VolumeWorker {
     return {
       start: first?.spec.start,
       waitingSince: first?.waitingSince ?? 0,
-      usersNow: () => this.#usersNow(),
       podsOf: (observed) => {
-        if (first && hasOwnView) first.facts.ownView = observed.root.gid;
+        if (first && (hasOwnView || observed.mount.isMapped)) first.facts.ownView = observed.root.gid;
         return this.#podsOf(task, observed);
       },
       beforeRemount: async (view) => {
