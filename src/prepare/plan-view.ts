@@ -93,7 +93,9 @@ function planMapping(situation: Situation): ViewStep | WhyNotFaster | undefined 
   }
   if (obstacle) return desired.group === undefined ? undefined : obstacle;
   // No walk can stand in for the mapping of a pod that shares one, or that sets no group.
-  return mount.isMapped ? unmap : mapStep(situation, group, peer !== undefined || desired.group === undefined);
+  return mount.isMapped
+    ? unmap
+    : mapStep(situation, group, peer !== undefined || desired.group === undefined);
 }
 
 /** What even a mapping that must be made cannot get past. */
@@ -169,6 +171,10 @@ function mapStep(
   const users = unionOf(...[...pods.served, ...pods.others].map((pod) => pod.users));
   const status = statusOf(mark, ownershipParts) === "interrupted" ? "interrupted" : "sweep";
   const since = observed.now;
-  const owing = { ...withStatus(mark, ownershipParts, status), group: observed.root.gid, pods: { since, users } };
+  const owing = {
+    ...withStatus(mark, ownershipParts, status),
+    group: observed.root.gid,
+    pods: { since, users },
+  };
   return { action: "map", mapping, mark: owing, isForced };
 }

@@ -255,15 +255,15 @@ function podRuleOf(
   if (users?.length === 0) return undefined;
   const starts = pods.occasion === "republish" ? [...served, ...others].map((pod) => pod.since) : [];
   // A walk for another group has moved the ctimes too, so they no longer show what the pods have changed.
-  const wasRegrouped = !reading.hasWantedIds || (reading.mark.unsettled === true && !earlier);
-  const times = earlier ? [earlier.since] : starts.filter((time) => time !== undefined);
+  const wasRegrouped = running && (!reading.hasWantedIds || (reading.mark.unsettled && !earlier));
+  const times = wasRegrouped ? [] : earlier ? [earlier.since] : starts.filter((time) => time !== undefined);
   const alreadyAhead = earlier ? others.filter((pod) => pod.isAhead || pod.group === "unknown") : [];
   const ahead = [...served, ...alreadyAhead];
   return {
     users,
     usersAhead: ahead.length > 0 ? usersOf(ahead) : users,
     // The clock may have been set back since.
-    since: running && wasRegrouped ? observed.now : times.length > 0 ? Math.min(observed.now, ...times) : undefined,
+    since: times.length > 0 ? Math.min(observed.now, ...times) : undefined,
     areRunning: running || alreadyAhead.length > 0,
   };
 }

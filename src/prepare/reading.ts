@@ -34,7 +34,8 @@ export interface Reading {
  */
 function lessFinished(mark: Mark, { root, mount }: Observed, groupOnDisk: number): Mark {
   const hasOtherGroup = mark.group !== undefined && mark.group !== groupOnDisk;
-  const hasChanged = mount.storage === "nfs" ? mark.unsettled && !hasOtherGroup : mark.unsettled || hasOtherGroup;
+  const hasChanged =
+    mount.storage === "nfs" ? mark.unsettled && !hasOtherGroup : mark.unsettled || hasOtherGroup;
   const isFinished = hasChanged && (root.mode & 0o2550) === 0o2550;
   return isFinished ? withStatus(mark, ["ownership", "group"], undefined) : mark;
 }

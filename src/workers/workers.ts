@@ -38,6 +38,8 @@ export class Workers implements Walks {
   readonly #turnedAway = new Map<string, PodUse>();
   /** By path, since a stage that is being mounted anew cannot be opened. */
   readonly #stages = new Map<string, Serial>();
+  /** The pods that wait for a turn at their stage. One that is removed meanwhile must not be added after all. */
+  readonly #queuedAtStage = new Set<string>();
 
   constructor(host: Host) {
     this.#host = host;
@@ -115,6 +117,7 @@ export class Workers implements Walks {
     const pod = this.#pods.get(keyOf(id));
     this.#pods.delete(keyOf(id));
     this.#turnedAway.delete(keyOf(id));
+    this.#queuedAtStage.delete(keyOf(id));
     if (!pod) return;
     const { path } = pod.spec.request;
     const reason = new Refusal(
@@ -132,9 +135,14 @@ export class Workers implements Walks {
    * `isForPublish` the pod then counts as having it, until it is removed. `currentView` is read in the stage's turn.
    */
   setView(spec: PodSpec, currentView: () => View | undefined, isForPublish: boolean): Promise<StageOutcome> {
-    return this.inStageTurn(spec.request.path, () =>
-      this.#setView({ ...spec, view: currentView() }, isForPublish),
-    );
+    const key = keyOf(spec.id);
+    if (isForPublish) this.#queuedAtStage.add(key);
+    return this.inStageTurn(spec.request.path, async () => {
+      const view = currentView();
+      const isGone = isForPublish && !this.#queuedAtStage.delete(key);
+      if (isGone) return { view, failed: [], problem: "the volume is being unmounted" };
+      return this.#setView({ ...spec, view }, isForPublish);
+    });
   }
 
   /** Runs `work` while no other change to the stage at `path` is under way. */

@@ -1,51 +1,136 @@
-// A node for pods that are only specs: the proxy, the test driver, and an API server that knows the pods.
+// A node for pods that are only specs: the proxy, a test driver that stages, and an API server that knows the pods.
+import { mkdirSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Message } from "../csi/protocol.ts";
-import { startRig } from "../csi/rig.ts";
+import { encode, type Message, methods } from "../csi/protocol.ts";
+import { callRaw, type Reply, startRig } from "../csi/rig.ts";
+import { makeStaging } from "../csi/staging.ts";
 import { startApiServer } from "../kubernetes/api-server.ts";
 import { until } from "../support/run.ts";
 import type { Scratch } from "../support/scratch.ts";
+import { setUpAsKubelet } from "./kubelet.ts";
 
 export interface PodSpec {
   user: number;
-  fsGroup: number;
+  fsGroup?: number;
   policy?: "Always" | "OnRootMismatch";
+  readOnly?: boolean;
+  hostUsers?: boolean;
 }
 
 export type Node = Awaited<ReturnType<typeof startNode>>;
 export type Pod = ReturnType<Node["schedule"]>;
 
+/** As kubelet, repeats a call until it hears OK. */
+async function insist(call: () => Promise<Reply>): Promise<void> {
+  let details = "";
+  await until("the call succeeds", async () => {
+    const reply = await call();
+    details = `${reply.code}: ${reply.details}`;
+    return reply.code === "OK";
+  }).catch(() => {
+    throw new Error(details);
+  });
+}
+
 export async function startNode(scratch: Scratch, proxy: Message = {}, config: Message = {}) {
   const api = await startApiServer(scratch);
   const kubernetes = { kubeconfig: api.kubeconfig(), nodeName: "node-one" };
   const rig = await startRig(scratch, { policy: "pod", ...proxy }, { kubernetes, ...config });
+  makeStaging(rig.driver);
+  /** By directory. `pods` holds the targets for which kubelet keeps the volume staged. */
+  const volumes = new Map<string, { name: string; stage: string; isStaged: boolean; pods: Set<string> }>();
 
-  /** A new pod that claims `directory`. */
-  function schedule(directory: string, { user, fsGroup, policy }: PodSpec) {
-    const { uid, name, namespace } = api.addPod({
-      securityContext: { runAsUser: user, runAsGroup: user, fsGroup, fsGroupChangePolicy: policy },
-      volumes: [{ name: "data", persistentVolumeClaim: { claimName: "data" } }],
-      containers: [{ name: "main", volumeMounts: [{ name: "data", mountPath: "/data" }] }],
-    });
-    const attributes = { "csi.storage.k8s.io/pod.name": name, "csi.storage.k8s.io/pod.namespace": namespace };
-    const volume = rig.volume(directory, { group: `${fsGroup}`, podUid: uid, attributes });
-
-    /** As kubelet, repeats a call until it hears OK. */
-    async function insist(call: typeof volume.publish): Promise<void> {
-      let details = "";
-      await until("the call succeeds", async () => {
-        const reply = await call();
-        details = `${reply.code}: ${reply.details}`;
-        return reply.code === "OK";
-      }).catch(() => {
-        throw new Error(`${volume.target}: ${details}`);
+  function volumeOf(directory: string) {
+    if (!volumes.has(directory)) {
+      const name = `pv${volumes.size}`;
+      api.addClaim(name, { volumeName: name });
+      const spec = { accessModes: ["ReadWriteOnce"], csi: { driver: "test", volumeHandle: directory } };
+      api.objects.set(`/api/v1/persistentvolumes/${name}`, { metadata: { name }, spec });
+      volumes.set(directory, {
+        name,
+        stage: `${rig.home}/plugins/${name}/globalmount`,
+        isStaged: false,
+        pods: new Set(),
       });
     }
+    return volumes.get(directory);
+  }
+
+  /** A new pod that claims `directory`. */
+  function schedule(directory: string, spec: PodSpec) {
+    const { user, fsGroup, policy, readOnly, hostUsers } = spec;
+    const volume = volumeOf(directory);
+    const metadata = api.addPod(
+      {
+        hostUsers,
+        securityContext: { runAsUser: user, runAsGroup: user, fsGroup, fsGroupChangePolicy: policy },
+        volumes: [{ name: "data", persistentVolumeClaim: { claimName: volume.name, readOnly } }],
+        containers: [{ name: "main", volumeMounts: [{ name: "data", mountPath: "/data" }] }],
+      },
+      "default",
+      { phase: "Pending" },
+    );
+    const runContainer = () => {
+      const state = { running: { startedAt: new Date().toISOString() } };
+      api.changePod(metadata, { status: { phase: "Running", containerStatuses: [{ state }] } });
+    };
+    const { uid, name, namespace } = metadata;
+    const target = `${rig.home}/pods/${uid}/volumes/kubernetes.io~csi/${volume.name}/mount`;
+    const requestWith = (group: number | undefined) => ({
+      volumeId: directory,
+      stagingTargetPath: volume.stage,
+      targetPath: target,
+      volumeCapability: { mount: { volumeMountGroup: `${group ?? ""}` }, accessMode: { mode: 1 } },
+      readonly: readOnly,
+      volumeContext: { "csi.storage.k8s.io/pod.name": name, "csi.storage.k8s.io/pod.namespace": namespace },
+    });
+
+    async function setUp(call: (method: "stage" | "publish") => Promise<Reply>): Promise<Reply> {
+      volume.pods.add(target);
+      if (!volume.isStaged) {
+        mkdirSync(volume.stage, { recursive: true });
+        const reply = await call("stage");
+        if (reply.code !== "OK") return reply;
+        volume.isStaged = true;
+      }
+      return call("publish");
+    }
+
+    const publish = (timeoutMs?: number) =>
+      setUp((method) => rig.call(method, requestWith(fsGroup), { timeoutMs }));
+
+    /** What kubelet does while volready is away: it calls the driver itself. */
+    const publishDirectly = () =>
+      setUp((method) =>
+        callRaw(rig.upstream, methods[method].path, encode(methods[method].request, requestWith(undefined))),
+      );
 
     return {
-      ...volume,
-      start: () => insist(volume.publish),
-      stop: () => insist(volume.unpublish),
+      name,
+      target,
+      stage: volume.stage,
+      publish,
+      publishDirectly,
+      start: () => insist(publish).then(runContainer),
+      async startWithoutVolready(): Promise<void> {
+        await insist(publishDirectly);
+        if (fsGroup !== undefined && !readOnly) setUpAsKubelet(target, spec);
+        runContainer();
+      },
+      async stop(): Promise<void> {
+        await insist(() => rig.call("unpublish", { volumeId: directory, path: target }));
+        api.deletePod(metadata);
+        if (!volume.pods.delete(target) || volume.pods.size > 0) return;
+        await insist(() => rig.call("unstage", { volumeId: directory, path: volume.stage }));
+        volume.isStaged = false;
+      },
+      /** The message of its first event with this reason, once there is one. */
+      event: (reason: string): Promise<string> =>
+        until(
+          `the event ${reason}`,
+          () =>
+            api.events.find((event) => event.reason === reason && event.involvedObject.uid === uid)?.message,
+        ),
     };
   }
 

@@ -1,6 +1,7 @@
 // Plays many histories in step on one node, so that they share a daemon and each kill of it.
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Message } from "../csi/protocol.ts";
+import { isMapped } from "../starts/setup.ts";
 import { type DiskType, mountDisk } from "../support/mounts.ts";
 import { withScratch } from "../support/scratch.ts";
 import { startHands } from "./hands.ts";
@@ -115,7 +116,7 @@ class Round {
       const hide = { does: "chmod", at, private: true } as const;
       played.fault ??= await played.twins.doAct(hide, start.pod, pod.target, { early: this.#sweeps });
     }
-    if (pod.mountOptions().some((options) => options.includes("idmapped"))) this.#coverage.mapped++;
+    if (isMapped(pod.target)) this.#coverage.mapped++;
     turn.running = !start.brief;
     if (turn.running) return;
     played.twins.story.push("  the pod is deleted at once");

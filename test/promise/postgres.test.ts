@@ -134,6 +134,13 @@ describeWith(
       expect(shell(volume, "find pgdata -printf '%U:%G\\n' | sort -u")).toBe("1001:3000\n");
     });
 
+    it("starts on a restore that root made, with owner: pod and keep-private", async () => {
+      const node = await startNode(scratch(), { modes: "keep-private", owner: "pod" });
+      const volume = restored();
+      shell(volume, "chown -R 0:0 .");
+      expect(await visit(node, volume, stranger)).toBe("2");
+    });
+
     it("starts on a restore under another user with group-and-owner, and the IDs on disk stay", async () => {
       const node = await startNode(scratch(), { modes: "keep-private", idmap: "group-and-owner" });
       const volume = restored();

@@ -31,7 +31,8 @@ export interface Publish {
   onSwept(result: JobResult): void;
 }
 
-export const labelOf = ({ level }: PodKind): string | undefined => level && `system_u:object_r:container_file_t:${level}`;
+export const labelOf = ({ level }: PodKind): string | undefined =>
+  level && `system_u:object_r:container_file_t:${level}`;
 
 const quiet = { started() {}, progressed() {}, joined() {}, finished() {} };
 const full = Object.assign(new Error("the state directory is full"), { code: "ENOSPC" });
@@ -64,13 +65,22 @@ export class Daemon {
     this.#stored = stored;
     this.#known = { stage: stored.stage, pods: new Map(stored.pods) };
     this.standing = new Standing(() => clock.elapsed());
-    this.#workers = new Workers({ clock, jobs, reporter: quiet, limits: { walks: 1, queue: 1 }, pacing: {}, resolve, open: (path) => world.open(path) });
+    this.#workers = new Workers({
+      clock,
+      jobs,
+      reporter: quiet,
+      limits: { walks: 1, queue: 1 },
+      pacing: {},
+      resolve,
+      open: (path) => world.open(path),
+    });
   }
 
   resume(publishes: Publish[]): void {
     for (const publish of publishes) {
       const record = this.#known.pods.get(publish.target);
-      if (record?.since !== undefined) void this.#workers.notePod(this.#specOf(publish, record), record.isSweeping);
+      if (record?.since !== undefined)
+        void this.#workers.notePod(this.#specOf(publish, record), record.isSweeping);
     }
   }
 
@@ -98,7 +108,12 @@ export class Daemon {
   }
 
   /** Resolves with the result that lets the pod start, or else with nothing. */
-  async publish(publish: Publish, stage: string | undefined, isRunning: boolean, isGone: () => boolean): Promise<JobResult | undefined> {
+  async publish(
+    publish: Publish,
+    stage: string | undefined,
+    isRunning: boolean,
+    isGone: () => boolean,
+  ): Promise<JobResult | undefined> {
     const world = this.#world;
     const { target, kind } = publish;
     const { idmap, labelBy } = world.setting;
@@ -116,7 +131,11 @@ export class Daemon {
     world.mount(target, stage);
 
     const spec = this.#specOf(publish, record);
-    const ticket = this.#workers.addPod({ ...spec, failed, runningSince: record.since ?? (isRunning ? 0 : undefined) });
+    const ticket = this.#workers.addPod({
+      ...spec,
+      failed,
+      runningSince: record.since ?? (isRunning ? 0 : undefined),
+    });
     const result = await ticket.ready;
     ticket.forget();
     if (ticket.isViewInTheWay) {
@@ -157,7 +176,12 @@ export class Daemon {
     };
     return {
       id: target,
-      request: { path: target, group, policy: kind.policy, label: labelBy && !kind.readOnly ? labelOf(kind) : undefined },
+      request: {
+        path: target,
+        group,
+        policy: kind.policy,
+        label: labelBy && !kind.readOnly ? labelOf(kind) : undefined,
+      },
       caller: { door: "csi" },
       bestEffort: true,
       identity: { namespace: "test", name },
@@ -173,7 +197,10 @@ export class Daemon {
       ownView: record.ownView,
       beforeRemount: (view) => mustStore({ view, ownView: view.mapping?.group.shown ?? group }),
       afterRemount: async (view, hasChanged) =>
-        void this.#update(target, { view, ownView: hasChanged ? (view.mapping?.group.shown ?? group) : record.ownView }),
+        void this.#update(target, {
+          view,
+          ownView: hasChanged ? (view.mapping?.group.shown ?? group) : record.ownView,
+        }),
       beforeEarlyStart: (since) => mustStore({ since, isSweeping: true }),
       onSwept: (result) => {
         if (result.state === "cancelled") return;

@@ -17,12 +17,16 @@ const isKeptPrivate = ({ pods }: StateOrder, { uid, mode }: Entry): boolean =>
 function wanted(order: StateOrder, entry: Entry, gid: number): { gid: number; mode: number } {
   const { pods, group = gid, replacesGroup = gid } = order;
   const have = { gid, mode: entry.mode };
-  if (pods?.since !== undefined && isAmong(pods.users, entry.uid) && entry.changedAt > pods.since) return have;
+  if (pods?.since !== undefined && isAmong(pods.users, entry.uid) && entry.changedAt > pods.since)
+    return have;
   const newGid = replacesGroup === gid ? group : gid;
   if (order.onlyWrongIds && newGid === gid) return have;
   const isPrivate = (entry.mode & 7) === 0 && entry.uid !== 0;
   const keepsMode = (order.keepsPrivate && isPrivate) || (pods?.areRunning && isKeptPrivate(order, entry));
-  return { gid: newGid, mode: entry.mode | (keepsMode ? 0 : ((entry.isDirectory ? order.directoryBits : order.fileBits) ?? 0)) };
+  return {
+    gid: newGid,
+    mode: entry.mode | (keepsMode ? 0 : ((entry.isDirectory ? order.directoryBits : order.fileBits) ?? 0)),
+  };
 }
 
 export class MemoryTree implements Tree {
@@ -77,14 +81,16 @@ export class MemoryTree implements Tree {
   }
 
   refuseOtherWriters(): void {
-    if (this.#world.lockedBy && !this.isLocked) throw new Error("two jobs of one daemon are at work on the volume");
+    if (this.#world.lockedBy && !this.isLocked)
+      throw new Error("two jobs of one daemon are at work on the volume");
   }
 
   async lock(): Promise<void> {
     this.refuseOtherWriters();
     const world = this.#world;
     world.lockedBy = this;
-    const isUnmapping = !this.#mount.mapping && (world.lastMapping !== undefined || world.mark?.includes("unsettled"));
+    const isUnmapping =
+      !this.#mount.mapping && (world.lastMapping !== undefined || world.mark?.includes("unsettled"));
     world.wasUnmappedUnfinished ||= world.wasEverMapped && isUnmapping && world.mark !== undefined;
   }
 
@@ -128,7 +134,8 @@ export class MemoryTree implements Tree {
 
   async #replaceMount(mount: Mount): Promise<void> {
     if (!this.#world.isCoarse) await this.#world.scheduler.turn();
-    if (!this.#world.mounts.has(this.path)) throw new Error("a mount was replaced after its driver had unmounted it");
+    if (!this.#world.mounts.has(this.path))
+      throw new Error("a mount was replaced after its driver had unmounted it");
     this.#world.mounts.set(this.path, mount);
     this.#mount = mount;
     await this.close();
@@ -140,22 +147,43 @@ export class MemoryTree implements Tree {
     return this.#world;
   }
 
-  async walk(given: StateOrder, _: unknown, { signal, beforeWrite, onStart }: WalkHooks): Promise<WalkReport> {
+  async walk(
+    given: StateOrder,
+    _: unknown,
+    { signal, beforeWrite, onStart }: WalkHooks,
+  ): Promise<WalkReport> {
     const world = this.#world;
     const { entries, scheduler, isCoarse } = world;
     const order = { ...given, pods: given.pods && { ...given.pods } };
-    const report = { scanned: 0, changed: 0, failed: 0, mismatched: 0, leftAlone: 0, vanished: 0, untaggable: 0, foreign: 0, failures: [], mounts: [], droppedSetId: [], differences: [] } as WalkReport;
+    const report = {
+      scanned: 0,
+      changed: 0,
+      failed: 0,
+      mismatched: 0,
+      leftAlone: 0,
+      vanished: 0,
+      untaggable: 0,
+      foreign: 0,
+      failures: [],
+      mounts: [],
+      droppedSetId: [],
+      differences: [],
+    } as WalkReport;
     const fail = (entry: Entry, op: string, code: string) => {
       report.failed++;
       report.failures.push({ path: Buffer.from(pathOf(entry)), op, code });
     };
     if (isCoarse) await scheduler.turn();
-    onStart?.({ counters: () => report, becomeSweep: (since) => void Object.assign(order.pods, { since, areRunning: true }) });
+    onStart?.({
+      counters: () => report,
+      becomeSweep: (since) => void Object.assign(order.pods, { since, areRunning: true }),
+    });
 
     const only = order.only?.map(String);
     const isRoot = order.task === "prepare-root";
     const unlisted = new Set<Entry>();
-    const isHidden = (entry: Entry): boolean => entry.parent !== undefined && (unlisted.has(entry.parent) || isHidden(entry.parent));
+    const isHidden = (entry: Entry): boolean =>
+      entry.parent !== undefined && (unlisted.has(entry.parent) || isHidden(entry.parent));
     const list = (directory: Entry) => {
       if (!directory.failingListings) return;
       directory.failingListings--;
@@ -181,18 +209,27 @@ export class MemoryTree implements Tree {
       const needsLabel = order.label !== undefined && entry.label !== order.label;
       let change = differs();
       if (order.task === "check") {
-        if (change) report.differences.push({ path: Buffer.from(pathOf(entry)), have: { uid: entry.uid, gid: change.shown, mode: entry.mode } } as never);
+        if (change)
+          report.differences.push({
+            path: Buffer.from(pathOf(entry)),
+            have: { uid: entry.uid, gid: change.shown, mode: entry.mode },
+          } as never);
         continue;
       }
       if (change || needsLabel) {
-        if (order.pods && (needsLabel || (change.gid !== change.shown && !isKeptPrivate(order, entry)))) report.mismatched++;
+        if (order.pods && (needsLabel || (change.gid !== change.shown && !isKeptPrivate(order, entry))))
+          report.mismatched++;
         isAdmitted ||= (await beforeWrite?.()) ?? true;
         if (!isAdmitted) break;
         if (!this.isLocked) throw new Error("the tree is written without its lock");
         change = differs();
         if (entry.isFrozen) fail(entry, change ? "chown" : "setlabel", "EPERM");
         else if (change || needsLabel) {
-          Object.assign(entry, change && { gid: through(this.#mount, change.gid), mode: change.mode }, needsLabel && { label: order.label });
+          Object.assign(
+            entry,
+            change && { gid: through(this.#mount, change.gid), mode: change.mode },
+            needsLabel && { label: order.label },
+          );
           entry.changedAt = scheduler.now();
           report.changed++;
           if (needsLabel) world.onRelabelled?.(entry);

@@ -59,7 +59,11 @@ function generator(seed: number) {
     state = (Math.imul(state, 1664525) + 1013904223) >>> 0;
     return Math.floor((state / 2 ** 32) * count);
   };
-  return { below, one: <T>(...choices: T[]): T => choices[below(choices.length)], chance: (percent: number) => below(100) < percent };
+  return {
+    below,
+    one: <T>(...choices: T[]): T => choices[below(choices.length)],
+    chance: (percent: number) => below(100) < percent,
+  };
 }
 
 export function historyOf(seed: number): History {
@@ -102,7 +106,16 @@ export function historyOf(seed: number): History {
     );
   const fault = (): Step =>
     one<Step>(
-      ...(["kill daemon", "kill daemon", "restart daemon", "restart daemon", "restart kubelet", "relabel"] as const).map((does) => ({ does })),
+      ...(
+        [
+          "kill daemon",
+          "kill daemon",
+          "restart daemon",
+          "restart daemon",
+          "restart kubelet",
+          "relabel",
+        ] as const
+      ).map((does) => ({ does })),
       { does: one("freeze", "break listing", "fail one listing"), at: any() },
       { does: one("fill state directory", "lose API server") },
       chance(50) ? { does: "step clock", seconds: one(-3600, 3600) } : restore(),
@@ -114,7 +127,10 @@ export function historyOf(seed: number): History {
     steps.push({ does: "schedule", pod: pod() });
     if (chance(12)) steps.push({ does: "schedule", pod: pod() });
     for (let rest = below(4); rest > 0; rest--) {
-      steps.push({ does: "wait", calls: 1 + below(8) }, chance(35) ? fault() : chance(12) ? { does: "delete", pod: any() } : act());
+      steps.push(
+        { does: "wait", calls: 1 + below(8) },
+        chance(35) ? fault() : chance(12) ? { does: "delete", pod: any() } : act(),
+      );
     }
     if (chance(70)) steps.push({ does: "settle" }, act());
     if (chance(65)) steps.push({ does: "delete", pod: 0 });
@@ -125,7 +141,13 @@ export function historyOf(seed: number): History {
 
 /** Each history that lacks one step of this one, or one setting. */
 export function simpler({ setting, steps }: History): History[] {
-  const plain: Partial<Setting>[] = [{ headStart: false }, { idmap: false }, { labelBy: undefined }, { stages: true }, { hasXattrs: true }];
+  const plain: Partial<Setting>[] = [
+    { headStart: false },
+    { idmap: false },
+    { labelBy: undefined },
+    { stages: true },
+    { hasXattrs: true },
+  ];
   return [
     ...steps.map((_, at) => ({ setting, steps: steps.toSpliced(at, 1) })),
     ...plain

@@ -23,17 +23,35 @@ interface Pod extends Publish {
 }
 
 /** How often the cases came up that the simulation exists for. */
-export type Coverage = Record<"starts" | "byKubelet" | "early" | "mapped" | "ownViews" | "contexts" | "turnedAway" | "stoodAside" | "leftovers", number>;
+export type Coverage = Record<
+  | "starts"
+  | "byKubelet"
+  | "early"
+  | "mapped"
+  | "ownViews"
+  | "contexts"
+  | "turnedAway"
+  | "stoodAside"
+  | "leftovers",
+  number
+>;
 
 const octal = (mode: number): string => mode.toString(8);
-const modeFor = (isDirectory: boolean, mode: number): number => (isDirectory ? mode | ((mode & 0o444) >> 2) : mode);
+const modeFor = (isDirectory: boolean, mode: number): number =>
+  isDirectory ? mode | ((mode & 0o444) >> 2) : mode;
 const pick = <T>(items: T[], at: number): T | undefined => items[at % items.length];
 const groupOf = ({ fsGroup, readOnly }: PodKind): number | undefined => (readOnly ? undefined : fsGroup);
-const isBelow = (entry: Entry | undefined, top: Entry): boolean => entry !== undefined && (entry === top || isBelow(entry.parent, top));
+const isBelow = (entry: Entry | undefined, top: Entry): boolean =>
+  entry !== undefined && (entry === top || isBelow(entry.parent, top));
 
 function describe({ user, namesUser, fsGroup, policy, readOnly, inUserNamespace, level }: PodKind): string {
-  const words = [`user ${user}${namesUser ? "" : " (not named)"}`, fsGroup ? `fsGroup ${fsGroup}, ${policy}` : "no fsGroup"];
-  return [...words, readOnly && "read-only", inUserNamespace && "hostUsers: false", level].filter(Boolean).join(", ");
+  const words = [
+    `user ${user}${namesUser ? "" : " (not named)"}`,
+    fsGroup ? `fsGroup ${fsGroup}, ${policy}` : "no fsGroup",
+  ];
+  return [...words, readOnly && "read-only", inUserNamespace && "hostUsers: false", level]
+    .filter(Boolean)
+    .join(", ");
 }
 
 export class Node {
@@ -77,10 +95,13 @@ export class Node {
       if (!waiting) break;
       // Only a running pod may be in its way.
       const running = this.#pods.findIndex(({ phase }) => phase === "running");
-      if (running < 0 || (!this.#world.setting.idmap && this.#world.setting.labelBy !== "mount")) return `${waiting.name} never starts`;
+      if (running < 0 || (!this.#world.setting.idmap && this.#world.setting.labelBy !== "mount"))
+        return `${waiting.name} never starts`;
       await this.#take({ does: "delete", pod: running });
     }
-    const unswept = this.#pods.find(({ isAhead, target }) => isAhead && this.#records.pods.get(target)?.isSweeping);
+    const unswept = this.#pods.find(
+      ({ isAhead, target }) => isAhead && this.#records.pods.get(target)?.isSweeping,
+    );
     this.#fault ??= unswept && `the sweep behind ${unswept.name} never ends`;
     const { group } = this.#oracle;
     if (group === undefined || this.#fault) return this.#fault;
@@ -88,7 +109,14 @@ export class Node {
       await this.#take({ does: "delete", pod: 0 });
       await this.#take({ does: "settle" });
     }
-    const probe: PodKind = { user: 1002, namesUser: true, fsGroup: group, policy: "OnRootMismatch", readOnly: false, inUserNamespace: false };
+    const probe: PodKind = {
+      user: 1002,
+      namesUser: true,
+      fsGroup: group,
+      policy: "OnRootMismatch",
+      readOnly: false,
+      inUserNamespace: false,
+    };
     if (!this.#fault) await this.#take({ does: "schedule", pod: probe });
     if (!this.#fault) await this.#take({ does: "settle" });
     return this.#fault ?? (this.#pods[0].phase === "running" ? undefined : "the last pod never starts");
@@ -116,7 +144,10 @@ export class Node {
         await this.#world.drain();
       }
       if (calls === 2000) this.#fault ??= "the daemon never comes to rest";
-      if (calls > 0) this.#tell(() => (step.does === "wait" ? `the daemon makes ${calls} calls` : "the daemon comes to rest"));
+      if (calls > 0)
+        this.#tell(() =>
+          step.does === "wait" ? `the daemon makes ${calls} calls` : "the daemon comes to rest",
+        );
     } else {
       scheduler.tick(false);
       this.#do(step);
@@ -125,7 +156,10 @@ export class Node {
       await this.#world.drain();
     }
     this.#judge();
-    this.#tell(() => `    ${this.#world.entries.map((entry) => `${pathOf(entry)} ${octal(entry.mode)} ${entry.uid}:${entry.gid}`).join(", ")}`);
+    this.#tell(
+      () =>
+        `    ${this.#world.entries.map((entry) => `${pathOf(entry)} ${octal(entry.mode)} ${entry.uid}:${entry.gid}`).join(", ")}`,
+    );
   }
 
   #do(step: Step): void {
@@ -136,7 +170,12 @@ export class Node {
     switch (step.does) {
       case "restore": {
         const { isDirectory, uid, gid } = step;
-        const entry = world.add(pick(directories(), step.at), { isDirectory, uid, gid, mode: modeFor(isDirectory, step.mode) });
+        const entry = world.add(pick(directories(), step.at), {
+          isDirectory,
+          uid,
+          gid,
+          mode: modeFor(isDirectory, step.mode),
+        });
         this.#oracle.changed(entry, "made", entry.parent.id, this.#isWalkOwed());
         // Its group is the one on disk, which a mapped mount shows as another.
         if (world.setting.idmap) this.#oracle.promiseNothing(entry.id);
@@ -165,7 +204,9 @@ export class Node {
         const entry = pick(directories().slice(1), step.at);
         if (!entry) return;
         entry.failingListings = step.does === "break listing" ? Number.POSITIVE_INFINITY : 1;
-        return this.#tell(() => `${step.does === "break listing" ? "every" : "the next"} listing of ${pathOf(entry)} fails`);
+        return this.#tell(
+          () => `${step.does === "break listing" ? "every" : "the next"} listing of ${pathOf(entry)} fails`,
+        );
       }
       case "step clock":
         scheduler.step(step.seconds * 1000);
@@ -235,7 +276,14 @@ export class Node {
   #schedule(kind: PodKind): void {
     const name = `pod${++this.#scheduled}`;
     const target = `${this.#world.top}/pods/${name}/volumes/kubernetes.io~csi/pv/mount`;
-    const pod: Pod = { name, target, kind, phase: "waiting", failedListingsBefore: this.#world.failedListings, onSwept: (result) => this.#swept(pod, result) };
+    const pod: Pod = {
+      name,
+      target,
+      kind,
+      phase: "waiting",
+      failedListingsBefore: this.#world.failedListings,
+      onSwept: (result) => this.#swept(pod, result),
+    };
     this.#pods.push(pod);
     this.#oracle.arrive(kind);
     this.#tell(() => `${name} is scheduled: ${describe(kind)}`);
@@ -262,24 +310,29 @@ export class Node {
       this.#world.scheduler.pass(5000);
     }
     if (wasServing && standing.reason) this.#count("stoodAside");
-    if (wasServing === Boolean(standing.reason)) this.#tell(() => (wasServing ? "volready stands aside" : "volready serves again"));
+    if (wasServing === Boolean(standing.reason))
+      this.#tell(() => (wasServing ? "volready stands aside" : "volready serves again"));
     return !standing.reason;
   }
 
   /** Makes each call that is due. Returns whether there was one. */
   #runKubelet(): boolean {
-    const due = this.#pods.filter(({ phase, isInCall, isDue }) => !isInCall && (phase !== "running" || isDue));
+    const due = this.#pods.filter(
+      ({ phase, isInCall, isDue }) => !isInCall && (phase !== "running" || isDue),
+    );
     if (this.#isStaging) return false;
     for (const pod of due) {
       const delegates = pod.phase === "leaving" || this.#delegates();
       if (delegates === "refused" || this.#isStaging) continue;
       pod.isInCall = true;
       const daemon = this.#daemon;
-      const call = pod.phase === "leaving" ? this.#unpublish(pod) : this.#publish(pod, delegates ? daemon : undefined);
+      const call =
+        pod.phase === "leaving" ? this.#unpublish(pod) : this.#publish(pod, delegates ? daemon : undefined);
       const { phase } = pod;
       call.then(
         () => {
-          if (daemon === this.#daemon && (phase === "leaving" || pod.phase !== "leaving")) pod.isInCall = false;
+          if (daemon === this.#daemon && (phase === "leaving" || pod.phase !== "leaving"))
+            pod.isInCall = false;
         },
         (error) => {
           this.#fault ??= `a call ends in an error: ${error.stack}`;
@@ -332,24 +385,39 @@ export class Node {
     }
     const isEarly = result.state === "running";
     const { context, mapping } = world.mounts.get(pod.target);
-    if (mapping && pod.kind.inUserNamespace) this.#fault ??= `${pod.name} starts on a mapped mount, which its runtime cannot map again`;
+    if (mapping && pod.kind.inUserNamespace)
+      this.#fault ??= `${pod.name} starts on a mapped mount, which its runtime cannot map again`;
     // Allowed: without its record, volready must take a context for the driver's.
-    if (context && context !== labelOf(pod.kind) && !this.#wasStateFull) this.#fault ??= `${pod.name} starts, and is denied by the context ${context}`;
+    if (context && context !== labelOf(pod.kind) && !this.#wasStateFull)
+      this.#fault ??= `${pod.name} starts, and is denied by the context ${context}`;
     pod.isKnown = true;
     pod.isAhead = isEarly;
     this.#tell(() => `${pod.name} starts: ${result.state}, ${result.strategy ?? "nothing to do"}`);
-    for (const [name, holds] of [["early", isEarly], ["mapped", mapping], ["contexts", context], ["leftovers", result.whyNotFaster === "leftovers" || result.failed > 0]] as const) {
+    for (const [name, holds] of [
+      ["early", isEarly],
+      ["mapped", mapping],
+      ["contexts", context],
+      ["leftovers", result.whyNotFaster === "leftovers" || result.failed > 0],
+    ] as const) {
       if (holds) this.#count(name);
     }
     if (this.#hasOwnView(pod)) this.#count("ownViews");
     const isUnmarked = !world.setting.hasXattrs && this.#wasStateFull;
     const endsSweep = (mapping !== undefined || wasSweepOwed) && result.ownership?.action !== "skipped";
-    this.#start(pod, { by: "volready", isEarly, endsSweep, isUnmarked, missedEntries: this.#missedEntries(pod, result) });
+    this.#start(pod, {
+      by: "volready",
+      isEarly,
+      endsSweep,
+      isUnmarked,
+      missedEntries: this.#missedEntries(pod, result),
+    });
   }
 
   /** One listing that fails is tried again. */
   #missedEntries(pod: Pod, { failures }: JobResult): boolean {
-    return this.#world.failedListings - pod.failedListingsBefore > 1 && failures.some(({ op }) => op === "readdir");
+    return (
+      this.#world.failedListings - pod.failedListingsBefore > 1 && failures.some(({ op }) => op === "readdir")
+    );
   }
 
   #hasOwnView({ target }: Pod): boolean {
@@ -365,13 +433,21 @@ export class Node {
     const mount = world.mounts.get(pod.target);
     const group = groupOf(pod.kind);
     const rootGroup = through(mount, entries[0].gid);
-    const walks = group !== undefined && (pod.kind.policy === "Always" || rootGroup !== group || (entries[0].mode & 0o2770) !== 0o2770);
+    const walks =
+      group !== undefined &&
+      (pod.kind.policy === "Always" || rootGroup !== group || (entries[0].mode & 0o2770) !== 0o2770);
     if (walks && entries.some(({ failingListings }) => failingListings === Number.POSITIVE_INFINITY)) return;
     const keepsMapping = world.lastMapping?.endsWith(`>${rootGroup}`) && (group ?? rootGroup) === rootGroup;
-    const losesMapping = (world.lastMapping !== undefined && !keepsMapping) || this.#pods.some((other) => this.#hasOwnView(other));
+    const losesMapping =
+      ((world.lastMapping ?? mount.mapping) !== undefined && !keepsMapping) ||
+      this.#pods.some((other) => this.#hasOwnView(other));
     if (walks) {
       for (const entry of entries.toReversed()) {
-        if (!entry.isFrozen) world.change(entry, { gid: through(mount, group), mode: entry.mode | (entry.isDirectory ? 0o2770 : 0o660) });
+        if (!entry.isFrozen)
+          world.change(entry, {
+            gid: through(mount, group),
+            mode: entry.mode | (entry.isDirectory ? 0o2770 : 0o660),
+          });
       }
     }
     this.#count("byKubelet");
@@ -379,8 +455,12 @@ export class Node {
     this.#oracle.suspectEveryone();
     pod.isDue = false;
     // Allowed: a root that volready has made right ahead of its sweep is trusted by kubelet too.
-    const isEarly = !walks && /ownership(=sweep|[,@;])/.test(`${world.mark};`) && (world.setting.idmap || world.setting.headStart);
-    if (losesMapping) for (const other of this.#pods) other.isLockedOut ||= other === pod || other.phase === "running";
+    const isEarly =
+      !walks &&
+      /ownership(=sweep|[,@;])/.test(`${world.mark};`) &&
+      (world.setting.idmap || world.setting.headStart);
+    if (losesMapping)
+      for (const other of this.#pods) other.isLockedOut ||= other === pod || other.phase === "running";
     if (losesMapping) this.#oracle.loseMapping();
     if (walks || pod.phase === "waiting") this.#start(pod, { by: "kubelet", hasWalked: walks, isEarly });
     else this.#oracle.abandon(pod.kind);
@@ -424,15 +504,31 @@ export class Node {
   /** A pod does what its IDs allow it to do on its own mount. */
   #act(step: Extract<Step, { does: "make" | "chmod" | "chgrp" | "rename" }>): void {
     const world = this.#world;
-    const pod = pick(this.#pods.filter(({ phase, kind, isLockedOut }) => phase === "running" && !kind.readOnly && !isLockedOut), step.pod);
+    const pod = pick(
+      this.#pods.filter(
+        ({ phase, kind, isLockedOut }) => phase === "running" && !kind.readOnly && !isLockedOut,
+      ),
+      step.pod,
+    );
     if (!pod) return;
     const { user, fsGroup } = pod.kind;
     const mount = world.mounts.get(pod.target);
     const mayWriteIn = ({ isDirectory, isFrozen, uid, gid, mode }: Entry): boolean =>
-      isDirectory && !isFrozen && ((uid === user ? mode >> 6 : [user, fsGroup].includes(through(mount, gid)) ? mode >> 3 : mode) & 3) === 3;
-    const isUnprotected = !pod.isKnown || world.scheduler.now() < this.#latestTime || (this.#wasStateFull && !world.setting.hasXattrs);
+      isDirectory &&
+      !isFrozen &&
+      ((uid === user ? mode >> 6 : [user, fsGroup].includes(through(mount, gid)) ? mode >> 3 : mode) & 3) ===
+        3;
+    const isUnprotected =
+      !pod.isKnown ||
+      world.scheduler.now() < this.#latestTime ||
+      (this.#wasStateFull && !world.setting.hasXattrs);
     const changed = (entry: Entry, what: "made" | "mode" | "group", words: string) => {
-      this.#oracle.changed(this.#seen(mount, entry), what, entry.parent.id, isUnprotected && this.#isWalkOwed());
+      this.#oracle.changed(
+        this.#seen(mount, entry),
+        what,
+        entry.parent.id,
+        isUnprotected && this.#isWalkOwed(),
+      );
       this.#tell(() => `${pod.name} ${words} ${pathOf(entry)}`);
     };
     if (step.does === "make") {
@@ -441,20 +537,43 @@ export class Node {
       const inherits = (parent.mode & 0o2000) !== 0;
       const mode = modeFor(step.isDirectory, step.mode) | (inherits && step.isDirectory ? 0o2000 : 0);
       const label = mount.context ? undefined : parent.label;
-      return changed(world.add(parent, { isDirectory: step.isDirectory, uid: user, gid: inherits ? parent.gid : user, mode, label }), "made", "makes");
+      return changed(
+        world.add(parent, {
+          isDirectory: step.isDirectory,
+          uid: user,
+          gid: inherits ? parent.gid : user,
+          mode,
+          label,
+        }),
+        "made",
+        "makes",
+      );
     }
-    const fits = ({ parent, isFrozen, uid }: Entry) => parent && !isFrozen && (step.does === "rename" ? mayWriteIn(parent) : uid === user);
+    const fits = ({ parent, isFrozen, uid }: Entry) =>
+      parent && !isFrozen && (step.does === "rename" ? mayWriteIn(parent) : uid === user);
     const entry = pick(world.entries.filter(fits), step.at);
     if (!entry) return;
     if (step.does === "rename") {
-      const to = pick(world.entries.filter((other) => mayWriteIn(other) && !isBelow(other, entry) && other !== entry.parent), step.to);
+      const to = pick(
+        world.entries.filter(
+          (other) => mayWriteIn(other) && !isBelow(other, entry) && other !== entry.parent,
+        ),
+        step.to,
+      );
       if (!to) return;
       this.#oracle.moved(entry.id, entry.parent.id, to.id);
       this.#tell(() => `${pod.name} moves ${pathOf(entry)} to ${pathOf(to)}`);
       return world.move(entry, to);
     }
-    world.change(entry, step.does === "chmod" ? { mode: modeFor(entry.isDirectory, step.mode) } : { gid: user });
-    changed(entry, step.does === "chmod" ? "mode" : "group", step.does === "chmod" ? "chmods" : "gives its own group to");
+    world.change(
+      entry,
+      step.does === "chmod" ? { mode: modeFor(entry.isDirectory, step.mode) } : { gid: user },
+    );
+    changed(
+      entry,
+      step.does === "chmod" ? "mode" : "group",
+      step.does === "chmod" ? "chmods" : "gives its own group to",
+    );
   }
 
   #judge(): void {
@@ -480,6 +599,10 @@ export class Node {
   }
 }
 
-export async function play({ setting, steps }: History, coverage: Partial<Coverage> = {}, story?: string[]): Promise<string | undefined> {
+export async function play(
+  { setting, steps }: History,
+  coverage: Partial<Coverage> = {},
+  story?: string[],
+): Promise<string | undefined> {
   return new Node(new World(setting, new Scheduler()), coverage, story).play(steps);
 }

@@ -57,7 +57,9 @@ export class Oracle {
   group?: number;
   /** Allowed: until a walk behind pods has ended, or one that missed entries has been repeated, no floor holds. */
   isOwed = false;
-  readonly #entries: Model[] = [{ isDirectory: true, uid: 0, floor: { gid: 0, mode: 0o755 }, ceiling: 0o755 }];
+  readonly #entries: Model[] = [
+    { isDirectory: true, uid: 0, floor: { gid: 0, mode: 0o755 }, ceiling: 0o755 },
+  ];
   /** The pods for which kubelet may be walking. */
   readonly #walking = new Set<PodKind>();
   readonly #waiting = new Set<PodKind>();
@@ -73,14 +75,23 @@ export class Oracle {
 
   /** Whether a pod of this group may be locked out by now, as it would be under kubelet. */
   mayHaveOtherGroup(group: number | undefined): boolean {
-    return group !== this.group || [...this.#loose, ...Array.from(this.#walking, groupOf)].some((other) => other !== group);
+    return (
+      group !== this.group ||
+      [...this.#loose, ...Array.from(this.#walking, groupOf)].some((other) => other !== group)
+    );
   }
 
   arrive(pod: PodKind): void {
     const group = groupOf(pod);
     if (group === undefined) return;
     this.#waiting.add(pod);
-    if (pod.policy === "OnRootMismatch" && !this.mayHaveOtherGroup(group) && this.#loose.size === 0 && !this.#hasLostMapping) return;
+    if (
+      pod.policy === "OnRootMismatch" &&
+      !this.mayHaveOtherGroup(group) &&
+      this.#loose.size === 0 &&
+      !this.#hasLostMapping
+    )
+      return;
     this.#mayWalk(pod);
   }
 
@@ -134,7 +145,13 @@ export class Oracle {
     if (entry.isNew || entry.wasFrozen) {
       entry.floor = undefined;
       // Allowed, and more than kubelet does: the next start gives a leftover what it could not be given.
-      entry.isLeftoverDue = !entry.isNew && how.by === "volready" && !how.isEarly && !how.missedEntries && !how.isUnmarked && (isWhole || entry.isLeftoverDue);
+      entry.isLeftoverDue =
+        !entry.isNew &&
+        how.by === "volready" &&
+        !how.isEarly &&
+        !how.missedEntries &&
+        !how.isUnmarked &&
+        (isWhole || entry.isLeftoverDue);
       return;
     }
     if (!isWhole && (how.isEarly || this.mayHaveOtherGroup(group))) entry.isLeftoverDue = false;
@@ -169,7 +186,8 @@ export class Oracle {
       // Allowed: behind a pod, its entries get nothing if they have changed, and only the group if they are private.
       const isPods = spares && (this.#users?.has(entry.uid) ?? true);
       const isPrivate = entry.uid !== 0 && ((entry.floor?.mode ?? 0) & 7) === 0;
-      if ((isPods && (entry.isTouched || isPrivate || this.#hasClockStepped)) || entry.wasFrozen) entry.floor = undefined;
+      if ((isPods && (entry.isTouched || isPrivate || this.#hasClockStepped)) || entry.wasFrozen)
+        entry.floor = undefined;
       if (entry.wasFrozen && seen) entry.leftAs ??= seen(id).mode;
       entry.isTouched = false;
     }
@@ -210,7 +228,12 @@ export class Oracle {
    * old work. Allowed: that is so for one made by root or by a pod that volready has never seen, and for one made
    * after the clock was set back.
    */
-  changed({ id, isDirectory, uid, gid, mode }: Seen, what: "made" | "mode" | "group", parent: number, isUnprotected: boolean): void {
+  changed(
+    { id, isDirectory, uid, gid, mode }: Seen,
+    what: "made" | "mode" | "group",
+    parent: number,
+    isUnprotected: boolean,
+  ): void {
     const isWaiting = this.#walking.size > 0 || this.#loose.size > 0;
     this.#entries[id] ??= { isDirectory, uid, ceiling: mode };
     const entry = this.#entries[id];
@@ -254,8 +277,11 @@ export class Oracle {
   /** How an entry is wider than kubelet can have left it, if it is. */
   whyTooWide({ id, gid, mode }: Seen): string | undefined {
     const { ceiling, ownGroup } = this.#entries[id];
-    if ((ceiling & 7) === 0 && (mode & 0o777 & ~ceiling) !== 0) return `is ${octal(mode)}, where kubelet leaves at most ${octal(ceiling)}`;
-    return ownGroup === undefined || ownGroup === gid ? undefined : `has group ${gid}, where kubelet leaves the pod's choice of ${ownGroup}`;
+    if ((ceiling & 7) === 0 && (mode & 0o777 & ~ceiling) !== 0)
+      return `is ${octal(mode)}, where kubelet leaves at most ${octal(ceiling)}`;
+    return ownGroup === undefined || ownGroup === gid
+      ? undefined
+      : `has group ${gid}, where kubelet leaves the pod's choice of ${ownGroup}`;
   }
 
   /** How a pod has less access to an entry than under kubelet, if it has. A pod that sets no group reads with the last. */

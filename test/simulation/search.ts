@@ -29,7 +29,13 @@ async function search(first: number, count: number) {
     const seeds = Array.from({ length: Math.min(atOnce, first + count - from) }, (_, at) => from + at);
     const faults = await Promise.all(seeds.map((seed) => play(historyOf(seed), coverage)));
     const seed = seeds.find((_, at) => faults[at]);
-    if (seed !== undefined) return { played: seed - first + 1, coverage, seed, story: await storyOf(await shrunk(historyOf(seed))) };
+    if (seed !== undefined)
+      return {
+        played: seed - first + 1,
+        coverage,
+        seed,
+        story: await storyOf(await shrunk(historyOf(seed))),
+      };
   }
   return { played: count, coverage };
 }

@@ -33,7 +33,11 @@ export const pathOf = (entry: Entry): string =>
 
 /** From the disk to the mount, or back. */
 export function through({ mapping }: Mount, gid: number): number {
-  return gid === mapping?.group.onDisk ? mapping.group.shown : gid === mapping?.group.shown ? mapping.group.onDisk : gid;
+  return gid === mapping?.group.onDisk
+    ? mapping.group.shown
+    : gid === mapping?.group.shown
+      ? mapping.group.onDisk
+      : gid;
 }
 
 export class World {
@@ -91,7 +95,13 @@ export class World {
 
   add(parent: Entry, fields: Pick<Entry, "isDirectory" | "uid" | "gid" | "mode" | "label">): Entry {
     const id = this.entries.length;
-    const entry = { ...fields, id, parent, name: `${fields.isDirectory ? "dir" : "file"}${id}`, changedAt: this.scheduler.now() };
+    const entry = {
+      ...fields,
+      id,
+      parent,
+      name: `${fields.isDirectory ? "dir" : "file"}${id}`,
+      changedAt: this.scheduler.now(),
+    };
     this.entries.push(entry);
     parent.changedAt = entry.changedAt;
     return entry;

@@ -1,11 +1,7 @@
-import { randomUUID } from "node:crypto";
-import { once } from "node:events";
-import { statSync, writeFileSync } from "node:fs";
-import { createServer } from "node:http";
-import { join } from "node:path";
+import { statSync } from "node:fs";
 import { beforeAll, describe, expect, it } from "vitest";
-import { stringify } from "yaml";
 import { type Rig, startRig } from "../csi/rig.ts";
+import { type ApiServer, startApiServer } from "../kubernetes/api-server.ts";
 import { runCli } from "../support/cli.ts";
 import { startDaemon } from "../support/daemon.ts";
 import { mountFuse } from "../support/fuse.ts";
@@ -18,38 +14,18 @@ import { asPod, endedJobAt, isMapped, jobsAt, modeOf, mountsAt, prepareAsKubelet
 const types = ["xfs", "ext4", "btrfs"] as const;
 
 describeWith(
-  [...types.map(disk), fuse, program("getfattr", "chattr", "setpriv")],
+  [...types.map(disk), fuse, program("getfattr", "chattr", "setpriv", "setfacl", "openssl")],
   "changing the group without a walk",
   () => {
     const scratch = useScratch();
-    const pods = [];
     const disks = {};
     let rig: Rig;
-    let kubernetes: object;
+    let api: ApiServer;
 
     beforeAll(async () => {
       for (const type of types) disks[type] = mountDisk(scratch(), type);
-      const server = createServer(({ url }, response) => {
-        response.writeHead(/\/pods|\/events/.test(url) ? 200 : 404, { "content-type": "application/json" });
-        response.end(JSON.stringify({ items: pods }));
-      });
-      await once(server.listen(0, "127.0.0.1"), "listening");
-      scratch().defer(() => server.close().closeAllConnections());
-      const kubeconfig = join(scratch().dir(), "kubeconfig");
-      const cluster = {
-        server: `http://127.0.0.1:${server.address().port}`,
-        "insecure-skip-tls-verify": true,
-      };
-      writeFileSync(
-        kubeconfig,
-        stringify({
-          "current-context": "test",
-          contexts: [{ name: "test", context: { cluster: "test", user: "test" } }],
-          clusters: [{ name: "test", cluster }],
-          users: [{ name: "test", user: { token: "none" } }],
-        }),
-      );
-      kubernetes = { kubeconfig, nodeName: "node" };
+      api = await startApiServer(scratch());
+      const kubernetes = { kubeconfig: api.kubeconfig(), nodeName: "node-one" };
       rig = await startRig(scratch(), { policy: "pod", idmap: "group-and-owner" }, { kubernetes });
     });
 
@@ -67,15 +43,11 @@ describeWith(
       group = 3000,
       { policy = "OnRootMismatch", runAsUser = undefined, ...spec } = {},
     ) {
-      const uid = randomUUID();
-      pods.push({
-        metadata: { name: uid, namespace: "test", uid },
-        spec: {
-          ...spec,
-          securityContext: { fsGroupChangePolicy: policy, runAsUser },
-          volumes: [{ name: "pv", csi: { driver: "test" } }],
-          containers: [{ name: "main", volumeMounts: [{ name: "pv", mountPath: "/pv" }] }],
-        },
+      const { uid } = api.addPod({
+        ...spec,
+        securityContext: { fsGroupChangePolicy: policy, runAsUser },
+        volumes: [{ name: "pv", csi: { driver: "test" } }],
+        containers: [{ name: "main", volumeMounts: [{ name: "pv", mountPath: "/pv" }] }],
       });
       const volume = rig.volume(root, { group: `${group}`, podUid: uid });
       expect(await volume.publish()).toMatchObject({ code: "OK" });
@@ -137,7 +109,8 @@ describeWith(
       const root = tree();
       const mapped = await start(root);
       asPod(1001, 3000, mapped.target, "umask 77; echo secret > data/private; sleep 0.1");
-      const { target } = await start(root, 2000);
+      await mapped.unpublish();
+      const { target } = await start(root, 2000, { runAsUser: 1000 });
       expect(asPod(1000, 2000, target, "cat data/private")).toBe("secret\n");
       expect((await start(root, 2000)).job.state).toBe("skipped");
     });
@@ -163,6 +136,7 @@ describeWith(
         ["id-zero", "chgrp -R 0 .", 3000, {}],
         ["id-zero", ":", 0, {}],
         ["user-namespace", ":", 3000, { hostUsers: false }],
+        ["named-acl", "setfacl -m g:3000:rwx .", 3000, {}],
         ["root-unprepared", "chmod g-s .", 3000, {}],
         ["interrupted", "setfattr -n trusted.volready.pending -v v1:ownership,group .", 3000, {}],
       ])("for the reason %s (%s, group %i)", async (whyNotFaster, script, group, spec) => {

@@ -1,7 +1,9 @@
 import { readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import type { Rig } from "../csi/rig.ts";
+import { mountFuse } from "../support/fuse.ts";
 import { run, shell, until } from "../support/run.ts";
+import type { Scratch } from "../support/scratch.ts";
 
 export const modeOf = (...path: string[]) => (statSync(join(...path)).mode & 0o7777).toString(8);
 
@@ -37,3 +39,17 @@ export const endedJobAt = (rig: Pick<Rig, "jobs">, target: string) =>
     const jobs = await jobsAt(rig, target);
     return jobs.every(({ step }) => step === "finished") && jobs.at(-1);
   });
+
+/** Leaves no room on the small filesystem of `directory`. */
+export const fillUp = (directory: string) => shell(directory, "cat /dev/zero >> filler 2> /dev/null || :");
+
+/** Prepared for group 2000 and then changed by `script`. Its walk stands still before `far` until `clear`. */
+export async function stalledTree(scratch: Scratch, script = ":") {
+  const mount = await mountFuse(scratch, { cacheSeconds: 0 });
+  shell(mount.backing, "mkdir far; touch near far/old far/new");
+  prepareAsKubelet(mount.backing, 2000);
+  shell(mount.backing, script);
+  await mount.inject({ ops: ["readdir"], error: "hang", path: "far" });
+  scratch.defer(() => mount.clear());
+  return mount;
+}

@@ -5,11 +5,10 @@ import { beforeAll, describe, expect, it } from "vitest";
 import { type Rig, startRig } from "../csi/rig.ts";
 import { openFilesOf } from "../daemon/setup.ts";
 import { startDaemon } from "../support/daemon.ts";
-import { mountFuse } from "../support/fuse.ts";
 import { describeWith, fuse, program, useScratch } from "../support/needs.ts";
 import { markOf, notPreparedFor, snapshot, touchedBetween } from "../support/oracle.ts";
 import { shell, until } from "../support/run.ts";
-import { endedJobAt, jobsAt, modeOf, mountsAt, prepareAsKubelet } from "./setup.ts";
+import { endedJobAt, jobsAt, modeOf, mountsAt, prepareAsKubelet, stalledTree } from "./setup.ts";
 
 describeWith([fuse, program("getfattr")], "starting before the walk ends", () => {
   const scratch = useScratch();
@@ -20,25 +19,14 @@ describeWith([fuse, program("getfattr")], "starting before the walk ends", () =>
     rig = await startRig(scratch(), settings);
   });
 
-  /** Prepared for group 2000 and then changed by `script`. Its walk stands still before `far` until `clear`. */
-  async function stalledTree(script = ":") {
-    const mount = await mountFuse(scratch(), { cacheSeconds: 0 });
-    shell(mount.backing, "mkdir far; touch near far/old far/new");
-    prepareAsKubelet(mount.backing, 2000);
-    shell(mount.backing, script);
-    await mount.inject({ ops: ["readdir"], error: "hang", path: "far" });
-    scratch().defer(() => mount.clear());
-    return mount;
-  }
-
   it("answers after the head start, and sweeps behind the pod", async () => {
-    const mount = await stalledTree("chmod 600 far/old");
+    const mount = await stalledTree(scratch(), "chmod 600 far/old");
     const volume = rig.volume(mount.path);
     expect((await volume.publish()).code).toBe("OK");
     expect(await jobsAt(rig, volume.target)).toMatchObject([
       { state: "running", step: "sweeping", strategy: "swept", whyNotFaster: "policy-always" },
     ]);
-    expect(markOf(mount.backing)).toMatch(/^v2:ownership=sweep,group=sweep@\d+$/);
+    expect(markOf(mount.backing)).toMatch(/^v3:ownership=sweep,group=sweep@\d+;group=2000$/);
 
     chmodSync(join(volume.target, "far/new"), 0o600);
     await mount.clear();
@@ -82,14 +70,14 @@ describeWith([fuse, program("getfattr")], "starting before the walk ends", () =>
   });
 
   it("mends at once a root mode that the driver has reset", async () => {
-    const mount = await stalledTree("chmod 00755 .");
+    const mount = await stalledTree(scratch(), "chmod 00755 .");
     expect((await rig.volume(mount.path, onRootMismatch).publish()).code).toBe("OK");
     expect(modeOf(mount.backing)).toBe("2775");
     await mount.clear();
   });
 
   it("does not hold the pod for a mode that lacks bits", async () => {
-    const mount = await stalledTree("chmod 400 near");
+    const mount = await stalledTree(scratch(), "chmod 400 near");
     expect((await rig.volume(mount.path).publish()).code).toBe("OK");
     await mount.clear();
   });
@@ -99,7 +87,7 @@ describeWith([fuse, program("getfattr")], "starting before the walk ends", () =>
     ["a root of another group", "chgrp 7 .", "idmap-off"],
     ["an interrupted walk", "setfattr -n trusted.volready.pending -v v1:ownership,group .", "interrupted"],
   ])("holds the pod to the end after %s", async (_, script, whyNotFaster) => {
-    const mount = await stalledTree(script);
+    const mount = await stalledTree(scratch(), script);
     const volume = rig.volume(mount.path);
     expect((await volume.publish({ timeoutMs: 4000 })).code).toBe("ABORTED");
     await mount.clear();
@@ -111,7 +99,7 @@ describeWith([fuse, program("getfattr")], "starting before the walk ends", () =>
   });
 
   it("mends a wrong group that it finds late, and says that the pod started too early", async () => {
-    const mount = await stalledTree("chgrp 7 far/old");
+    const mount = await stalledTree(scratch(), "chgrp 7 far/old");
     const volume = rig.volume(mount.path);
     expect((await volume.publish()).code).toBe("OK");
     await mount.clear();
@@ -124,7 +112,7 @@ describeWith([fuse, program("getfattr")], "starting before the walk ends", () =>
   describe("a sweep that is cut short", () => {
     /** The pod has started, and has made `far/new` private. */
     async function sweeping(on: Rig) {
-      const mount = await stalledTree("chmod 600 far/old");
+      const mount = await stalledTree(scratch(), "chmod 600 far/old");
       const volume = on.volume(mount.path);
       expect((await volume.publish()).code).toBe("OK");
       await mount.untilHanging();
@@ -189,7 +177,7 @@ describeWith([fuse, program("getfattr")], "starting before the walk ends", () =>
   });
 
   it("leaves a running sweep alone when kubelet publishes again", async () => {
-    const mount = await stalledTree();
+    const mount = await stalledTree(scratch());
     const volume = rig.volume(mount.path);
     expect([(await volume.publish()).code, (await volume.publish()).code]).toEqual(["OK", "OK"]);
     expect(await jobsAt(rig, volume.target)).toMatchObject([{ step: "sweeping" }]);

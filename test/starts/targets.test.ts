@@ -39,34 +39,33 @@ describeWith([disk("xfs"), fuse, program("getfattr", "chattr", "unshare")], "a p
     return { ...volume, reply };
   }
 
-  it("with leftovers is mended at the next start, and nothing private is widened", async () => {
+  it("with leftovers has them mended at the next start, and nothing else touched", async () => {
     const root = tree("chattr +i key");
     await rig.volume(root).publish();
-    expect(markOf(root)).toMatch(/^v2:ownership=leftovers,group=leftovers@/);
+    expect(markOf(root)).toBe('v3:ownership=leftovers,group=leftovers;group=2000;left=[["key",0,0,256]]');
     // As a database does at its start, and as a pod that runs as root does.
-    shell(
-      root,
-      "sleep 0.1; chown -R 999:999 db; chmod 00700 db; chmod 600 db/table; umask 77; touch own; chgrp 0 own",
-    );
+    shell(root, "chown -R 999:999 db; chmod 00700 db; chmod 600 db/table; umask 77; touch own; chgrp 0 own");
 
     const again = rig.volume(root);
     await again.publish();
     expect(await jobsAt(rig, again.target)).toMatchObject([{ failed: 1, whyNotFaster: "no-head-start" }]);
     run("chattr", "-i", join(root, "key"));
     await rig.volume(root).publish();
-    expect(["db", "db/table", "own", "key"].map((name) => modeOf(root, name))).toEqual([
-      "700",
-      "600",
-      "600",
-      "660",
-    ]);
-    expect([shell(root, "find . ! -gid 2000"), markOf(root)]).toEqual(["", undefined]);
+    expect(shell(root, "stat -c %a:%g db db/table own key")).toBe("700:999\n600:999\n600:0\n660:2000\n");
+    expect(markOf(root)).toBeUndefined();
+  });
+
+  it("gives a file that is linked from another claim its group and mode, as kubelet does", async () => {
+    const root = tree(`ln key ${scratch().dir(volumes)}/outside`);
+    expect((await rig.volume(root).publish()).code).toBe("OK");
+    expect([notPreparedFor(root, 2000), markOf(root)]).toEqual([[], undefined]);
   });
 
   it("is marked when its only wrong entry fails before any write", async () => {
     const root = scratch().dir(volumes);
     shell(root, `touch linked; ln linked ${scratch().dir(volumes)}/outside`);
-    expect((await rig.volume(root).publish()).code).toBe("OK");
+    const guarded = await startRig(scratch(), { allowOutsideLinks: false });
+    expect((await guarded.volume(root).publish()).code).toBe("OK");
     expect([statSync(root).gid, markOf(root)]).toEqual([2000, expect.stringContaining("leftovers")]);
   });
 

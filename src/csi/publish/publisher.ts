@@ -385,12 +385,22 @@ export class Publisher {
       await this.#letPodStart(attempt, outcome);
       return published;
     }
+    if (attempt.ticket?.isViewInTheWay) await this.#takeBack(call, path);
     // An early start may be on record that never came about.
     if (!attempt.isRunning) await this.#records.update(path, { since: undefined });
     if (blocks) this.#reporter.failed(plan, outcome, true);
     const message = `${blocks ? "cannot prepare the volume" : "the volume is not prepared yet"}: ${outcome.cause}`;
     if (blocks || attempt.hasGivenWay) return tryAgain(message);
     return { ...tryAgain(message), hindrance: { cause: "refused-publish", message } };
+  }
+
+  /** A target keeps the view that it was mounted with, so the pod's next try must begin at the stage. */
+  async #takeBack(call: Call, target: string): Promise<void> {
+    const { config, services } = this.#context;
+    const request = unpublishRequest(this.#records.get(target)?.volumeId ?? "", target);
+    await services.workers.removePod(target);
+    const answer = await askDriver(config.upstream, { ...call, method: nodeMethods.unpublish, request });
+    if (answer.status.code === status.OK) await this.#records.remove(target);
   }
 
   async #letPodStart(attempt: Attempt, result: JobResult): Promise<void> {
