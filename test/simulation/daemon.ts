@@ -8,6 +8,7 @@ import type { View } from "../../src/prepare/model.ts";
 import type { PrepareRequest } from "../../src/schema/request.ts";
 import type { PodSpec } from "../../src/workers/pod.ts";
 import { Workers } from "../../src/workers/workers.ts";
+import { openTree } from "./engine.ts";
 import type { PodKind } from "./history.ts";
 import type { World } from "./world.ts";
 
@@ -72,7 +73,7 @@ export class Daemon {
       limits: { walks: 1, queue: 1 },
       pacing: {},
       resolve,
-      open: (path) => world.open(path),
+      open: (path) => openTree(world, path),
     });
   }
 
@@ -115,7 +116,7 @@ export class Daemon {
     isGone: () => boolean,
   ): Promise<JobResult | undefined> {
     const world = this.#world;
-    const { target, kind } = publish;
+    const { target } = publish;
     const { idmap, labelBy } = world.setting;
     const known = this.#known.pods.get(target);
     const wasMounted = world.mounts.has(target);

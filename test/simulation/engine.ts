@@ -29,7 +29,14 @@ function wanted(order: StateOrder, entry: Entry, gid: number): { gid: number; mo
   };
 }
 
-export class MemoryTree implements Tree {
+export async function openTree(world: World, path: string): Promise<Tree> {
+  await world.scheduler.turn();
+  const tree = new MemoryTree(world, path);
+  world.onOpened?.(tree);
+  return tree;
+}
+
+class MemoryTree implements Tree {
   readonly key = "volume";
   readonly device = "disk";
   readonly mount = { fsType: "xfs", superOptions: [] };

@@ -89,7 +89,7 @@ export class Node {
     }
     // Once the faults stop, every pod starts, every sweep ends, and a skip is not false.
     await this.#take({ does: "heal" });
-    for (let turn = 0; !this.#fault; turn++) {
+    while (!this.#fault) {
       await this.#take({ does: "settle" });
       const waiting = this.#pods.find(({ phase }) => phase === "waiting");
       if (!waiting) break;
@@ -162,7 +162,7 @@ export class Node {
     );
   }
 
-  #do(step: Step): void {
+  #do(step: Step) {
     const world = this.#world;
     const { entries, scheduler } = world;
     this.#latestTime = Math.max(this.#latestTime, scheduler.now());
@@ -482,6 +482,7 @@ export class Node {
     pod.isAhead = false;
     this.#tell(() => `the sweep behind ${pod.name} ends: ${result.state}`);
     const isComplete = result.state !== "skipped" && !result.failures.some(({ op }) => op === "readdir");
+    if (!isComplete && result.state === "failed") this.#oracle.suspectEveryone();
     if (!isComplete || result.ownership?.action === "skipped" || !result.ownership) return;
     const mount = this.#world.mounts.get(pod.target);
     if (this.#oracle.isOwed) this.#oracle.endOwing(true, (id) => this.#seen(mount, this.#world.entries[id]));
@@ -502,7 +503,7 @@ export class Node {
   }
 
   /** A pod does what its IDs allow it to do on its own mount. */
-  #act(step: Extract<Step, { does: "make" | "chmod" | "chgrp" | "rename" }>): void {
+  #act(step: Extract<Step, { does: "make" | "chmod" | "chgrp" | "rename" }>) {
     const world = this.#world;
     const pod = pick(
       this.#pods.filter(

@@ -107,7 +107,7 @@ export class Oracle {
     if (this.#walking.delete(pod)) this.#loose.add(groupOf(pod));
   }
 
-  start(pod: PodKind, how: Start, seen: (id: number) => Seen): void {
+  start(pod: PodKind, how: Start, seen: (id: number) => Seen) {
     const group = groupOf(pod);
     this.#waiting.delete(pod);
     this.#running.set(pod, how.by === "volready");

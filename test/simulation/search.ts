@@ -1,7 +1,7 @@
 // Plays many seeded histories, and shrinks the first that fails. simulation.test.ts bundles this file and runs it in
 // a process of its own, since vitest's loader would make it several times slower.
 //
-//   npx tsx test/simulation/search.ts FIRST-SEED COUNT
+//   node --import tsx test/simulation/search.ts FIRST-SEED COUNT
 import { type History, historyOf, simpler } from "./history.ts";
 import { type Coverage, play } from "./node.ts";
 

@@ -1,8 +1,7 @@
-// One volume, its mounts and the node's state directory, in memory. real-world.ts mirrors it on a real disk.
+// One volume, its mounts and the node's state directory, in memory.
 import type { Tree } from "../../src/prepare/tree.ts";
 import type { IdMapping } from "../../src/schema/results.ts";
 import { podMountOf } from "../../src/util/paths.ts";
-import { MemoryTree } from "./engine.ts";
 import type { Setting } from "./history.ts";
 import type { Scheduler } from "./scheduler.ts";
 
@@ -53,6 +52,7 @@ export class World {
   wasEverMapped = false;
   /** Set by a walk through a plain mount that finds a mark on a volume that has been mapped. */
   wasUnmappedUnfinished = false;
+  declare onOpened?: (tree: Tree) => void;
   onRelabelled?: (entry: Entry) => void;
 
   /** With `isCoarse` only an open and a whole walk take a turn, which is all that a real disk can be held to. */
@@ -72,11 +72,6 @@ export class World {
   /** Resolves once the daemon has done all that it can without another turn. */
   drain(): Promise<unknown> {
     return new Promise(setImmediate);
-  }
-
-  async open(path: string): Promise<Tree> {
-    await this.scheduler.turn();
-    return new MemoryTree(this, path);
   }
 
   killDaemon(): void {
