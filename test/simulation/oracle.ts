@@ -67,6 +67,8 @@ export class Oracle {
   readonly #loose = new Set<number>();
   /** Each with whether volready has seen it start. */
   readonly #running = new Map<PodKind, boolean>();
+  /** The pods that went while another was waiting. */
+  readonly #departed = new Set<PodKind>();
   /** The users of the pods that have run while a walk was owed. Absent for every user. */
   #users: Set<number> | undefined;
   /** Allowed: a mapping does not outlast a start without volready, which then walks once more than kubelet would. */
@@ -128,6 +130,7 @@ export class Oracle {
       if (this.#walking.size === 0) entry.isNew = false;
     }
     this.group = group;
+    if (this.#waiting.size === 0) this.#departed.clear();
     if (isComplete && this.isOwed) this.endOwing(!walks || how.by === "volready");
     // Allowed: what a walk missed is forgotten if no mark can be written anywhere.
     if (how.missedEntries && how.isUnmarked) this.forgetFloors();
@@ -139,6 +142,7 @@ export class Oracle {
 
   stop(pod: PodKind): void {
     this.#running.delete(pod);
+    if (this.#waiting.size > 0) this.#departed.add(pod);
   }
 
   #walk(entry: Model, group: number, how: Start, isWhole: boolean): void {
@@ -166,7 +170,7 @@ export class Oracle {
   }
 
   #noteUsers(): void {
-    for (const pod of [...this.#running.keys(), ...this.#walking]) {
+    for (const pod of [...this.#running.keys(), ...this.#walking, ...this.#departed]) {
       if (this.#running.get(pod) === false) this.suspectEveryone();
       if (pod.readOnly) continue;
       if (pod.namesUser) this.#users?.add(pod.user);
