@@ -1,0 +1,95 @@
+// The cases of `mountAnew` that need a kernel with SELinux. They use the disks in `contextDisks`, and no pod.
+import { afterEach, expect, it } from "vitest";
+import { stress } from "../support/run.ts";
+import { type Disk, labelAt, type SelinuxNode, usedAt } from "./node.ts";
+
+const [first, second] = ["s0:c1,c2", "s0:c3,c4"];
+const unlabelled = "system_u:object_r:unlabeled_t:s0";
+const script = `mkdir sub; echo hello > sub/file; ${usedAt(first)}`;
+
+export const contextDisks: Record<string, Disk> = {
+  xfs: { type: "xfs", script },
+  ext4: { type: "ext4", script },
+};
+
+export function contextCases(nodeOf: () => SelinuxNode): void {
+  const shell = (text: string) => nodeOf().shell(text);
+  const mount = (disk: string) =>
+    shell(`mkdir -p /mnt/v /mnt/other; mount -o nosuid,noatime /dev/disk/${disk} /mnt/v
+      chcon -R ${labelAt(first)} /mnt/v`);
+  const command = (level: string | undefined, options = {}) =>
+    `node /share/mount-anew.cjs /mnt/v '${level ? labelAt(level) : ""}' '${JSON.stringify(options)}'`;
+  const failure = (level: string, options?: object) => shell(`! ${command(level, options)} 2>&1`);
+  const state = () => shell("findmnt -rn -o SOURCE,OPTIONS,PROPAGATION -M /mnt/v; stat -c '%g %C' /mnt/v");
+  const readers = () =>
+    shell(`for level in ${first} ${second}; do
+      if runcon system_u:system_r:container_t:$level grep -qs hello /mnt/v/sub/file; then echo $level; fi
+    done`);
+  afterEach(async () => {
+    await shell("if mountpoint -q /mnt/v; then umount /mnt/v; fi");
+  });
+
+  it.each(stress ? ["xfs", "ext4"] : ["xfs"])(
+    "changes who may read %s, and leaves a safe way back",
+    async (disk) => {
+      await mount(disk);
+      const before = await state();
+      expect(await readers()).toBe(first);
+
+      await shell(command(second, { subPaths: ["sub", "missing"] }));
+      expect(await readers()).toBe(second);
+      await shell(command(first));
+      expect(await readers()).toBe(first);
+      await shell(command(undefined));
+
+      expect(await state()).toBe(before.replace(labelAt(first), unlabelled));
+      expect(await shell("stat -c %C /mnt/v/sub /mnt/v/sub/file")).toBe(`${unlabelled}\n${labelAt(first)}`);
+    },
+  );
+
+  it("frees a superblock that another mount namespace holds", async () => {
+    await mount("ext4");
+    await shell(`unshare -m sleep 999 & trap "kill $!" EXIT
+      until [ "$(< /proc/$!/comm)" = sleep ]; do sleep 0.2; done
+      ${command(second)}`);
+    expect(await readers()).toBe(second);
+  });
+
+  it("puts the mount back, with its mapping and its label, where the superblock cannot be freed", async () => {
+    await mount("ext4");
+    await shell("python3 /volready/test/selinux/map-mount.py /mnt/v");
+    const before = await state();
+    const said =
+      await shell(`mount --bind /mnt/v /mnt/other; exec 5< /mnt/other/sub/file; umount --lazy /mnt/other
+      ! ${command(second, { mapping: { group: { onDisk: 2000, shown: 3000 } } })} 2>&1 5<&-`);
+    expect([said, before]).toEqual([
+      expect.stringMatching(/fsmount/),
+      expect.stringMatching(/idmapped.*\n3000/),
+    ]);
+    expect(await state()).toBe(before);
+  });
+
+  if (!stress) return;
+
+  it("leaves alone a mount that is in use, and takes no context that the policy lacks", async () => {
+    await mount("xfs");
+    const before = await state();
+    expect(await shell(`cd /mnt/v; ! ${command(second)} 2>&1`)).toMatch(/umount/);
+    expect(await failure("s0:c1024")).toMatch(/fsconfig/);
+    expect(await state()).toBe(before);
+  });
+
+  // The first fsmount is a trial. Not covered: the instants between umount and rmdir, and mkdir and move_mount.
+  it.each(["fsmount:when=1", "umount2", "setxattr", "fsmount:when=2", "mkdirat"])(
+    "leaves no bare directory, and no hidden mount, when it is killed at %s",
+    async (step) => {
+      await mount("xfs");
+      const [call, when = "when=1"] = step.split(":");
+      const outcome = await shell(`
+        strace -f -o /dev/null -e trace=${call} -e inject=${call}:signal=KILL:${when} ${command(second)} || echo $?
+        if [ -e /mnt/v ]; then umount /mnt/v; fi
+        while [ -e /sys/fs/xfs/$(basename $(readlink /dev/disk/xfs)) ]; do sleep 0.5; done`);
+      expect(outcome).toBe("137");
+    },
+  );
+}
