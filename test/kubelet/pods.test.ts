@@ -1,5 +1,9 @@
 // Real pods under a real kubelet. Tests share one node, and those that leave the daemon alone run side by side.
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { KubeConfig, RbacAuthorizationV1Api } from "@kubernetes/client-node";
 import { beforeAll, describe, it, vi } from "vitest";
+import { parse, stringify } from "yaml";
 import { metricValue } from "../support/daemon.ts";
 import { describeWith, program, useScratch } from "../support/needs.ts";
 import { eventually, patienceMs } from "./eventually.ts";
@@ -204,6 +208,66 @@ describeWith([guestNeed, program(...hostPrograms)], "behind the CSI proxy", () =
     expect(await shell("find /data/kept ! -gid 2000 -o ! -perm -660")).toBe("");
     await dropped.gone();
     expect(await dropped.mounts()).toEqual([]);
+  });
+
+  it("a daemon that may no longer read pods stands aside, and serves again once it may", async ({
+    expect,
+  }) => {
+    const admin = new KubeConfig();
+    admin.loadFromFile(node.api.adminKubeconfig);
+    const rbac = admin.makeApiClient(RbacAuthorizationV1Api);
+    const [name, namespace] = ["volready", "default"];
+    const metadata = { name };
+    const rules = [
+      { apiGroups: [""], resources: ["pods"], verbs: ["get", "list", "watch"] },
+      { apiGroups: [""], resources: ["persistentvolumeclaims"], verbs: ["get"] },
+    ];
+    const roleRef = { apiGroup: "rbac.authorization.k8s.io", kind: "ClusterRole", name };
+    const subjects = [{ kind: "ServiceAccount", name, namespace }];
+    const bind = () => rbac.createClusterRoleBinding({ body: { metadata, roleRef, subjects } });
+    await node.api.core.createNamespacedServiceAccount({ namespace, body: { metadata } });
+    await rbac.createClusterRole({ body: { metadata, rules } });
+    await bind();
+
+    // The daemon gets an account of its own, so that kubelet keeps its permissions.
+    const { status } = await node.api.core.createNamespacedServiceAccountToken({
+      name,
+      namespace,
+      body: { spec: { audiences: [] } },
+    });
+    const kubeconfig = parse(node.api.nodeKubeconfig);
+    kubeconfig.users[0].user = { token: status.token };
+    writeFileSync(join(node.guest.share, "own.kubeconfig"), stringify(kubeconfig));
+    const config = parse(readFileSync(join(node.guest.share, "volready.yaml"), "utf8"));
+    config.kubernetes.kubeconfig = "/share/own.kubeconfig";
+    writeFileSync(join(node.guest.share, "volready.yaml"), stringify(config));
+    await node.askDaemon("/v1/reload -X POST");
+    const untilServing = (value) =>
+      eventually(
+        `the gauge is ${value}`,
+        async () => metricValue(await node.askDaemon("/metrics"), "volready_csi_serving") === value,
+        { everyMs: 4000 },
+      );
+    const start = async (claim) => {
+      await makeTree(claim, "touch file; chmod 600 file");
+      await createClaim(node, claim);
+      const pod = await Pod.create(node, claim, { claims: [claim], script: `stat -c %g:%a /${claim}/file` });
+      expect(await pod.output()).toBe("2000:660\nexit 0");
+      return jobsOf(pod);
+    };
+
+    await rbac.deleteClusterRoleBinding({ name });
+    // A watch that is open outlives the binding, so the pod comes once the daemon has noticed.
+    await eventually("it cannot read pods", async () =>
+      (await shell("curl -s --unix-socket /run/volready/volready.sock http://localhost/readyz")).includes(
+        "answered 403",
+      ),
+    );
+    expect(await start("unbound")).toEqual([]);
+    await untilServing(0);
+    await bind();
+    await untilServing(1);
+    expect(await start("rebound")).toContainEqual(expect.objectContaining({ state: "done", changed: 2 }));
   });
 
   describe.concurrent("with a head start and mapped IDs", () => {
