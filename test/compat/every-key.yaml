@@ -2,6 +2,7 @@
 socket: /run/other/volready.sock
 socketGroup: 4242
 stateDir: /var/lib/other
+kubeletDir: /data/kubelet
 allowedPaths: [/mnt/disks/*]
 logLevel: debug
 threads: 4
@@ -54,3 +55,15 @@ csi:
       fsGroupPolicy: ReadWriteOnceWithFSType,
       policy: on-root-mismatch,
     }
+  - driver: disk.csi.example.com
+    policy: pod
+    modes: keep-private
+    owner: pod
+    allowOutsideLinks: true
+    allowAttributes: [owner, backgroundAfterSeconds, idmap]
+    backgroundAfterSeconds: 2
+    idmap: group
+    rules:
+      - { namespaces: [restores], policy: always, modes: keep, exclude: [cache], idmap: group-and-owner }
+      - { storageClasses: [slow], owner: keep, backgroundAfterSeconds: "off", idmap: "off" }
+  - { driver: file.csi.example.com, policy: pod, allowOutsideLinks: false }

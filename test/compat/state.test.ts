@@ -1,8 +1,8 @@
-// What the last release leaves on a node and on its volumes, opened by this checkout.
+// What each release leaves on a node and on its volumes, opened by this checkout.
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, describe, expect, it, onTestFinished } from "vitest";
-import { hasHistory, releasedCheckout } from "../packages/released.ts";
+import { hasHistory, type ReleasedCommit, releasedBuild, releasedCommits } from "../packages/released.ts";
 import { runCli, startCli } from "../support/cli.ts";
 import { startDaemon } from "../support/daemon.ts";
 import { labelA } from "../support/engine.ts";
@@ -15,11 +15,14 @@ import { fillTree } from "../support/trees.ts";
 
 const needs = [hasHistory, disk("xfs"), disk("ext4"), fuse, program("getfattr", "setpriv")];
 
-describeWith(needs, "state that the last release wrote", () => {
+for (const commit of releasedCommits)
+  describeWith(needs, `state that ${commit} wrote`, () => stateOf(commit));
+
+function stateOf(commit: ReleasedCommit): void {
   const scratch = useScratch();
   let released: string;
   beforeAll(async () => {
-    released = join(await releasedCheckout(), "dist/cli.cjs");
+    released = join(await releasedBuild(commit), "dist/cli.cjs");
   });
 
   /** The release is killed on its way from group 2000 to 3000. The root still matches 2000, so only a mark tells. */
@@ -110,4 +113,20 @@ describeWith(needs, "state that the last release wrote", () => {
     const paths = async () => (await measured(after)).map(({ path }) => path);
     await expect.poll(paths, { timeout: 60_000 }).toEqual([named, shared]);
   });
-});
+
+  it("a volumes.json of many volumes gives them all, after the release was killed", async () => {
+    const [filesystem, home] = [mountDisk(scratch(), "xfs"), scratch().dir()];
+    const config = { allowedPaths: [`${filesystem}/*`] };
+    const paths = Array.from({ length: 40 }, () => scratch().dir(filesystem));
+    const before = await startDaemon(config, { home, program: released });
+    onTestFinished(() => before.stop());
+    for (const path of paths) await before.call("POST", "/v1/volumes", { path });
+    await before.call("DELETE", `/v1/volumes?path=${paths.shift()}`);
+    await before.kill("SIGKILL");
+
+    const after = await startDaemon(config, { home });
+    onTestFinished(() => after.stop());
+    const { volumes } = (await after.call("GET", "/v1/volumes")).body;
+    expect(volumes.map(({ path }) => path).sort()).toEqual(paths.sort());
+  });
+}

@@ -35,5 +35,3 @@ export const releasedPackage = async (
     [],
     [await releasedBuild(commit), format],
   );
-
-export const releasedCheckout = (): Promise<string> => releasedBuild("b386aa8");
