@@ -64,7 +64,7 @@ describeWith([whyNoGuest], "a power cut during a walk", () => {
   }
 
   beforeAll(async () => {
-    guest = await Guest.boot({ disks: [320, 64, 16] });
+    guest = await Guest.boot({ disks: [320, 64, 16, 16] });
     await guest.output(`
       mkfs.xfs -q /dev/vda; mkfs.ext4 -q /dev/vdb; mkfs.ext4 -q /dev/vdc
       ${mountAll}
@@ -75,6 +75,15 @@ describeWith([whyNoGuest], "a power cut during a walk", () => {
       ${volumes.map((volume) => prepare(volume, states[0] as State)).join("\n")}`);
   });
   afterAll(() => guest?.stop());
+
+  // This has nothing to do with power cuts, but it needs a kernel with vfat, and a guest takes long to boot.
+  it("vfat: a group that its mount options fix gives a failure that names them", async () => {
+    await guest.output(`
+      busybox mkdosfs /dev/vdd; modprobe -a vfat nls_cp437 nls_ascii
+      mkdir /mnt/vfat; mount -t vfat -o gid=46 /dev/vdd /mnt/vfat; touch /mnt/vfat/file`);
+    const { status, stdout } = await guest.run("volready prepare /mnt/vfat --group 2000 --json");
+    expect([status, JSON.parse(stdout).cause]).toEqual([1, expect.stringMatching(/mount options \(gid=46,/)]);
+  });
 
   it("leads to no false skip and no wrong entry, whether the old or the new state is asked next", async () => {
     let [old, next] = states as [State, State];
