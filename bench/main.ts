@@ -12,6 +12,7 @@ import { benchPrepare, benchUsage } from "./engine/local.ts";
 import { benchNeighbour } from "./engine/neighbour.ts";
 import { benchNfs } from "./engine/nfs.ts";
 import { buildPeers } from "./engine/peers.ts";
+import { benchReleased } from "./engine/released.ts";
 import { type Bench, Report } from "./engine/report.ts";
 import { benchScale } from "./engine/scale.ts";
 import { benchSkip } from "./engine/skip.ts";
@@ -24,6 +25,7 @@ import { drawWaits } from "./support/waits-chart.ts";
 const engineSuites: Record<string, (bench: Bench) => unknown> = {
   capped: benchCapped,
   "capped-large": benchCappedLarge,
+  released: benchReleased,
   cold: benchCold,
   nfs: benchNfs,
   caches: benchCaches,
@@ -74,6 +76,7 @@ await withScratch(async (tools) => {
     }
   }
 });
+report.printTables();
 if (flags.chart)
   writeFileSync(flags.chart, suites.includes("starts") ? drawWaits(report.waits) : drawChart(report.rows));
 

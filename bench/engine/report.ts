@@ -21,10 +21,38 @@ export interface Wait {
   volready: number;
 }
 
-/** Prints each figure as it arrives, and keeps the ratios for the chart. */
+/** As docs/performance.md has it: the peer's time over volready's, then both in seconds. */
+export function ratioCell(ours: Pick<Timing, "seconds">, theirs: Pick<Timing, "seconds">): string {
+  const ratio = theirs.seconds / ours.seconds;
+  const times = [theirs, ours].map(({ seconds }) => seconds.toPrecision(3)).join("/");
+  return `${ratio.toFixed(ratio < 10 ? 2 : 1)}× (${times})`;
+}
+
+/** Prints each figure as it arrives, and keeps the ratios for the chart and the tables. */
 export class Report {
   readonly rows: Row[] = [];
   readonly waits: Wait[] = [];
+  readonly #tables = new Map<string, string[][]>();
+
+  /** A row whose first cell is already in the table is joined to that row, if `joins` is set. */
+  tableRow(heading: string, cells: string[], { joins = false } = {}): void {
+    const rows = this.#tables.get(heading) ?? [];
+    const earlier = joins ? rows.find(([first]) => first === cells[0]) : undefined;
+    if (earlier) earlier.push(...cells.slice(1));
+    else this.#tables.set(heading, [...rows, cells]);
+  }
+
+  /** As Markdown. */
+  printTables(): void {
+    for (const [heading, rows] of this.#tables) {
+      const lines = [
+        heading,
+        heading.replace(/[^|]+/g, " --- ").trim(),
+        ...rows.map((row) => row.join(" | ")),
+      ];
+      console.log(`\n${lines.map((line) => `| ${line} |`).join("\n")}`);
+    }
+  }
 
   compare(
     work: string,
@@ -61,7 +89,7 @@ export class Report {
   }
 
   note(work: string, filesystem: string, text: string): void {
-    console.log(`${filesystem.padEnd(5)} ${work.padEnd(40)} ${text}`);
+    console.log(`${filesystem.padEnd(5)} ${work.padEnd(44)} ${text}`);
   }
 }
 

@@ -4,8 +4,9 @@
 //   const disk = new SlowDisk(scratch, "xfs", { files: 100_000 });
 //   disk.fill((root) => growTree(root, 0, 100_000));   // at the speed of a loop device
 //   disk.remountCold();                                // before each timed run
-import { readFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, renameSync } from "node:fs";
 import { basename, join } from "node:path";
+import { cacheDirectory } from "../../test/guest/cache.ts";
 import { imageOf, remountDisk, unmount } from "../../test/support/mounts.ts";
 import { run } from "../../test/support/run.ts";
 import type { Scratch } from "../../test/support/scratch.ts";
@@ -69,6 +70,22 @@ export class SlowDisk {
     this.remountFast();
     write(this.path);
     this.remountCold();
+  }
+
+  /** Keeps what `write` has made in the cache directory under `name`, and copies it from there the next time. */
+  fillOnce(name: string, write: (root: string) => unknown): void {
+    const kept = join(cacheDirectory, `bench-${name}.img`);
+    const isKept = existsSync(kept);
+    if (!isKept) write(this.path);
+    unmount(this.path);
+    if (isKept) {
+      run("cp", kept, imageOf(this.path));
+    } else {
+      mkdirSync(cacheDirectory, { recursive: true });
+      run("cp", imageOf(this.path), `${kept}.partial`);
+      renameSync(`${kept}.partial`, kept);
+    }
+    run("mount", "-o", `loop,${this.#mountOptions}`, imageOf(this.path), this.path);
   }
 
   /** Turns the latency off, until `remountCold`. */
