@@ -17,6 +17,7 @@ const usage = `Usage: npm run release -- --key KEY [FLAGS]
   --key KEY           cosign's private key: a file, env://VARIABLE or the URI of a KMS key
   --push REPOSITORY   push the image there, sign it, and pin the chart to its digest
   --output DIR        where the files go (default: release)
+  --arch ARCH         build only for x64 or for arm64 (default: both)
   --node-x64 FILE     ship this Node instead of conda-forge's
   --node-arm64 FILE   the same for arm64`;
 
@@ -59,6 +60,7 @@ async function release(): Promise<string[]> {
       key: text,
       push: text,
       output: text,
+      arch: text,
       "node-x64": text,
       "node-arm64": text,
       help: { type: "boolean" },
@@ -70,6 +72,8 @@ async function release(): Promise<string[]> {
   if (repository !== undefined && !/^[^/@\s]+\/[a-z0-9._/-]+$/.test(repository)) {
     throw new Error("--push takes a repository with no tag, such as registry.example.com/volready");
   }
+  const chosen = (["x64", "arm64"] as const).filter((arch) => arch === (values.arch ?? arch));
+  if (chosen.length === 0) throw new Error("--arch takes x64 or arm64");
   const missing = ["micromamba", "dpkg-deb", "rpmbuild", "umoci", ...(repository ? ["skopeo"] : [])].filter(
     (program) => !isInstalled(program),
   );
@@ -78,7 +82,7 @@ async function release(): Promise<string[]> {
   await cosign("public-key", `--key=${key}`);
 
   const runtimes: Runtime[] = [];
-  for (const arch of ["x64", "arm64"] as const) runtimes.push(await runtimeFor(arch, values[`node-${arch}`]));
+  for (const arch of chosen) runtimes.push(await runtimeFor(arch, values[`node-${arch}`]));
   const directory = resolve(values.output ?? "release");
   mkdirSync(directory, { recursive: true });
   const { files, image, digest } = await buildFiles(directory, runtimes);

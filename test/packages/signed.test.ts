@@ -1,4 +1,5 @@
 // The whole release, signed with a throwaway key and pushed to a registry on loopback.
+// The addon takes minutes to compile for arm64, so only `npm run test:stress` builds both architectures.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
@@ -6,17 +7,18 @@ import { createServer } from "node:http";
 import { dirname, join } from "node:path";
 import { beforeAll, expect, it } from "vitest";
 import manifest from "../../package.json" with { type: "json" };
-import { runtimeFor } from "../../scripts/release/runtime.ts";
+import { architectures, runtimeFor } from "../../scripts/release/runtime.ts";
 import { tool } from "../../scripts/release/tools.ts";
 import { cached } from "../guest/cache.ts";
 import { describeWith, program, root, useScratch } from "../support/needs.ts";
-import { projectRoot, until } from "../support/run.ts";
+import { projectRoot, stress, until } from "../support/run.ts";
 import { documented } from "./documented.ts";
 import { helm } from "./helm.ts";
 import { binariesIn, expectMainJob } from "./installed.ts";
 import { bash, canPack } from "./release.ts";
 
 const { version } = manifest;
+const built = stress ? (["x64", "arm64"] as const) : (["x64"] as const);
 const recipe = (name: string) => cached(name, join(import.meta.dirname, `recipes/${name}.sh`));
 const needs = [
   canPack,
@@ -76,11 +78,16 @@ describeWith(needs, "a signed release", () => {
 
   beforeAll(async () => {
     [home, files] = [scratch().dir(), scratch().dir()];
-    // Debian's Node stands in for conda-forge's, which not every mirror of conda-forge has for arm64.
-    arm64System = join(await recipe("arm64-system"), "root");
-    const arm64Node = join(arm64System, "usr/bin/node");
     // All downloads come first, since the release then runs with no way out.
-    await Promise.all([runtimeFor("x64"), runtimeFor("arm64", arm64Node), tool("syft"), tool("helm")]);
+    await Promise.all([runtimeFor("x64"), tool("syft"), tool("helm")]);
+    let archFlags = "--arch x64";
+    if (stress) {
+      // Debian's Node stands in for conda-forge's, which not every mirror of conda-forge has for arm64.
+      arm64System = join(await recipe("arm64-system"), "root");
+      const arm64Node = join(arm64System, "usr/bin/node");
+      await runtimeFor("arm64", arm64Node);
+      archFlags = `--node-arm64 ${arm64Node}`;
+    }
     registry = await startRegistry();
     const proxy = await startDeadEnd();
     environment = `export PATH=${dirname(await tool("cosign"))}:$PATH COSIGN_PASSWORD=throwaway
@@ -89,7 +96,7 @@ describeWith(needs, "a signed release", () => {
     await run(home, "cosign generate-key-pair; cosign generate-key-pair --output-key-prefix other");
 
     const printed = await release(
-      `--key ${home}/cosign.key --push ${registry}/volready --output ${files} --node-arm64 ${arm64Node}`,
+      `--key ${home}/cosign.key --push ${registry}/volready --output ${files} ${archFlags}`,
     );
     pushed = `${printed.trim().split("\n").pop()}`;
   }, 1_800_000);
@@ -104,12 +111,14 @@ describeWith(needs, "a signed release", () => {
     return directory;
   }
 
-  it("has every artefact for both architectures, each with its checksum", async () => {
+  it("has every artefact for each architecture, each with its checksum", async () => {
     const artefacts = [
-      ...["x64", "arm64"].map((arch) => `volready-${version}-linux-${arch}.tar.gz`),
-      ...["amd64", "arm64"].map((arch) => `volready_${version}_${arch}.deb`),
-      ...["x86_64", "aarch64"].map((arch) => `volready-${version}-1.${arch}.rpm`),
-      ...["amd64", "arm64"].map((arch) => `volready-${version}-${arch}.spdx.json`),
+      ...built.flatMap((arch) => [
+        `volready-${version}-linux-${arch}.tar.gz`,
+        `volready_${version}_${architectures[arch].debian}.deb`,
+        `volready-${version}-1.${architectures[arch].gnu}.rpm`,
+        `volready-${version}-${architectures[arch].debian}.spdx.json`,
+      ]),
       `volready-${version}.oci.tar`,
       `volready-chart-${version}.tgz`,
     ];
@@ -132,15 +141,14 @@ describeWith(needs, "a signed release", () => {
     );
   });
 
-  it("pushes one index of both architectures, to which the chart is pinned", async () => {
+  it("pushes one index of the architectures, to which the chart is pinned", async () => {
     const index = await run(
       home,
       `skopeo inspect --raw docker://${registry}/volready:${version} | tee index.json`,
     );
-    expect(JSON.parse(index).manifests.map(({ platform }) => platform.architecture)).toEqual([
-      "amd64",
-      "arm64",
-    ]);
+    expect(JSON.parse(index).manifests.map(({ platform }) => platform.architecture)).toEqual(
+      built.map((arch) => architectures[arch].debian),
+    );
     const digest = `sha256:${(await bash(home, "sha256sum index.json")).slice(0, 64)}`;
     expect(pushed).toBe(`${registry}/volready@${digest}`);
 
@@ -151,30 +159,32 @@ describeWith(needs, "a signed release", () => {
     expect(objects).toContain("VolreadyDown");
   });
 
-  it("has an arm64 image that prepares a tree under emulation", async () => {
-    const directory = scratch().dir();
-    await run(
-      directory,
-      `skopeo --insecure-policy --override-arch arm64 copy -q docker://${pushed} oci:layout:test
+  if (stress) {
+    it("has an arm64 image that prepares a tree under emulation", async () => {
+      const directory = scratch().dir();
+      await run(
+        directory,
+        `skopeo --insecure-policy --override-arch arm64 copy -q docker://${pushed} oci:layout:test
        umoci unpack --image layout:test bundle; rm -r bundle/rootfs/{etc,run,var}`,
-    );
-    const image = join(directory, "bundle/rootfs");
-    await expectMainJob(
-      scratch(),
-      `qemu-aarch64 -L ${image} ${image}/usr/libexec/volready/bin/node ${image}/usr/lib/volready/dist/cli.cjs`,
-    );
-  });
+      );
+      const image = join(directory, "bundle/rootfs");
+      await expectMainJob(
+        scratch(),
+        `qemu-aarch64 -L ${image} ${image}/usr/libexec/volready/bin/node ${image}/usr/lib/volready/dist/cli.cjs`,
+      );
+    });
 
-  it("has an arm64 tarball that prepares a tree under emulation, with an addon for glibc 2.28", async () => {
-    const prefix = scratch().dir();
-    await bash(prefix, `tar -xf ${files}/*-arm64.tar.gz --strip-components=1`);
-    expect(await binariesIn(prefix)).toMatchObject([
-      { file: expect.stringContaining("linux-arm64"), machine: "AArch64", glibcMinor: 28, searched: [] },
-      { file: "./libexec/volready/bin/node", machine: "AArch64" },
-    ]);
-    const node = `qemu-aarch64 -L ${arm64System} ${prefix}/libexec/volready/bin/node`;
-    await expectMainJob(scratch(), `${node} ${prefix}/lib/volready/dist/cli.cjs`);
-  });
+    it("has an arm64 tarball that prepares a tree under emulation, with an addon for glibc 2.28", async () => {
+      const prefix = scratch().dir();
+      await bash(prefix, `tar -xf ${files}/*-arm64.tar.gz --strip-components=1`);
+      expect(await binariesIn(prefix)).toMatchObject([
+        { file: expect.stringContaining("linux-arm64"), machine: "AArch64", glibcMinor: 28, searched: [] },
+        { file: "./libexec/volready/bin/node", machine: "AArch64" },
+      ]);
+      const node = `qemu-aarch64 -L ${arm64System} ${prefix}/libexec/volready/bin/node`;
+      await expectMainJob(scratch(), `${node} ${prefix}/lib/volready/dist/cli.cjs`);
+    });
+  }
 
   it("has an SBOM that names the runtime, its libraries, and modules inside the bundle too", () => {
     const { packages } = JSON.parse(readFileSync(join(files, `volready-${version}-amd64.spdx.json`), "utf8"));
@@ -204,11 +214,12 @@ describeWith(needs, "a signed release", () => {
     await expect(run(directory, verifyImage())).rejects.toThrow("no signatures found");
   });
 
-  it("refuses a missing key, a wrong password and a tag before it builds anything", async () => {
+  it("refuses a missing key, a wrong password, a tag and an unknown architecture before it builds anything", async () => {
     const output = scratch().dir();
     const key = `--output ${output} --key ${home}/cosign.key`;
     await expect(release(`--output ${output}`)).rejects.toThrow("name the key");
     await expect(release(`${key} --push ${registry}/volready:1`)).rejects.toThrow("with no tag");
+    await expect(release(`${key} --arch s390x`)).rejects.toThrow("takes x64 or arm64");
     const wrongPassword = `COSIGN_PASSWORD=wrong node_modules/.bin/tsx scripts/release.ts ${key}`;
     await expect(run(projectRoot, wrongPassword)).rejects.toThrow("decryption failed");
     expect(readdirSync(output)).toEqual([]);
