@@ -10,6 +10,7 @@ import { kubernetesPrograms, TestNode } from "../kubelet/node.ts";
 import { helm } from "../packages/helm.ts";
 import { buildRelease } from "../packages/release.ts";
 import type { Scratch } from "../support/scratch.ts";
+import { tunnelToKubelet } from "./tunnel.ts";
 
 // No test here reads kubelet's statistics, which would take half of the emulated guest's CPU.
 const kubeletFlags =
@@ -23,14 +24,17 @@ export class Cluster {
   }
 
   static async start(scratch: Scratch): Promise<Cluster> {
-    const [image, node] = await Promise.all([
-      buildRelease("image", scratch.dir()),
-      TestNode.boot(scratch, { controllers: true, kubeletFlags }),
-    ]);
+    // First, since even an idle guest would take half a core from the compiler.
+    const image = await buildRelease("image", scratch.dir());
+    const tunnel = await tunnelToKubelet(scratch);
+    const node = await TestNode.boot(scratch, {
+      ...tunnel,
+      controllers: true,
+      kubeletFlags: `${kubeletFlags} ${tunnel.kubeletFlags}`,
+    });
     const cluster = new Cluster(node);
-    copyFileSync(image, join(node.guest.share, "image.tar"));
+    await cluster.loadImage(image);
     await cluster.shell(`bash /volready/test/cluster/inside/pod-network.sh
-      /programs/bin/ctr -n k8s.io images import /share/image.tar
       # Or the pods together would get less of it than each thread of kubelet.
       echo 400 > /sys/fs/cgroup/kubepods/cpu.weight`);
     await cluster.kubectl("create", "-f", join(import.meta.dirname, "driver.yaml"));
@@ -38,6 +42,11 @@ export class Cluster {
       return (await node.api.storage.readCSINode({ name: nodeName })).spec.drivers.length;
     }).catch((error) => cluster.explain(error));
     return cluster;
+  }
+
+  async loadImage(archive: string): Promise<void> {
+    copyFileSync(archive, join(this.node.guest.share, "image.tar"));
+    await this.shell("/programs/bin/ctr -n k8s.io images import /share/image.tar");
   }
 
   async shell(script: string): Promise<string> {
@@ -65,7 +74,7 @@ export class Cluster {
   }
 
   async explain(error: Error): Promise<never> {
-    const events = await this.kubectl("get", "events,pods");
+    const events = await this.kubectl("get", "events,pods", "--all-namespaces");
     const logs = await this.node.guest.run("tail -n 20 /var/log/*.log /var/log/pods/*/*/*.log | cut -c -600");
     throw new Error(`${error.message}\n${events}\n${logs.stdout}`);
   }

@@ -1,14 +1,21 @@
 // The life of the chart on a one-node cluster, in order: each test starts where the last one ended.
 // The faults and the upgrade take long under emulation, so only `npm run test:stress` has them.
+import { join } from "node:path";
 import { beforeAll, beforeEach, expect, it, vi } from "vitest";
+import { parse } from "yaml";
+import manifest from "../../package.json" with { type: "json" };
+import { nodeName } from "../kubelet/control-plane.ts";
 import { eventually, patienceMs } from "../kubelet/eventually.ts";
 import { drivers, guestNeed, hostPrograms } from "../kubelet/node.ts";
 import { createClaim, Pod } from "../kubelet/workloads.ts";
-import { chart } from "../packages/helm.ts";
+import { chart, documentedArguments, render } from "../packages/helm.ts";
 import { canPack } from "../packages/release.ts";
+import { lastRelease, releasedBuild, releasedPackage, releases } from "../packages/released.ts";
+import { startCli } from "../support/cli.ts";
 import { describeWith, program, useScratch } from "../support/needs.ts";
-import { stress } from "../support/run.ts";
+import { stress, until } from "../support/run.ts";
 import { Cluster } from "./cluster.ts";
+import { addSilentNode } from "./nodes.ts";
 
 vi.setConfig({ testTimeout: 3 * patienceMs, hookTimeout: 3 * patienceMs });
 
@@ -77,8 +84,67 @@ describeWith([guestNeed, canPack, program(...hostPrograms, "umoci")], "the Helm 
     return pod;
   }
 
+  const helmAsDocumented = (command, ...flags: string[]) =>
+    cluster.helm(...documentedArguments(command), ...flags);
+  const untilRemoved = () =>
+    eventually("volready's pods are gone", async () => {
+      return !(await cluster.kubectl("get", "pods", "--all-namespaces", "-o=name")).includes("volready");
+    });
+
+  it("is surveyed first, with nothing installed and past a node that never answers", async () => {
+    const { core } = cluster.node.api;
+    await cluster.shell(`mkdir -p /data/surveyed /data/local/claim; touch /data/local/claim/{1,2,3}`);
+    await createClaim(cluster.node, "surveyed", { driver: "direct" });
+    const volume = { csi: undefined, hostPath: { path: "/data/local/claim" } };
+    await createClaim(cluster.node, "local", { storageClass: "local-path", volume });
+    const script = "mkdir -m 700 /surveyed/pgdata";
+    const pod = await Pod.create(cluster.node, "database", { claims: ["surveyed", "local"], script });
+    expect(await pod.output()).toBe("exit 0");
+    const everything = () => cluster.shell("find /data -printf '%p %U %G %m %C@\\n'");
+    const before = await everything();
+    await addSilentNode(core, "silent");
+
+    const flags = [
+      "--kubeconfig",
+      cluster.node.api.adminKubeconfig,
+      "--timeout=3000",
+      "--seconds=60",
+      "--json",
+    ];
+    const { child, output, finished } = startCli(["survey", "--cluster", ...flags]);
+    await until(
+      "one node has ended",
+      () => output.stderr.includes("1 of 2") || child.exitCode !== null,
+      patienceMs,
+    );
+    child.kill("SIGINT");
+    const { json } = await finished;
+    expect(json.nodes).toEqual([
+      { name: nodeName, volumes: 2 },
+      { name: "silent", problem: "the survey was stopped before it had finished" },
+    ]);
+    const ofPod = (claim: string) => ({ node: nodeName, pod: { name: "database", claim }, fsGroup: 2000 });
+    expect(json.volumes.toSorted((a, b) => a.inodes - b.inodes)).toMatchObject([
+      {
+        ...ofPod("surveyed"),
+        inodes: 2,
+        strategy: "swept",
+        risks: [{ kind: "private-directory", path: "pgdata" }],
+      },
+      { ...ofPod("local"), inodes: 4, strategy: "walked", source: "hostPath", path: "/data/local/claim" },
+    ]);
+    expect(await cluster.kubectl("get", "pods", "--namespace=kube-system", "-o=name")).toBe("");
+    expect(await everything()).toBe(before);
+    expect(parse((await render(parse(json.values))).config)).toMatchObject({
+      csi: [{ driver: drivers.direct, modes: "keep-private", idmap: "group" }],
+      nri: { storageClasses: ["local-path"] },
+    });
+    await core.deleteNode({ name: "silent" });
+    await expectNoMountLeft(pod);
+  });
+
   it("installs with one command, and prepares the volume of the next pod", async () => {
-    await cluster.helm("install", "volready", chart, "--set", `drivers={${drivers.direct}}`);
+    await helmAsDocumented("install", `--set=drivers={${drivers.direct}}`);
     await attached();
     const pod = await expectPreparedByVolready("installed");
     await eventually("volready has put an event on the pod", async () => {
@@ -125,24 +191,58 @@ describeWith([guestNeed, canPack, program(...hostPrograms, "umoci")], "the Helm 
     });
 
     it("upgrades to fast starts, after which a new group is mapped onto a volume", async () => {
-      await cluster.helm("upgrade", "volready", chart, "--reuse-values", "--set", "fastStarts=true");
+      await helmAsDocumented("upgrade", "--set=fastStarts=true");
       await attached();
-      await expectNoMountLeft(await expectPreparedByVolready("upgraded"));
-
+      // This driver does not stage, so its volume is mapped only while a pod of another group runs.
+      const first = await expectPreparedByVolready("upgraded");
       const pod = await startWriter("regrouped", "upgraded", 3000);
       expect(await cluster.shell(`grep ${pod.uid}.*csi /proc/1/mountinfo`)).toMatch(/^[^\n]*idmapped[^\n]*$/);
       expect(await cluster.shell("find /data/upgraded ! -gid 2000")).toBe("");
-      await expectNoMountLeft(pod);
+      for (const each of [pod, first]) await expectNoMountLeft(each);
     });
   }
 
   it("uninstalls and leaves the driver as it was, so that kubelet prepares the next volume", async () => {
-    await cluster.helm("uninstall", "volready", "--cascade=foreground");
-    await eventually("volready's pod is gone", async () => {
-      return !(await cluster.kubectl("get", "pods", "-o=name")).includes("volready");
-    });
+    await helmAsDocumented("uninstall", "--cascade=foreground");
+    await untilRemoved();
     expect(await cluster.shell(`find ${driverDirectory} -mindepth 1 -printf '%P %y\\n'`)).toBe("csi.sock s");
     expect(await driverManifest()).toBe(driverBefore);
     await expectNoMountLeft(await writerOnNewVolume("uninstalled"));
   });
+
+  if (stress) {
+    it("upgrades the last release's chart while a pod runs on a mapped volume", async () => {
+      const packages = await releasedPackage(lastRelease, "image");
+      await cluster.loadImage(join(packages, `volready-${releases[lastRelease]}-amd64.oci.tar`));
+      await cluster.shell("rm -rf /var/lib/volready");
+      const values = `--set=drivers={${drivers.direct}},fastStarts=true`;
+      await cluster.helm(
+        "install",
+        "volready",
+        join(await releasedBuild(lastRelease), chart),
+        "-n=kube-system",
+        values,
+      );
+      await attached();
+      await expectNoMountLeft(await expectPreparedByVolready("kept"));
+      const script = "while echo more >> /kept/private/file; do sleep 1; done";
+      const running = await Pod.create(cluster.node, "running", {
+        claims: ["kept"],
+        script,
+        security: { fsGroup: 3000 },
+      });
+      await running.running();
+      expect((await running.mounts()).join()).toContain("idmapped");
+
+      await helmAsDocumented("upgrade");
+      await attached();
+      expect(await askDaemon("/metrics")).toContain(`version="${manifest.version}"`);
+      const second = await startWriter("second", "kept", 3000);
+      const size = () => cluster.shell("stat -c %s /data/kept/private/file");
+      const sizeBefore = await size();
+      await eventually("the first pod has written again", async () => (await size()) !== sizeBefore);
+      expect(await cluster.shell("cat /var/log/pods/default_running_*/main/*.log")).toBe("");
+      for (const pod of [running, second]) await expectNoMountLeft(pod);
+    });
+  }
 });

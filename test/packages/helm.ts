@@ -3,6 +3,7 @@ import { promisify } from "node:util";
 import { parseAllDocuments } from "yaml";
 import { tool } from "../../scripts/release/tools.ts";
 import { projectRoot } from "../support/run.ts";
+import { documented } from "./documented.ts";
 
 export const chart = "charts/volready";
 
@@ -10,6 +11,12 @@ export const chart = "charts/volready";
 export async function helm(...args: string[]): Promise<string> {
   const options = { cwd: projectRoot, env: { KUBECONFIG: "/dev/null" } };
   return (await promisify(execFile)(await tool("helm"), args, options)).stdout;
+}
+
+/** The arguments of a Helm command as docs/install.md has it, with this checkout's chart. */
+export function documentedArguments(command: "install" | "upgrade" | "uninstall"): string[] {
+  const [, ...args] = documented("install", `helm ${command}`).replaceAll("'", "").split(" ");
+  return args.map((word) => (word.endsWith(".tgz") ? chart : word));
 }
 
 /** The chart's objects by kind, and the parts of them that tests ask for most. */
