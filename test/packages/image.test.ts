@@ -21,7 +21,7 @@ describeWith([canPack, disk("ext4"), program("umoci", "skopeo", "runc")], "the i
   beforeAll(async () => {
     home = scratch().dir();
     volumes = mountDisk(scratch(), "ext4", { megabytes: 64 });
-    chart = await render({ drivers: ["example.csi.test"] });
+    chart = await render({ drivers: ["example.csi.test"], readDevices: false });
     archive = await buildRelease("image", home);
     await bash(
       home,
@@ -41,6 +41,8 @@ describeWith([canPack, disk("ext4"), program("umoci", "skopeo", "runc")], "the i
       capabilities: { bounding: set, effective: set, permitted: set },
     });
     config.root = { path: join(home, "bundle/rootfs"), readonly: true };
+    // A privileged container may open every device.
+    if ("/host/dev" in binds) config.linux.resources = { devices: [{ allow: true, access: "rwm" }] };
     for (const [destination, source] of Object.entries(binds)) {
       config.mounts.push({ destination, source, type: "bind", options: ["rbind"] });
     }
@@ -76,9 +78,23 @@ describeWith([canPack, disk("ext4"), program("umoci", "skopeo", "runc")], "the i
     expect(await prepareWith(chart.daemon.securityContext.capabilities.add)).toBe(prepared);
   });
 
+  it("scans ext4 with its own libext2fs, once it has the node's /dev as readDevices gives it", async () => {
+    const path = mountDisk(scratch(), "ext4", { megabytes: 64 });
+    await bash(path, "chgrp -R 2000 .; chmod 2775 .; install -m 644 /dev/null new");
+    const binds = { "/mnt/data": path, "/var/lib/volready": scratch().dir(), "/host/dev": "/dev" };
+    const args = ["prepare", "/mnt/data", "--group", "2000", "--policy", "always", "--json"];
+    const output = await runImage(args, binds, chart.daemon.securityContext.capabilities.add);
+    expect(JSON.parse(output)).toMatchObject({ strategy: "scanned" });
+    expect(await bash(path, "stat -c '%g %a' new")).toBe("2000 664\n");
+  });
+
   // SYS_ADMIN is for the mark of an unfinished walk, which a finished one does not show.
   it("needs each of them", async () => {
-    const all: string[] = chart.daemon.securityContext.capabilities.add;
+    // DAC_READ_SEARCH is for a scan, and would stand in for DAC_OVERRIDE here.
+    const all: string[] = chart.daemon.securityContext.capabilities.add.filter(
+      (name) => name !== "DAC_READ_SEARCH",
+    );
+    expect(await prepareWith(all)).toBe(prepared);
     for (const dropped of all.filter((name) => name !== "SYS_ADMIN")) {
       expect(await prepareWith(all.filter((name) => name !== dropped)), dropped).not.toBe(prepared);
     }

@@ -10,8 +10,9 @@ import { systemdImage, whyNoGuest } from "../guest/images.ts";
 import { quote } from "../guest/qemu.ts";
 import { describeWith, disk, program, useScratch } from "../support/needs.ts";
 import { until } from "../support/run.ts";
+import { documented } from "./documented.ts";
 import { bash, buildRelease, canPack } from "./release.ts";
-import { hasHistory, releasedPackage } from "./released.ts";
+import { hasHistory, lastRelease, releasedPackage, releases } from "./released.ts";
 
 const needs = [canPack, hasHistory, disk("ext4"), program("rpmbuild"), () => whyNoGuest("systemd")];
 const volume = "/var/lib/kubelet/pods/p/volumes/kubernetes.io~csi/data";
@@ -27,7 +28,7 @@ describeWith(needs, "a node's packages", () => {
     await bash(
       packages,
       `mount -o loop,ro,noload ${await systemdImage()}/root.img ${system}
-       mkdir old; cp ${await releasedPackage("b386aa8", "deb")}/* ${await releasedPackage("b386aa8", "tarball")}/*.gz old/`,
+       mkdir old; cp ${await releasedPackage(lastRelease, "deb")}/*.deb ${await releasedPackage(lastRelease, "tarball")}/*.gz old/`,
     );
     for (const format of ["deb", "rpm"] as const) await buildRelease(format, packages);
   });
@@ -92,7 +93,7 @@ describeWith(needs, "a node's packages", () => {
     let node: Node;
     const install = (directory: string) => node.run(`dpkg --force-confold -i ${directory}/*.deb`);
 
-    it("upgrades the last release, keeps its config and state, and enables the guard", async () => {
+    it("upgrades the last release, and keeps its config, state and units", async () => {
       node = await newNode();
       await install("/share/old");
       await node.use();
@@ -126,16 +127,16 @@ describeWith(needs, "a node's packages", () => {
       expect(await node.run("rpm -qp --provides /share/*.rpm")).not.toContain(".so");
     });
 
-    // The last release had no RPM.
     it("takes over from the last release's tarball, and keeps its config and state", async () => {
       await node.run(`
-        tar -xf /share/old/*.tar.gz --strip-components=1 --no-overwrite-dir -C /usr/local
-        install -D -m 644 /usr/local/share/volready/config.yaml /etc/volready/config.yaml
-        systemctl enable volready`);
+        cd /tmp; ln -s /share/old release
+        ${documented("install", "tar -xf").replace(manifest.version, releases[lastRelease])}
+        ${documented("install", "install -D -m 644 /usr/local")}
+        systemctl enable volready-guard volready`);
       await node.use();
       await node.run(`
-        systemctl disable volready
-        rm -rf /usr/local/{bin,lib,libexec,share,share/doc}/volready /usr/local/lib/systemd/system/volready*.service
+        systemctl disable volready volready-guard
+        ${documented("install", "rm -rf /usr/local")}
         ${rpm} -i /share/*.rpm`);
       await node.expectStateKept(manifest.version);
       expect(await node.enabledUnits()).toBe(bothUnits);

@@ -1,9 +1,12 @@
 // The life of the package on one node, in order: each test starts where the last one ended.
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
+import manifest from "../../package.json" with { type: "json" };
 import type { Guest } from "../guest/guest.ts";
-import { buildRelease } from "../packages/release.ts";
+import { bash, buildRelease } from "../packages/release.ts";
+import { lastRelease, releasedPackage } from "../packages/released.ts";
 import { describeWith } from "../support/needs.ts";
 import { stress } from "../support/run.ts";
+import { surveyOf } from "../survey/node.ts";
 import { bootNode, call, driver, needs, podVolumes, socket, startDriver } from "./node.ts";
 
 const fileLabel = (level: string) => `system_u:object_r:container_file_t:${level}`;
@@ -67,6 +70,19 @@ describeWith(needs, "a node with systemd and SELinux enforcing", () => {
       );
       await output(`umount ${disk}; mount -o prjquota /dev/vda ${disk}`);
       expect(await post("prepare", { path: disk, group: 2000 })).toMatchObject({ state: "skipped" });
+    });
+
+    it("scans a disk of each kind from inside its sandbox", async () => {
+      const ext4 = `${podVolumes}/ext4`;
+      await output(`mkfs.ext4 -q /dev/vdb; mkdir ${ext4}; mount /dev/vdb ${ext4}; chcon -t var_t ${ext4}`);
+      await post("prepare", { path: ext4, group: 2000 });
+      for (const path of [disk, ext4]) {
+        await output(`install -m 644 /dev/null ${path}/new`);
+        const result = await post("prepare", { path, group: 2000, policy: "always" });
+        expect([result.strategy, result.whyNotScanned]).toEqual(["scanned", undefined]);
+        expect(await output(`stat -c '%g %a' ${path}/new`)).toBe("2000 664");
+      }
+      await output(`umount ${ext4}; wipefs -aq /dev/vdb`);
     });
 
     it("keeps a set-ID bit on a file that its group may write, which takes a lease", async () => {
@@ -146,6 +162,23 @@ describeWith(needs, "a node with systemd and SELinux enforcing", () => {
         label: { action: "skipped", reason: "context-mount" },
       });
     });
+
+    it("are judged by the survey: a staged disk can take one by mount, and a directory of it cannot", async () => {
+      const sources = { whole: disk, part: `${disk}/confined`, context: `${podVolumes}/context` };
+      const targets = "/run/node/pods/p/volumes/kubernetes.io~csi";
+      const binds = Object.entries(sources).map(([name, source]) => `${source} ${targets}/${name}/mount`);
+      const report =
+        await output(`mkdir /run/node; mount -t tmpfs node /run/node; trap 'umount -R /run/node' EXIT
+        ${[...binds, `${disk} /run/node/globalmount`].map((bind) => `mount --bind -m ${bind}`).join("; ")}
+        volready ${surveyOf("/run/node").join(" ")} --seconds 60 --json`);
+      const volumes = Object.fromEntries(JSON.parse(report).volumes.map((each) => [each.volume, each]));
+      expect(volumes).toMatchObject({
+        whole: { labelByMount: true },
+        part: { labelByMount: false, whyNotByMount: expect.stringContaining("shares its filesystem") },
+        context: { relabelSeconds: 0 },
+      });
+      expect(volumes.whole.relabelSeconds).toBeGreaterThan(0);
+    });
   });
 
   describe("the daemon", () => {
@@ -158,7 +191,8 @@ describeWith(needs, "a node with systemd and SELinux enforcing", () => {
       await output(`curl -fsS --unix-socket ${socket} http://volready/healthz`);
     }
 
-    it("comes back after SIGKILL", () => expectRestartAfter("KILL"));
+    // The next test has a restart too.
+    if (stress) it("comes back after SIGKILL", () => expectRestartAfter("KILL"));
 
     it("runs with the JIT where the policy allows it, feeds the watchdog, and is replaced when it hangs", async () => {
       const commandLine = async () => output(`tr '\\0' ' ' < /proc/${await unit("MainPID")}/cmdline`);
@@ -206,7 +240,8 @@ describeWith(needs, "a node with systemd and SELinux enforcing", () => {
       const volumeId = await newVolume(name);
       const path = `${podVolumes}/${name}/mount`;
       await output(`cd ${volumeId}; chgrp -R 2000 .; chmod 2770 . sub; chmod 660 sub/file`);
-      const volumeCapability = { mount: { volumeMountGroup: "3000" }, accessMode: { mode: 1 } };
+      // This driver does not stage, so only a ReadWriteOncePod volume is mapped.
+      const volumeCapability = { mount: { volumeMountGroup: "3000" }, accessMode: { mode: 6 } };
       await call(guest, `${sockets}/volready.sock`, "publish", {
         volumeId,
         targetPath: path,
@@ -272,11 +307,6 @@ describeWith(needs, "a node with systemd and SELinux enforcing", () => {
       ]);
     }
 
-    it("keeps an edited config across an upgrade, and restarts the daemon on it", async () => {
-      await output(`echo 'socketGroup: 77' >> /etc/volready/config.yaml; dpkg --force-unsafe-io -i ${deb}`);
-      expect(await output(`stat -c '%g %a' ${socket}`)).toBe("77 660");
-    });
-
     it("stops the daemon cleanly and leaves no program or unit when purged", async () => {
       await output("systemctl stop volready");
       expect([await unit("Result"), await unit("ExecMainStatus")]).toEqual(["success", "0"]);
@@ -285,12 +315,48 @@ describeWith(needs, "a node with systemd and SELinux enforcing", () => {
       expect(await output("find /etc /usr /run/volready* -name '*volready*' 2> /dev/null || true")).toBe("");
     });
 
+    it("upgrades the last release while a pod runs, and restarts the daemon on the edited config", async () => {
+      await bash(guest.share, `cp ${await releasedPackage(lastRelease, "deb")}/*.deb old.deb`);
+      const install = (file: string) => output(`dpkg --force-unsafe-io --force-confold -i ${file}`);
+      await output("rm -rf /var/lib/volready; install -D -m 644 /root/config.yaml /etc/volready/config.yaml");
+      await install("/share/old.deb");
+      await untilAttached();
+      const volumeId = await newVolume("upgraded");
+      const volumeCapability = { mount: { volumeMountGroup: "2000" }, accessMode: { mode: 1 } };
+      const targetOf = (pod: string) => `${podVolumes}/${pod}/mount`;
+      const publish = (pod: string) =>
+        call(guest, `${plugin}/csi.sock`, "publish", {
+          volumeId,
+          targetPath: targetOf(pod),
+          volumeCapability,
+        });
+      await publish("first");
+      const writes = `while echo more >> ${targetOf("first")}/sub/file; do sleep 1; done`;
+      await output(`systemd-run -q -u pod setpriv --reuid 1000 --regid 1000 --groups 2000 sh -c '${writes}'
+        echo 'socketGroup: 77' >> /etc/volready/config.yaml`);
+
+      await install(deb);
+      await untilAttached();
+      expect(await output(`stat -c '%g %a' ${socket}`)).toBe("77 660");
+      expect(await output(`curl -fsS --unix-socket ${socket} http://volready/metrics`)).toContain(
+        `version="${manifest.version}"`,
+      );
+      await output(`install -m 400 /dev/null ${volumeId}/new`);
+      await publish("second");
+      expect(await output(`stat -c %g ${volumeId}/new; systemctl is-active pod`)).toBe("2000\nactive");
+      await output("systemctl stop pod");
+      for (const pod of ["first", "second"]) {
+        await call(guest, `${plugin}/csi.sock`, "unpublish", { volumeId, path: targetOf(pod) });
+        expect(await output("cat /proc/1/mountinfo")).not.toContain(targetOf(pod));
+      }
+    });
+
     // Each install takes a minute under emulation. test/packages has the RPM's life without systemd.
     if (stress) {
       it("is started, restarted and stopped by the RPM's scripts too", async () => {
         await buildRelease("rpm", guest.share);
         await output(
-          "install -D -m 644 /root/config.yaml /etc/volready/config.yaml; rpm --nodeps -i /share/*.rpm",
+          "dpkg --purge volready; install -D -m 644 /root/config.yaml /etc/volready/config.yaml; rpm --nodeps -i /share/*.rpm",
         );
         await untilAttached();
         const before = await unit("MainPID");

@@ -4,9 +4,10 @@ import { build } from "esbuild";
 import { encode, type Message, type MethodName, methods } from "../csi/protocol.ts";
 import { Guest, whyNoGuest } from "../guest/guest.ts";
 import { buildRelease, canPack } from "../packages/release.ts";
+import { hasHistory } from "../packages/released.ts";
 import { program } from "../support/needs.ts";
 
-export const needs = [() => whyNoGuest("systemd"), program("dpkg-deb", "rpmbuild"), canPack];
+export const needs = [() => whyNoGuest("systemd"), program("dpkg-deb", "rpmbuild"), canPack, hasHistory];
 
 export const socket = "/run/volready/volready.sock";
 export const podVolumes = "/var/lib/kubelet/pods/p/volumes/kubernetes.io~csi";
