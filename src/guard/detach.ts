@@ -15,7 +15,10 @@ const patienceMs = gapMs + leaseMs + 5000;
  */
 export async function detach(kubeletDir: string): Promise<string[]> {
   const records = new AttachRecords(kubeletDir);
+  const wereAttached = new Set<string>();
   try {
+    // A running daemon may hand back before the first check below.
+    for (const { socket } of records.all()) if (socket.isAttached) wereAttached.add(socket.endpoint);
     records.detachRequested = true;
   } catch (error) {
     throw new Refusal("invalid-request", `cannot write in ${quote(kubeletDir)} (${errnoOf(error)})`, {
@@ -30,7 +33,6 @@ export async function detach(kubeletDir: string): Promise<string[]> {
   });
 
   const deadline = performance.now() + patienceMs;
-  const wereAttached = new Set<string>();
   for (let attached = watch.check(); attached.size > 0; attached = watch.check()) {
     for (const endpoint of attached.keys()) wereAttached.add(endpoint);
     if (performance.now() > deadline) {

@@ -62,6 +62,8 @@ export class PodCache {
   #hasListed = false;
   #listStartedAt = 0;
   #probeStartedAt = 0;
+  /** Whether a list has begun, or the watch has spoken, since the latest probe began. */
+  #isProbeOutdone = false;
   #listPatienceMs = slowAnswerMs;
   #usedAt = 0;
   #failure: PodUnreadable | undefined;
@@ -94,7 +96,7 @@ export class PodCache {
     const isSlow = (startedAt: number): boolean => performance.now() - startedAt > slowAnswerMs;
     const isOverdue =
       (this.#listing.running && isSlow(this.#listStartedAt)) ||
-      (this.#probing.running && this.#probeStartedAt > this.#listStartedAt && isSlow(this.#probeStartedAt));
+      (this.#probing.running && !this.#isProbeOutdone && isSlow(this.#probeStartedAt));
     return this.#failure ?? (isOverdue ? timeUp() : undefined);
   }
 
@@ -178,12 +180,13 @@ export class PodCache {
   /** It selects no pod and is served from the API server's cache, so it costs next to nothing. */
   async #probe(signal: AbortSignal): Promise<void> {
     this.#probeStartedAt = performance.now();
+    this.#isProbeOutdone = false;
     try {
       const query = "&resourceVersion=0&limit=1";
       await this.#client.request(await this.#request("metadata.name=volready-probe", query, signal), signal);
     } catch (error) {
-      // A list that began later has the last word.
-      if (this.#listStartedAt > this.#probeStartedAt) throw error;
+      // A watch outlives its permission, so a denial counts even then.
+      if (this.#isProbeOutdone && !isDenied(error)) throw error;
       this.#version = undefined;
       this.#watching?.abort();
       throw this.#fail(error);
@@ -199,6 +202,7 @@ export class PodCache {
 
   async #list(signal: AbortSignal): Promise<void> {
     this.#listStartedAt = performance.now();
+    this.#isProbeOutdone = true;
     this.#version = undefined;
     this.#watching?.abort();
     try {
@@ -286,6 +290,7 @@ export class PodCache {
   #apply({ type, object }: WatchEvent): void {
     if (type === "ERROR") throw new PodUnreadable("the API server ended the watch", object.code ?? 500);
     this.#version = object.metadata?.resourceVersion ?? this.#version;
+    this.#isProbeOutdone = true;
     if (type === "BOOKMARK") return;
     const uid = uidOf(object);
     const known = this.#byUid.get(uid);

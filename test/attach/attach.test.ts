@@ -229,10 +229,13 @@ describeWith([root, program("openssl")], "attaching to a driver by name", () => 
       const owed = node.hearsCapability();
       await node.untilDirect();
       expect(await node.startPod()).toMatchObject(startedBy("kubelet"));
+      // A daemon that has attached again may rightly send it.
+      await node.command("detach");
       process.kill(node.daemon.pid, "SIGCONT");
       expect(await owed).toBe("UNAVAILABLE");
       const cuts = metricValue(await node.daemon.metrics(), "volready_csi_connections_cut_total");
       expect([cuts, node.daemon.stderr().includes("a connection was cut")]).toEqual([1, true]);
+      await node.command("reload");
       await node.untilAttached();
     });
 

@@ -115,14 +115,16 @@ describeWith([program("openssl")], "the cache of pods", () => {
       expect([(await pods.read({ uid }, patient())).name, pods.problem]).toEqual([name, undefined]);
     });
 
-    it("keeps its watch when a probe is only slow, and counts that as a problem", async ({ expect }) => {
+    it("keeps its watch when a probe is only slow, which is a problem until the watch speaks", async ({
+      expect,
+    }) => {
       const { api, pods, follow, untilCached } = await setUp();
       await follow();
       api.fault = () => 0;
       await expect(pods.probe(AbortSignal.timeout(100))).rejects.toThrow("did not answer");
-      await untilCached(api.addPod());
       await until("it knows", () => pods.problem);
-      expect([api.watchCount(), api.lists().length]).toEqual([1, 1]);
+      await untilCached(api.addPod());
+      expect([pods.problem, api.watchCount(), api.lists().length]).toEqual([undefined, 1, 1]);
     });
 
     it("finds out by itself that it has lost its permission, and that it has it again", async ({
