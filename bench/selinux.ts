@@ -16,7 +16,7 @@ const files = {
   "large-alone": smoke ? 2000 : process.argv.includes("--full") ? 200_000 : 20_000,
 };
 type DiskName = keyof typeof files;
-const rounds = smoke ? 1 : 3;
+const roundsWithVolready = smoke ? 1 : 3;
 
 interface Identity {
   group: number;
@@ -55,30 +55,32 @@ async function secondsToStart(node: SelinuxNode, disk: DiskName, identity: Ident
     date +%s.%N -d "$(grep 'SyncLoop ADD.*"default/${pod.name}"' /var/log/kubelet.log | cut -d ' ' -f 2)"
     date +%s.%N -d "$(head -n 1 /var/log/pods/default_${pod.name}_*/main/0.log | cut -d ' ' -f 1)"`);
   await node.release(disk, pod);
+  // Or kubelet would still be clearing up during the next start.
+  await pod.gone();
   const [seen = 0, started = 0] = times.split("\n").map(Number);
   return started - seen;
 }
 
+/** The two disks take turns. */
 async function compareSizes(
   node: SelinuxNode,
-  what: string,
-  identityFor: (disk: DiskName) => Identity,
+  disks: [small: DiskName, large: DiskName],
+  rounds: number,
+  atMost?: number,
 ): Promise<void> {
-  const time = (disk: DiskName): Promise<number> => secondsToStart(node, disk, identityFor(disk));
-  console.log(what);
-  for (const disk of ["small-alone", "large-alone"] as const)
-    report(`  kubelet and containerd alone, ${files[disk]} files`, await time(disk), "s");
-
-  const seconds = { small: [] as number[], large: [] as number[] };
-  const disks = ["small", "large"] as const;
-  for (let round = 0; round < rounds; round++) {
-    for (const disk of disks) seconds[disk].push(await time(disk));
+  const starts = { "a restart": sameIdentity, "a change of level and group": newIdentity };
+  for (const [what, identityFor] of Object.entries(starts)) {
+    const runs = disks.map((disk) => ({ disk, seconds: [] as number[] }));
+    for (let round = 0; round < rounds; round++) {
+      for (const { disk, seconds } of runs) seconds.push(await secondsToStart(node, disk, identityFor(disk)));
+    }
+    for (const { disk, seconds } of runs) {
+      const each = seconds.map((value) => value.toFixed(2)).join(", ");
+      report(`  ${what}, ${files[disk]} files`, median(seconds), `s  (${each})`);
+    }
+    const [small = 0, large = 0] = runs.map(({ seconds }) => median(seconds));
+    report(`  ${what}, large against small`, large / small, "×", atMost);
   }
-  for (const disk of disks) {
-    const each = seconds[disk].map((value) => value.toFixed(1)).join(", ");
-    report(`  volready, ${files[disk]} files`, median(seconds[disk]), `s  (${each})`);
-  }
-  report("  volready, large against small", median(seconds.large) / median(seconds.small), "×", 1.2);
 }
 
 /** One process, with the pods' own user, group and label, takes turns between the two mounts. */
@@ -127,6 +129,13 @@ await withScratch(async (scratch) => {
   const node = await SelinuxNode.boot(scratch, disks);
   await node.startDaemon();
   await examineRunningPods(node);
-  await compareSizes(node, "A restart", sameIdentity);
-  await compareSizes(node, "A change of level and group", newIdentity);
+
+  console.log("volready, with the chart's head start of 0.5 s");
+  await compareSizes(node, ["small", "large"], roundsWithVolready, 1.2);
+  await node.stopDaemon();
+  await node.startDaemon({ backgroundAfterSeconds: 0 });
+  console.log("volready, with no head start");
+  await compareSizes(node, ["small", "large"], roundsWithVolready, 1.2);
+  console.log("kubelet and containerd alone");
+  await compareSizes(node, ["small-alone", "large-alone"], 1);
 });

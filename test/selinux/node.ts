@@ -117,8 +117,8 @@ export class SelinuxNode {
     throw new Error(`${error.message}\n${logs.stdout}`);
   }
 
-  async startDaemon(): Promise<void> {
-    await this.node.startDaemon({}, { csi: [{ driver: drivers.proxied, ...settings }] });
+  async startDaemon(overrides: object = {}): Promise<void> {
+    await this.node.startDaemon({}, { csi: [{ driver: drivers.proxied, ...settings, ...overrides }] });
     await this.attached();
   }
 
