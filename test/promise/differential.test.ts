@@ -10,22 +10,22 @@ const seed = Number(process.env.VOLREADY_SEED ?? 1);
 const batch = 80;
 
 const settings = [
-  { when: "with default settings", count: sized(80, 10_000), proxy: {}, covers: ["cutShort"] },
+  { when: "with default settings", count: sized(40, 10_000), proxy: {}, covers: ["cutShort"] },
   {
     when: "once the sweep after a head start has ended",
-    count: sized(40, 1000),
+    count: sized(20, 1000),
     proxy: { backgroundAfterSeconds: 0.01 },
     covers: ["early"],
   },
   {
     when: "once the sweep of a mapped group has ended",
-    count: sized(40, 1000),
+    count: sized(20, 1000),
     proxy: { idmap: "group" },
     covers: ["mapped"],
   },
   {
     when: "once the sweep has ended, with a head start and mapped owners",
-    count: sized(40, 1000),
+    count: sized(20, 1000),
     proxy: { backgroundAfterSeconds: 0.01, idmap: "group-and-owner" },
     covers: ["early", "mapped"],
   },

@@ -121,7 +121,7 @@ describeWith(
           expect(
             [mountsAt(pod.stage).length, mountsAt(pod.target).length, isMapped(pod.target)],
             step,
-          ).toEqual([1, 1, group !== 2000]);
+          ).toEqual([proxy ? 1 : 0, 1, group !== 2000]);
           await expect.poll(isSwept, { timeout: 60_000, message: step }).toBe(true);
           expect(notPreparedFor(pod.target, group), step).toEqual([]);
           expect(notPreparedFor(root, 2000), step).toEqual([]);

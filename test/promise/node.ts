@@ -1,4 +1,4 @@
-// A node for pods that are only specs: the proxy, a test driver that stages, and an API server that knows the pods.
+// A node for pods that are only specs: the proxy, the test driver, and an API server that knows the pods.
 import { mkdirSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { encode, type Message, methods } from "../csi/protocol.ts";
@@ -36,7 +36,9 @@ export async function startNode(scratch: Scratch, proxy: Message = {}, config: M
   const api = await startApiServer(scratch);
   const kubernetes = { kubeconfig: api.kubeconfig(), nodeName: "node-one" };
   const rig = await startRig(scratch, { policy: "pod", ...proxy }, { kubernetes, ...config });
-  makeStaging(rig.driver);
+  // A stage doubles the mounts, and matters only to a view.
+  const stages = proxy.idmap !== undefined;
+  if (stages) makeStaging(rig.driver);
   /** By directory. `pods` holds the targets for which kubelet keeps the volume staged. */
   const volumes = new Map<string, { name: string; stage: string; isStaged: boolean; pods: Set<string> }>();
 
@@ -78,7 +80,7 @@ export async function startNode(scratch: Scratch, proxy: Message = {}, config: M
     const target = `${rig.home}/pods/${uid}/volumes/kubernetes.io~csi/${volume.name}/mount`;
     const requestWith = (group: number | undefined) => ({
       volumeId: directory,
-      stagingTargetPath: volume.stage,
+      stagingTargetPath: stages ? volume.stage : "",
       targetPath: target,
       volumeCapability: { mount: { volumeMountGroup: `${group ?? ""}` }, accessMode: { mode: 1 } },
       readonly: readOnly,
@@ -87,7 +89,7 @@ export async function startNode(scratch: Scratch, proxy: Message = {}, config: M
 
     async function setUp(call: (method: "stage" | "publish") => Promise<Reply>): Promise<Reply> {
       volume.pods.add(target);
-      if (!volume.isStaged) {
+      if (stages && !volume.isStaged) {
         mkdirSync(volume.stage, { recursive: true });
         const reply = await call("stage");
         if (reply.code !== "OK") return reply;
@@ -120,7 +122,7 @@ export async function startNode(scratch: Scratch, proxy: Message = {}, config: M
       async stop(): Promise<void> {
         await insist(() => rig.call("unpublish", { volumeId: directory, path: target }));
         api.deletePod(metadata);
-        if (!volume.pods.delete(target) || volume.pods.size > 0) return;
+        if (!volume.pods.delete(target) || volume.pods.size > 0 || !stages) return;
         await insist(() => rig.call("unstage", { volumeId: directory, path: volume.stage }));
         volume.isStaged = false;
       },

@@ -111,6 +111,7 @@ class Round {
   async #run(turn: Turn): Promise<void> {
     const { played, start, pod } = turn;
     played.twins.setUpTheirs(start.pod);
+    played.twins.unsweptUsers.add(start.pod.user);
     if (!this.#sweeps) this.#judge(turn);
     for (const at of start.hides) {
       const hide = { does: "chmod", at, private: true } as const;
@@ -136,6 +137,8 @@ class Round {
   #judge({ played, start, pod }: Turn): void {
     this.#coverage.judged++;
     played.twins.unsettled = false;
+    if (this.#sweeps) played.twins.spareOwnEntries(pod.target);
+    played.twins.unsweptUsers.clear();
     played.fault ??= played.twins.brokenPromise(start.pod, pod.target);
   }
 }

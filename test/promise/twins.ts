@@ -1,5 +1,5 @@
 // Two trees with one history. Ours is published through the proxy, and kubelet's model sets up the other.
-import { chmodSync, lchownSync, mkdirSync, type Stats, symlinkSync, writeFileSync } from "node:fs";
+import { chmodSync, lchownSync, lstatSync, mkdirSync, type Stats, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { run } from "../support/run.ts";
 import type { Hands } from "./hands.ts";
@@ -18,6 +18,8 @@ export class Twins {
   readonly story: string[] = [];
   /** Our last walk may have been cut short. An entry that was frozen now would be frozen in two different states. */
   unsettled = false;
+  /** The users of the pods that have started since a walk last ended. */
+  readonly unsweptUsers = new Set<number>();
   readonly #theirs: string;
   readonly #hands: Hands;
   #frozen: string[] = [];
@@ -85,6 +87,16 @@ export class Twins {
     this.story.push(`  the pod ${words}`);
     const ours = await doIn(target);
     return ours === "ok" ? undefined : `only our pod gets ${ours}`;
+  }
+
+  /** Behind a pod, its own private entries keep their modes. So kubelet's twin is given those too. */
+  spareOwnEntries(target: string): void {
+    for (const [path, ours] of listTree(target)) {
+      const isSpared = this.unsweptUsers.has(ours.uid) && (ours.mode & 0o7) === 0 && !ours.isSymbolicLink();
+      if (!isSpared || path === "." || this.#frozen.includes(path)) continue;
+      const theirs = join(this.#theirs, path);
+      chmodSync(theirs, lstatSync(theirs).mode & ours.mode);
+    }
   }
 
   /** How the tree that our pod sees at `target` breaks the promise, if it does. */

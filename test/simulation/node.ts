@@ -1,8 +1,9 @@
 // Plays one history: kubelet, the runtime, the pods and the faults, around the daemon. The oracle judges each step.
 import type { JobResult } from "../../src/jobs/job.ts";
+import { type Act, act, modeFor, pick } from "./acts.ts";
 import { Daemon, labelOf, type Publish, type Records } from "./daemon.ts";
 import type { History, PodKind, Step } from "./history.ts";
-import { Oracle, type Seen, type Start } from "./oracle.ts";
+import { allowed, Oracle, type Seen, type Start } from "./oracle.ts";
 import { Scheduler } from "./scheduler.ts";
 import { type Entry, type Mount, pathOf, through, World } from "./world.ts";
 
@@ -37,12 +38,7 @@ export type Coverage = Record<
 >;
 
 const octal = (mode: number): string => mode.toString(8);
-const modeFor = (isDirectory: boolean, mode: number): number =>
-  isDirectory ? mode | ((mode & 0o444) >> 2) : mode;
-const pick = <T>(items: T[], at: number): T | undefined => items[at % items.length];
 const groupOf = ({ fsGroup, readOnly }: PodKind): number | undefined => (readOnly ? undefined : fsGroup);
-const isBelow = (entry: Entry | undefined, top: Entry): boolean =>
-  entry !== undefined && (entry === top || isBelow(entry.parent, top));
 
 function describe({ user, namesUser, fsGroup, policy, readOnly, inUserNamespace, level }: PodKind): string {
   const words = [
@@ -245,13 +241,8 @@ export class Node {
     }
   }
 
-  /** Allowed: kubelet leaves no trace of a walk for the root's own group, so a sweep is still owed after one. */
   #isWalkOwed(): boolean {
-    return this.#oracle.isOwed || this.#isSweepMarked();
-  }
-
-  #isSweepMarked(): boolean {
-    return this.#world.mark?.includes("ownership=sweep") ?? false;
+    return this.#oracle.isOwed || allowed.toStillOwe(this.#world.mark);
   }
 
   #killDaemon(): void {
@@ -375,7 +366,7 @@ export class Node {
     if (isRunning) this.#oracle.arrive(pod.kind);
     if (!daemon) return this.#publishDirectly(pod);
 
-    const wasSweepOwed = this.#isSweepMarked() && pod.kind.policy !== "Always";
+    const wasSweepOwed = allowed.toStillOwe(this.#world.mark) && pod.kind.policy !== "Always";
     const result = await daemon.publish(pod, this.#stage, isRunning, isGone);
     if (isGone()) return;
     if (!result) return this.#count("turnedAway");
@@ -387,8 +378,7 @@ export class Node {
     const { context, mapping } = world.mounts.get(pod.target);
     if (mapping && pod.kind.inUserNamespace)
       this.#fault ??= `${pod.name} starts on a mapped mount, which its runtime cannot map again`;
-    // Allowed: without its record, volready must take a context for the driver's.
-    if (context && context !== labelOf(pod.kind) && !this.#wasStateFull)
+    if (context && context !== labelOf(pod.kind) && !allowed.toKeepContext(this.#wasStateFull))
       this.#fault ??= `${pod.name} starts, and is denied by the context ${context}`;
     pod.isKnown = true;
     pod.isAhead = isEarly;
@@ -454,11 +444,7 @@ export class Node {
     this.#tell(() => `kubelet publishes ${pod.name} itself, and ${walks ? "walks" : "skips"}`);
     this.#oracle.suspectEveryone();
     pod.isDue = false;
-    // Allowed: a root that volready has made right ahead of its sweep is trusted by kubelet too.
-    const isEarly =
-      !walks &&
-      /ownership(=sweep|[,@;])/.test(`${world.mark};`) &&
-      (world.setting.idmap || world.setting.headStart);
+    const isEarly = !walks && allowed.toTrustRoot(world.setting, world.mark);
     if (losesMapping)
       for (const other of this.#pods) other.isLockedOut ||= other === pod || other.phase === "running";
     if (losesMapping) this.#oracle.loseMapping();
@@ -502,78 +488,30 @@ export class Node {
     return { id, isDirectory, uid, mode, gid: through(mount, gid) };
   }
 
-  /** A pod does what its IDs allow it to do on its own mount. */
-  #act(step: Extract<Step, { does: "make" | "chmod" | "chgrp" | "rename" }>) {
+  #act(step: Act): void {
     const world = this.#world;
-    const pod = pick(
-      this.#pods.filter(
-        ({ phase, kind, isLockedOut }) => phase === "running" && !kind.readOnly && !isLockedOut,
-      ),
-      step.pod,
+    const able = this.#pods.filter(
+      ({ phase, kind, isLockedOut }) => phase === "running" && !kind.readOnly && !isLockedOut,
     );
-    if (!pod) return;
-    const { user, fsGroup } = pod.kind;
-    const mount = world.mounts.get(pod.target);
-    const mayWriteIn = ({ isDirectory, isFrozen, uid, gid, mode }: Entry): boolean =>
-      isDirectory &&
-      !isFrozen &&
-      ((uid === user ? mode >> 6 : [user, fsGroup].includes(through(mount, gid)) ? mode >> 3 : mode) & 3) ===
-        3;
+    const pod = pick(able, step.pod);
+    const mount = pod && world.mounts.get(pod.target);
+    const outcome = pod && act(world, pod.kind, mount, step);
+    if (!outcome) return;
+    const { entry, what } = outcome;
+    this.#tell(() => `${pod.name} ${outcome.words} ${pathOf(entry)}`);
+    if (what === "moved") {
+      this.#oracle.moved(entry.id, outcome.from.id, entry.parent.id);
+      return;
+    }
     const isUnprotected =
       !pod.isKnown ||
       world.scheduler.now() < this.#latestTime ||
       (this.#wasStateFull && !world.setting.hasXattrs);
-    const changed = (entry: Entry, what: "made" | "mode" | "group", words: string) => {
-      this.#oracle.changed(
-        this.#seen(mount, entry),
-        what,
-        entry.parent.id,
-        isUnprotected && this.#isWalkOwed(),
-      );
-      this.#tell(() => `${pod.name} ${words} ${pathOf(entry)}`);
-    };
-    if (step.does === "make") {
-      const parent = pick(world.entries.filter(mayWriteIn), step.at);
-      if (!parent) return;
-      const inherits = (parent.mode & 0o2000) !== 0;
-      const mode = modeFor(step.isDirectory, step.mode) | (inherits && step.isDirectory ? 0o2000 : 0);
-      const label = mount.context ? undefined : parent.label;
-      return changed(
-        world.add(parent, {
-          isDirectory: step.isDirectory,
-          uid: user,
-          gid: inherits ? parent.gid : user,
-          mode,
-          label,
-        }),
-        "made",
-        "makes",
-      );
-    }
-    const fits = ({ parent, isFrozen, uid }: Entry) =>
-      parent && !isFrozen && (step.does === "rename" ? mayWriteIn(parent) : uid === user);
-    const entry = pick(world.entries.filter(fits), step.at);
-    if (!entry) return;
-    if (step.does === "rename") {
-      const to = pick(
-        world.entries.filter(
-          (other) => mayWriteIn(other) && !isBelow(other, entry) && other !== entry.parent,
-        ),
-        step.to,
-      );
-      if (!to) return;
-      this.#oracle.moved(entry.id, entry.parent.id, to.id);
-      this.#tell(() => `${pod.name} moves ${pathOf(entry)} to ${pathOf(to)}`);
-      return world.move(entry, to);
-    }
-    world.change(
-      entry,
-      step.does === "chmod" ? { mode: modeFor(entry.isDirectory, step.mode) } : { gid: user },
-    );
-    changed(
-      entry,
-      step.does === "chmod" ? "mode" : "group",
-      step.does === "chmod" ? "chmods" : "gives its own group to",
+    this.#oracle.changed(
+      this.#seen(mount, entry),
+      what,
+      entry.parent.id,
+      isUnprotected && this.#isWalkOwed(),
     );
   }
 
@@ -590,8 +528,7 @@ export class Node {
       if (pod.phase !== "running") continue;
       pod.group ??= groupOf(pod.kind) ?? oracle.group ?? 0;
       pod.isLockedOut ||= oracle.mayHaveOtherGroup(pod.group);
-      // Allowed: a pod with hostUsers: false cannot use a mapping, and with no fsGroup it is not walked for either.
-      if (pod.isLockedOut || (pod.kind.inUserNamespace && groupOf(pod.kind) === undefined)) continue;
+      if (pod.isLockedOut || allowed.toLackMapping(pod.kind)) continue;
       for (const entry of entries) {
         const problem = oracle.whyDenied(pod.kind, this.#seen(mounts.get(pod.target), entry));
         if (problem) this.#fault ??= `for ${pod.name}, ${pathOf(entry)} ${problem}`;

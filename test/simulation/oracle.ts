@@ -4,7 +4,7 @@
 // kubelet walks at some moment between a pod's arrival and its start. So each entry has a floor, which it surely
 // has, and a ceiling, which it may have. Every difference that volready is allowed is in this file, under a
 // comment that begins with "Allowed".
-import type { PodKind } from "./history.ts";
+import type { PodKind, Setting } from "./history.ts";
 
 export interface Seen {
   id: number;
@@ -51,6 +51,19 @@ export interface Start {
 const bitsOf = ({ isDirectory }: { isDirectory: boolean }): number => (isDirectory ? 0o2770 : 0o660);
 const groupOf = ({ fsGroup, readOnly }: PodKind): number | undefined => (readOnly ? undefined : fsGroup);
 const octal = (mode: number): string => mode.toString(8);
+
+/** The differences that depend on more than the oracle is told. `mark` is the text on the volume's root. */
+export const allowed = {
+  /** Allowed: a pod with hostUsers: false cannot use a mapping, and with no fsGroup it is not walked for either. */
+  toLackMapping: (pod: PodKind): boolean => pod.inUserNamespace && groupOf(pod) === undefined,
+  /** Allowed: with fast starts, a root that volready has made right ahead of its sweep is trusted by kubelet too. */
+  toTrustRoot: ({ idmap, headStart }: Setting, mark = ""): boolean =>
+    (idmap || headStart) && /ownership(=sweep|[,@;]|$)/.test(mark),
+  /** Allowed: kubelet leaves no trace of a walk for the root's own group, so a sweep is still owed after one. */
+  toStillOwe: (mark = ""): boolean => mark.includes("ownership=sweep"),
+  /** Allowed: without its record of a stage, volready must take a context for the driver's. */
+  toKeepContext: (mayLackRecord: boolean): boolean => mayLackRecord,
+};
 
 export class Oracle {
   /** The group that the root surely has, if it has been prepared. */
@@ -274,6 +287,7 @@ export class Oracle {
   freeze(id: number, isFrozen: boolean): void {
     const entry = this.#entries[id];
     entry.isFrozen = isFrozen;
+    if (isFrozen && this.mayHaveOtherGroup(this.group)) entry.floor = undefined;
     entry.wasFrozen = isFrozen || this.isOwed || this.#waiting.size > 0 || this.#loose.size > 0;
     this.touched(id);
   }
