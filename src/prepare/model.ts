@@ -113,7 +113,7 @@ export type ViewStep =
   | { action: "sample-owners"; except?: number }
   /** Makes the mount a plain one, with this context or none. */
   | { action: "remount"; change: ViewChange; context?: string }
-  /** `mark` is present for a new mapping, which owes a sweep and must be written to the root. */
+  /** `mark` is present for a new mapping, and both must be written to the root. A new group owes a sweep. */
   | { action: "map"; mapping: IdMapping; mark?: Mark; isForced: boolean }
   | { action: "wait"; problem: string };
 

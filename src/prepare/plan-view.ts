@@ -167,6 +167,8 @@ function mapStep(
   if (owner && "action" in owner) return owner;
   const mapping = { group: { onDisk: observed.root.gid, shown: group }, ...(owner && { owner }) };
   if (formatMapping(mapping) === formatMapping(lastMapping)) return { action: "map", mapping, isForced };
+  // Only the owner differs, for which kubelet would not walk.
+  if (lastMapping?.group.shown === group) return { action: "map", mapping, mark, isForced };
   // kubelet would walk now, so a sweep is owed from this moment.
   const users = unionOf(...[...pods.served, ...pods.others].map((pod) => pod.users));
   const status = statusOf(mark, ownershipParts) === "interrupted" ? "interrupted" : "sweep";

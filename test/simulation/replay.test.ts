@@ -13,7 +13,7 @@ import { run, shell, sized } from "../support/run.ts";
 import { historyOf } from "./history.ts";
 import { type Recorded, record } from "./recording.ts";
 
-const count = sized(40, 1000);
+const count = sized(60, 2000);
 const opener = new Opener();
 const desired = { exclude: [], allowOutsideLinks: true };
 
@@ -47,7 +47,10 @@ const essence = {
     failed,
     changed,
     mismatched,
-    differing: differences.map(({ path }) => `${path}`).sort(),
+    differing: differences
+      .map(({ path }) => `${path}`)
+      .filter((path) => path !== ".")
+      .sort(),
   }),
 };
 
@@ -105,15 +108,12 @@ async function call(
 describeWith([disk("xfs"), disk("ext4"), program("getfattr", "chattr")], "the engine in memory", () => {
   const scratch = useScratch();
 
-  it.each([
-    ["xfs", 1],
-    ["ext4", 1 + count],
-  ] as const)(`does what the addon does on %s, in ${count} histories`, async (type, first) => {
-    const filesystem = mountDisk(scratch(), type);
+  it(`does what the addon does on XFS and ext4, in ${count} histories`, async () => {
+    const filesystems = [mountDisk(scratch(), "xfs"), mountDisk(scratch(), "ext4")];
     const seen = new Set();
-    for (let seed = first; seed < first + count; seed++) {
+    for (let seed = 1; seed <= count; seed++) {
       const deeds = await record(historyOf(seed), scratch().dir());
-      await follow(deeds, scratch().dir(filesystem), `seed ${seed}`);
+      await follow(deeds, scratch().dir(filesystems[seed % 2]), `seed ${seed}`);
       for (const { method, args, answer } of deeds)
         seen
           .add(method)

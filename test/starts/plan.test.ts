@@ -130,6 +130,15 @@ describe("the plan for a volume", () => {
       { action: "map", mapping: mapped, isForced: true },
     ],
     [
+      "staged for the last mapping's group and another user",
+      {
+        ...toMap,
+        start: { idmap: "group" },
+        lastMapping: { ...mapped, owner: { onDisk: 999, shown: 1001 } },
+      },
+      { action: "map", mapping: mapped, mark: expect.toSatisfy((mark) => !formatMark(mark)) },
+    ],
+    [
       "staged for the group on disk",
       { ...toMap, ...onMapping, want: {} },
       { action: "remount", change: "mapping" },
