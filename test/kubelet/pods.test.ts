@@ -10,7 +10,7 @@ import { eventually, patienceMs } from "./eventually.ts";
 import { guestNeed, hostPrograms, TestNode } from "./node.ts";
 import { createClaim, Pod } from "./workloads.ts";
 
-vi.setConfig({ testTimeout: 2 * patienceMs, maxConcurrency: 6 });
+vi.setConfig({ testTimeout: 2 * patienceMs, maxConcurrency: 3 });
 
 // Commands of the FUSE filesystem; see test/support/tools/faultfs-weather.h.
 const refuseEveryChown = "fault chown 1 0 -1 *";
@@ -27,9 +27,12 @@ describeWith([guestNeed, program(...hostPrograms)], "behind the CSI proxy", () =
   let node: TestNode;
   beforeAll(async () => {
     node = await TestNode.start(scratch());
+    await favourDaemon();
   });
 
   const shell = async (script) => (await node.guest.output(script)).trim();
+  /** On one emulated CPU, kubelet could starve it until it stands aside. */
+  const favourDaemon = () => shell("busybox renice -n -10 -p $(cat /run/volready.pid)");
   const makeTree = (name, script) => shell(`mkdir /data/${name}; cd /data/${name}; ${script}`);
   const listing = (name, more = "") => shell(`find /data/${name} -printf '%P %y %m %U:%G${more}\\n' | sort`);
   const jobsOf = async (pod) =>
@@ -203,6 +206,7 @@ describeWith([guestNeed, program(...hostPrograms)], "behind the CSI proxy", () =
     expect(await dropped.mounts()).toHaveLength(1);
     await dropped.delete();
     await node.startDaemon();
+    await favourDaemon();
 
     await kept.running();
     expect(await shell("find /data/kept ! -gid 2000 -o ! -perm -660")).toBe("");
@@ -278,6 +282,7 @@ describeWith([guestNeed, program(...hostPrograms)], "behind the CSI proxy", () =
         idmap: "group-and-owner",
         modes: "keep-private",
       });
+      await favourDaemon();
     });
 
     /** As a pod of user 1000 and fsGroup 2000 leaves a volume. */
