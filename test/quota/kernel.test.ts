@@ -172,10 +172,10 @@ describeWith([whyNoGuest, tools], "project quotas in a guest", () => {
       expect((await node.report(type))[1_048_577]).toMatchObject({ inodes: 2, limitBytes: MiB });
     });
 
-    it("discovers an emptyDir, but leaves one with a symlink to the walk", async () => {
+    it("discovers an emptyDir, but leaves a large one, and one with a symlink, to the walk", async () => {
       const emptyDirs = `${top}/pods/uid-${type}/volumes/kubernetes.io~empty-dir`;
       await node.sh(
-        `mkdir -p ${top}/new/{plain,linked} $(dirname ${emptyDirs}); ln -s x ${top}/new/linked/l; mv ${top}/new ${emptyDirs}`,
+        `mkdir -p ${top}/new/{plain,linked,large} $(dirname ${emptyDirs}); touch ${top}/new/large/{1..1100}; ln -s x ${top}/new/linked/l; mv ${top}/new ${emptyDirs}`,
       );
       await untilListed('"plain"[^}]*"active","method":"quota"[^}]*"inodes"');
       await untilListed('"linked"[^}]*"method":"walk"[^}]*"inodes"');
@@ -185,7 +185,8 @@ describeWith([whyNoGuest, tools], "project quotas in a guest", () => {
           name: "plain",
         }),
       ).toBe(1);
-      expect(await node.idsIn(`${emptyDirs}/linked`)).toEqual([0]);
+      await untilListed('"large"[^}]*"method":"walk","reason":"its pod');
+      for (const name of ["linked", "large"]) expect(await node.idsIn(`${emptyDirs}/${name}`)).toEqual([0]);
 
       const asked = await node.track(`${emptyDirs}/linked`);
       expect(asked).toMatchObject({ method: "quota", warnings: [expect.stringMatching(/1 .*EXDEV/)] });
@@ -466,6 +467,68 @@ describeWith([whyNoGuest, tools], "project quotas in a guest", () => {
         expect(left).toEqual({ jobs: 1, ids: "0" });
         expect(later).toMatchObject({ method: "quota", inodes: 1103 });
       });
+    });
+
+    describe.each(filesystems)("without harm to the pod, on %s", (type) => {
+      it.each([
+        "a symlink",
+        "an overlay's whiteout",
+        "a file that is linked from outside",
+        "an immutable file",
+      ])("leaves a tree with %s untagged, so that renames work", (kind) => {
+        const walked = { state: "active", method: "walk", rename: "done", ids: "0", projects: "" };
+        expect(seen.untaggable[type].kinds[kind]).toEqual(walked);
+      });
+
+      it("checks a large tree that cannot be tagged only once", () => {
+        expect(seen.untaggable[type].walks).toEqual([1, 0]);
+      });
+
+      it("tags nothing behind a running pod, nor for a second one, but at the next start", () => {
+        expect(seen.untaggable[type]).toMatchObject({ behindPod: "0", alone: "quota" });
+      });
+    });
+
+    describe.each(filesystems)("with limit: size on %s", (type) => {
+      it("tells the pod of a volume that is over its size, and follows an expansion", () => {
+        const { over, expanded } = seen.size[type];
+        expect(over).toMatchObject({
+          limitBytes: MiB,
+          namespace: "shop",
+          pod: "db",
+          claim: "data",
+          writes: false,
+        });
+        expect(over.events).toEqual([
+          { reason: "VolumeOverSize", message: expect.stringContaining("of 1.0 MiB") },
+        ]);
+        expect(expanded).toEqual({ df: "8192", writes: [false, true] });
+      });
+
+      it("keeps the limit between pods, and clears it when it is turned off or the volume is deleted", () => {
+        expect(seen.size[type].limits).toEqual({
+          unpublished: "8192",
+          turnedOff: "",
+          turnedOn: "8192",
+          deleted: "",
+        });
+      });
+
+      it("leaves alone a project that the driver has set, and says so", () => {
+        const { foreignProject, limitBytes, events, ids } = seen.size[type].theirs;
+        expect([foreignProject, limitBytes, ids]).toEqual([
+          true,
+          undefined,
+          expect.stringMatching(/^7[78]500$/),
+        ]);
+        expect(events).toEqual([
+          { reason: "VolumeNotLimited", message: expect.stringContaining("someone else") },
+        ]);
+      });
+    });
+
+    it("clears the limit of a deleted volume on a disk that it sees only through another volume", () => {
+      expect(seen.hidden).toEqual({ before: true, after: false });
     });
 
     it("keeps neither kubelet nor other volumes from the project files while a filesystem hangs", () => {

@@ -1,6 +1,6 @@
 // Runs in the guest, and calls the volumes module as the CSI proxy does. Prints what it saw, as JSON.
 import { execFileSync, spawnSync } from "node:child_process";
-import { mkdirSync, readFileSync } from "node:fs";
+import { mkdirSync, readFileSync, renameSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { pino } from "pino";
 import { configSchema } from "../../../src/config/schema.ts";
@@ -12,18 +12,36 @@ const [csi, api] = ["csi", "api"].map((door) => ({ caller: { door } }));
 const sh = (script) => execFileSync("bash", ["-ec", script], { encoding: "utf8" }).trim();
 const idsIn = (path) => sh(`find ${path} -exec lsattr -dp {} + | awk '{print $1}' | sort -un`);
 
+/** Stands in for the API server. */
+const capacities = new Map<string, string>();
+const events = [];
+const cluster = {
+  persistentVolume: async (name) => ({ capacity: { storage: capacities.get(name) } }),
+  podEvents: { post: (_pod, _type, reason, message) => events.push({ reason, message }) },
+};
+const pod = { uid: "uid", namespace: "shop", name: "db", claim: "data" };
+
+async function until(condition) {
+  while (!(await condition())) await sleep(100);
+}
+
 async function start(name, firstProjectId, more = {}) {
   const home = `/tmp/publishes/${name}`;
   mkdirSync(home, { recursive: true });
-  const quota = { projectsFile: `${home}/projects`, projidFile: `${home}/projid`, firstProjectId };
+  const quota = {
+    projectsFile: `${home}/projects`,
+    projidFile: `${home}/projid`,
+    firstProjectId,
+    ...more.quota,
+  };
   const services = createServices(
-    configSchema.parse({ stateDir: home, quota, ...more }),
+    configSchema.parse({ stateDir: home, ...more, quota }),
     pino({ level: "silent" }),
   );
   const volumes = await startVolumes(services, () => cluster);
-  const publish = (source, target) => {
+  const publish = (source, target, requester = {}) => {
     sh(`mkdir -p ${target}; mount --bind ${source} ${target}`);
-    return volumes.track({ path: target }, csi);
+    return volumes.track({ path: target }, { ...csi, ...requester });
   };
   const unpublish = async (target) => {
     await volumes.detach(target);
@@ -98,7 +116,7 @@ async function hangWhileChoosingAnId() {
 }
 
 async function startFast(type, firstProjectId) {
-  const { volumes, jobs, walks, unpublish } = await start(`fast-${type}`, firstProjectId);
+  const { volumes, jobs, walks, workers, unpublish } = await start(`fast-${type}`, firstProjectId);
   const target = "/mnt/target";
   const prepared = (name, files) => {
     sh(`umask 2; install -d -g 2000 -m 2775 /mnt/${type}/${name}; cd /mnt/${type}/${name}
@@ -107,17 +125,15 @@ async function startFast(type, firstProjectId) {
   };
   const publish = async (source, group, fastStart) => {
     sh(`mkdir -p ${target}; mount --bind ${source} ${target}`);
-    const job = await volumes.prepareAndTrack({
-      ...csi,
-      kind: "prepare",
-      request: { path: target, group, policy: "always", track: true },
-      pod: { namespace: "shop", name: "db" },
-      start: { idmap: "off", inUserNamespace: false, ...fastStart },
-    });
-    await job.ready;
+    const start = { idmap: "off", isOnlyTarget: true, ...fastStart };
+    await volumes.track({ path: target }, { ...csi, start });
+    const request = { path: target, group, policy: "always" };
+    const ticket = workers.addPod({ ...csi, id: target, request, bestEffort: true, identity: pod, start });
+    const { id } = await volumes.hold(target, ticket.ready);
     const atStart = await volumes.find(target);
-    await job.finished;
-    return { atStart, job: job.record() };
+    await jobs.find(id).finished;
+    await workers.removePod(target);
+    return { atStart, job: jobs.find(id).record() };
   };
   const du = () => ({
     bytes: Number.parseInt(sh(`sync; du -sB1 ${target}`), 10),
@@ -154,11 +170,140 @@ async function startFast(type, firstProjectId) {
   return { mapped, wrote, usage, pastLimit, differences, through, swept, left, later };
 }
 
+const untaggables = {
+  "a symlink": "ln -s nowhere entry",
+  "an overlay's whiteout": "mknod entry c 0 0",
+  "a file that is linked from outside": "touch entry; ln entry $(mktemp -u ../outside.XXXX)",
+  "an immutable file": "touch entry fixed; chattr +i fixed",
+};
+
+async function publishUntaggable(type, firstProjectId) {
+  const { volumes, jobs, publish, unpublish, projectsFile } = await start(
+    `untaggable-${type}`,
+    firstProjectId,
+  );
+  const target = "/mnt/target";
+  const treeWith = (script) => sh(`cd $(mktemp -d /mnt/${type}/tree.XXXX); mkdir directory; ${script}; pwd`);
+  const idsOf = (tree) => sh(`find ${tree} -type d,f -exec lsattr -dp {} + | awk '{print $1}' | sort -un`);
+  const kinds = {};
+  for (const [kind, script] of Object.entries(untaggables)) {
+    const tree = treeWith(script);
+    const { state, method } = await publish(tree, target);
+    let rename = "done";
+    try {
+      renameSync(`${target}/entry`, `${target}/directory/entry`);
+    } catch (error) {
+      rename = error.code;
+    }
+    kinds[kind] = { state, method, rename, ids: idsOf(tree), projects: sh(`cat ${projectsFile} || :`) };
+    await unpublish(target);
+  }
+
+  const large = treeWith("touch {1..1100}; ln -s nowhere entry");
+  const walks = [];
+  for (const _ of [1, 2]) {
+    const before = jobs.all().length;
+    await publish(large, target);
+    walks.push(jobs.all().length - before);
+    await unpublish(target);
+  }
+
+  const inUse = treeWith(":");
+  await publish(inUse, target, { isRunning: true });
+  await publish(inUse, `${target}2`);
+  const behindPod = idsOf(inUse);
+  for (const each of [target, `${target}2`]) await unpublish(each);
+  const alone = (await publish(inUse, target)).method;
+  await volumes.untrack(target, api);
+  await unpublish(target);
+  await volumes.stop();
+  return { kinds, walks, behindPod, alone };
+}
+
+async function holdToSize(type, firstProjectId) {
+  const quota = { scanIntervalSeconds: 0.2 };
+  const { volumes, publish, unpublish, projectsFile } = await start(`size-${type}`, firstProjectId, {
+    quota,
+  });
+  const [source, target] = [`/mnt/${type}/sized`, "/mnt/target"];
+  const sized = { pod, size: { persistentVolume: "pv" } };
+  const canWrite = (size) =>
+    spawnSync("setpriv", [
+      "--reuid=1001",
+      "sh",
+      "-c",
+      `rm -f ${target}/new; fallocate -l ${size} ${target}/new`,
+    ]).status === 0;
+  const limitOnDisk = () =>
+    sh(`repquota -Pnv /mnt/${type} | awk '$1 == "#${firstProjectId}" && $5 > 0 {print $5}'`);
+  sh(`mkdir -m 777 ${source}; head -c 2M /dev/zero > ${source}/old; sync`);
+
+  capacities.set("pv", "1Mi");
+  const over = {
+    ...(await publish(source, target, sized)),
+    events: events.splice(0),
+    writes: canWrite("64K"),
+  };
+  capacities.set("pv", "8Mi");
+  await until(async () => (await volumes.find(target)).limitBytes === 8 << 20);
+  const expanded = {
+    df: sh(`df -k --output=size ${target} | tail -1`),
+    writes: [canWrite("9M"), canWrite("1M")],
+  };
+  await unpublish(target);
+  const limits = { unpublished: limitOnDisk() };
+  await publish(source, target, { pod });
+  limits.turnedOff = limitOnDisk();
+  await publish(source, `${target}2`, sized);
+  limits.turnedOn = limitOnDisk();
+  for (const each of [target, `${target}2`]) await unpublish(each);
+  sh(`rm -r ${source}`);
+  await until(async () => (await volumes.list()).length === 0);
+  limits.deleted = limitOnDisk() + readFileSync(projectsFile, "utf8");
+
+  sh(`mkdir ${source}; chattr +P -p ${firstProjectId + 500} ${source}`);
+  const theirs = { ...(await publish(source, target, sized)), events: events.splice(0), ids: idsIn(source) };
+  await unpublish(target);
+  await volumes.stop();
+  return { over, expanded, limits, theirs };
+}
+
+/** The daemon sees the disk only through the mounts of its volumes, as it does in the chart's pod. */
+async function deleteOutOfSight() {
+  const { volumes, publish, unpublish } = await start("hidden", 79_000, {
+    quota: { scanIntervalSeconds: 0.2 },
+  });
+  sh(
+    "mkdir /mnt/hidden; mkfs.xfs -qf /dev/vdc; mount -o prjquota /dev/vdc /mnt/hidden; mkdir /mnt/hidden/{a,b}",
+  );
+  await publish("/mnt/hidden/a", "/mnt/target", { pod, size: { bytes: 1 << 20 } });
+  sh("mount --bind /mnt/hidden/b /mnt/target2");
+  await unpublish("/mnt/target");
+  sh("umount /mnt/hidden");
+  const inDriver = (script) => sh(`unshare -m sh -ec 'mount -o prjquota /dev/vdc /mnt/hidden; ${script}'`);
+  const limits = () => inDriver('xfs_quota -x -c "report -pbnN" /mnt/hidden').includes("1024");
+  const before = limits();
+  inDriver("rmdir /mnt/hidden/a");
+  await until(async () => (await volumes.list()).length === 0);
+  const after = limits();
+  await volumes.stop();
+  sh("umount /mnt/target2");
+  return { before, after };
+}
+
 async function main() {
   const again = await publishAgain();
   const early = await unpublishWhileTagging();
   const fast = { xfs: await startFast("xfs", 73_000), ext4: await startFast("ext4", 74_000) };
-  console.log(JSON.stringify({ again, early, fast, hung: await hangWhileChoosingAnId() }));
+  const untaggable = {
+    xfs: await publishUntaggable("xfs", 75_000),
+    ext4: await publishUntaggable("ext4", 76_000),
+  };
+  const size = { xfs: await holdToSize("xfs", 77_000), ext4: await holdToSize("ext4", 78_000) };
+  const hidden = await deleteOutOfSight();
+  console.log(
+    JSON.stringify({ again, early, fast, untaggable, size, hidden, hung: await hangWhileChoosingAnId() }),
+  );
   process.exit();
 }
 setInterval(() => {}, 1000);
