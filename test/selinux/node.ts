@@ -130,7 +130,7 @@ export class SelinuxNode {
 
   /** `killed` resolves once the daemon has died at its next system call of this name. */
   async killDaemonAt(call: string): Promise<{ killed: Promise<unknown> }> {
-    const pid = await this.shell("pgrep -nf 'cli.cjs serve'");
+    const pid = await this.shell("pgrep -nf ' serve --config '");
     const killed =
       this.shell(`strace -f -p ${pid} -o /tmp/trace -e trace=${call} -e inject=${call}:signal=KILL
       grep -q 'killed by SIGKILL' /tmp/trace`);
