@@ -73,7 +73,10 @@ void Tree::lookForMoves(int directoryFd) {
   const auto freshness = storage.isNfs ? sys::Freshness::kCached : sys::Freshness::kUsual;
   if (watchedSinceNs_ == 0 || mayHaveMoves || sys::stat(sys::Target::open(directoryFd), now, freshness) != 0)
     return;
-  if (now.modifiedNs >= watchedSinceNs_ && now.modifiedNs <= coarseNowNs() + kMostSkewNs) mayHaveMoves = true;
+  // Some storage keeps whole seconds only, as ext4 does in inodes of 128 bytes.
+  const uint64_t lostNs = now.modifiedNs % std::nano::den == 0 ? watchedSinceNs_ % std::nano::den : 0;
+  if (now.modifiedNs + lostNs >= watchedSinceNs_ && now.modifiedNs <= coarseNowNs() + kMostSkewNs)
+    mayHaveMoves = true;
 }
 
 void Tree::abort(Failure cause) {

@@ -1,9 +1,12 @@
 // Trees that change, and storage that misleads, while a walk runs.
-import { closeSync, openSync, readdirSync, renameSync, statSync } from "node:fs";
+import { closeSync, openSync, readdirSync, readFileSync, renameSync, statSync } from "node:fs";
+import { basename } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { expect, it } from "vitest";
 import { prepare as prepareHere } from "../../src/index.ts";
 import { commands, stateDirOf, treesOn } from "../support/engine.ts";
 import { mountFuse } from "../support/fuse.ts";
+import { mountDisk } from "../support/mounts.ts";
 import { describeWith, disk, fuse, program, useScratch } from "../support/needs.ts";
 import { markOf, notPreparedFor } from "../support/oracle.ts";
 import { shell, until } from "../support/run.ts";
@@ -17,6 +20,19 @@ function renameAll(directory) {
 async function during(work, step) {
   const timer = setInterval(step, 1);
   return work.finally(() => clearInterval(timer));
+}
+
+/** Once a slow walk has begun on the files of its first directory, moves those of all the others there. */
+async function moveBehindWalk(tree, startWalk) {
+  const directories = ["a", "b", "c"].map((name) => `${tree}/${name}`);
+  shell(tree, "for d in a b c; do mkdir $d; touch $d/$d-{1..12}; done; touch -d 2020-01-01 . ?");
+  const walk = startWalk();
+  const filesIn = (directory) => readdirSync(directory).map((name) => `${directory}/${name}`);
+  const first = await until("a directory has been listed", () =>
+    directories.find((directory) => filesIn(directory).some((file) => statSync(file).gid === 2000)),
+  );
+  for (const file of directories.flatMap(filesIn)) renameSync(file, `${first}/${basename(file)}`);
+  return walk;
 }
 
 for (const type of ["xfs", "ext4", "btrfs"] as const) {
@@ -34,6 +50,12 @@ for (const type of ["xfs", "ext4", "btrfs"] as const) {
       renameAll(tree);
       expect(await walk).toMatchObject({ state: "done", changed: names - 1, vanished: 0 });
       expect(notPreparedFor(tree, 2000)).toEqual([]);
+    });
+
+    it("finds files that are moved from directories not yet walked to one already walked", async () => {
+      const tree = newTree();
+      const { state } = await moveBehindWalk(tree, () => capped(tree, 100, { threads: 1 }));
+      expect([state, notPreparedFor(tree, 2000)]).toEqual(["done", []]);
     });
 
     it("counts once a file that is renamed between its chown and its chmod", async () => {
@@ -73,6 +95,28 @@ for (const type of ["xfs", "ext4", "btrfs"] as const) {
     });
   });
 }
+
+describeWith([disk("ext4"), program("strace")], "the second pass", () => {
+  const scratch = useScratch();
+  const options = () => ({ maxCallsPerSecond: 100, threads: 1, stateDir: stateDirOf(scratch()) });
+
+  it("also finds moved files where times are kept in whole seconds", async () => {
+    const path = mountDisk(scratch(), "ext4", { megabytes: 64, mkfsArgs: ["-I", "128"] });
+    const { state } = await moveBehindWalk(path, async () => {
+      await sleep(1020 - (Date.now() % 1000));
+      return prepareHere({ path, group: 2000 }, options());
+    });
+    expect([state, notPreparedFor(path, 2000)]).toEqual(["done", []]);
+  });
+
+  it("is not made on a quiet tree", async () => {
+    const [tree, log] = [scratch().dir(), `${scratch().dir()}/calls`];
+    shell(tree, "mkdir quiet; touch quiet/file; touch -d 2020-01-01 . quiet");
+    const prefix = ["strace", "-fyo", log, "-e", "trace=getdents64"];
+    await commands(scratch, () => ({ prefix })).prepare(tree, "--group", 2000);
+    expect(readFileSync(log, "utf8").match(/3 entries.*= [1-9]/g)).toHaveLength(2);
+  });
+});
 
 describeWith([fuse, program("getfattr")], "a live tree behind FUSE", () => {
   const scratch = useScratch();
