@@ -21,7 +21,7 @@ export type MarkStatus = (typeof markStatuses)[number];
 /** User IDs. Undefined stands for every user. */
 export type Users = number[] | undefined;
 
-/** An entry that could not be changed, as the walk left it. Its path is escaped. */
+/** An entry that could not be changed, as the walk left it on disk. Its path is escaped. */
 export type Leftover = [path: string, uid: number, gid: number, mode: number];
 
 export interface Mark {

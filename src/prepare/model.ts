@@ -134,6 +134,8 @@ export interface Walk extends Verdict {
   whyNotFaster: WhyNotFaster;
   /** Below the root. A pass with `leftovers` visits only those that are still as they were left. */
   passes: (Order & { leftovers?: Leftover[] })[];
+  /** The mapping of the mount that is walked. */
+  through?: IdMapping;
   /** For the root, after the passes. */
   rootOrder: Order;
   /** The parts of the mark that a complete walk clears. */

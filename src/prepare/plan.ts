@@ -190,6 +190,7 @@ function planWalk(
   const parts = setsOwnership ? [...reading.ownershipParts, ...labelParts] : labelParts;
   return {
     passes: desired.rootOnly ? [] : passes,
+    through: reading.mapping,
     rootOrder: { ...rootOwnership, ...rest },
     parts,
     mark: reading.mark,

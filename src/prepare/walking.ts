@@ -8,6 +8,7 @@ import type { Clock } from "../util/clock.ts";
 import { errnoOf, explanationOf } from "../util/errors.ts";
 import { escapeName, quote, unescapeName } from "../util/escape.ts";
 import type { DesiredState } from "./desired.ts";
+import { swapped } from "./mapping.ts";
 import { formatMark, type Leftover, type Mark, type Users, withStatus } from "./mark-format.ts";
 import type { Observed, Order, PodStart, Pods, Walk } from "./model.ts";
 import type { ResultBuilder } from "./result.ts";
@@ -194,28 +195,28 @@ export class Walking {
     this.#job.result.add(report);
   }
 
-  /** Those of `paths` that differ from `order`, as they are now. */
+  /** Those of `paths` that differ from `order`, as they are on disk now. */
   async #differing(order: Order, paths: Buffer[]): Promise<Leftover[]> {
-    const { tree, desired, options } = this.#job;
+    const { tree, desired, options, plan } = this.#job;
     const { owner, group, fileBits, directoryBits, keepsPrivate, privateOwner } = order;
     const ownership = { owner, group, fileBits, directoryBits, keepsPrivate, privateOwner };
     const { differences } = await tree.walk({ ...ownership, task: "check", only: paths }, desired, {
       signal: options.signal,
     });
-    const found = differences.map(
-      ({ path, have }): Leftover => [escapeName(path), have.uid, have.gid, have.mode],
-    );
+    const found = differences.map(({ path, have: { uid, gid, mode } }): Leftover => {
+      return [escapeName(path), swapped(uid, plan.through?.owner), swapped(gid, plan.through?.group), mode];
+    });
     return found.filter(([path]) => path !== ".");
   }
 
   /** A leftover that has another mode or other IDs by now is a pod's own work. Our own chown does not count. */
   async #stillLeft(order: Order, leftovers: Leftover[]): Promise<Buffer[]> {
+    const { through } = this.#job.plan;
     const recorded = new Map(leftovers.map((leftover) => [leftover[0], leftover]));
     const isAsLeft = ([path, uid, gid, mode]: Leftover): boolean => {
       const [, oldUid, oldGid, oldMode] = recorded.get(path) ?? [];
-      return (
-        mode === oldMode && (uid === oldUid || uid === order.owner) && (gid === oldGid || gid === order.group)
-      );
+      const hasOwner = uid === oldUid || swapped(uid, through?.owner) === order.owner;
+      return mode === oldMode && hasOwner && (gid === oldGid || swapped(gid, through?.group) === order.group);
     };
     const now = await this.#differing(order, [...recorded.keys()].map(unescapeName));
     return now.filter(isAsLeft).map(([path]) => unescapeName(path));
@@ -301,11 +302,12 @@ export class Walking {
       // After a conflicting writer's work, the next job must mend the IDs that are mixed.
       const status = (await tree.isContested(true)) ? "leftovers" : undefined;
       const leftovers = plan.parts.includes("ownership") ? undefined : this.#mark.leftovers;
-      await this.#write({ ...withStatus(this.#mark, plan.parts, status), leftovers }, true).catch(
-        (error: unknown) => {
-          result.warn(`the mark could not be cleared, so the next run will walk: ${explanationOf(error)}`);
-        },
-      );
+      const cleared = { ...withStatus(this.#mark, plan.parts, status), leftovers };
+      // A walk behind a running pod may have spared the leftovers, so they stay due at the next start.
+      const staysDue = this.#job.occasion === "republish" && plan.mark.leftovers && !status;
+      await this.#write(staysDue ? plan.mark : cleared, true).catch((error: unknown) => {
+        result.warn(`the mark could not be cleared, so the next run will walk: ${explanationOf(error)}`);
+      });
     }
     return this.#build("done", "applied");
   }

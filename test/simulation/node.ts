@@ -528,6 +528,7 @@ export class Node {
       if (pod.phase !== "running") continue;
       pod.group ??= groupOf(pod.kind) ?? oracle.group ?? 0;
       pod.isLockedOut ||= oracle.mayHaveOtherGroup(pod.group);
+      pod.isLockedOut ||= allowed.toStartUnmapped(pod.kind, this.#world.wasEverMapped, this.#world.mark);
       if (pod.isLockedOut || allowed.toLackMapping(pod.kind)) continue;
       for (const entry of entries) {
         const problem = oracle.whyDenied(pod.kind, this.#seen(mounts.get(pod.target), entry));

@@ -56,6 +56,9 @@ const octal = (mode: number): string => mode.toString(8);
 export const allowed = {
   /** Allowed: a pod with hostUsers: false cannot use a mapping, and with no fsGroup it is not walked for either. */
   toLackMapping: (pod: PodKind): boolean => pod.inUserNamespace && groupOf(pod) === undefined,
+  /** Allowed: a pod that sets no group is not held for the walk that takes a mapping's place. */
+  toStartUnmapped: (pod: PodKind, wasEverMapped: boolean, mark = ""): boolean =>
+    wasEverMapped && groupOf(pod) === undefined && mark.includes("unsettled"),
   /** Allowed: with fast starts, a root that volready has made right ahead of its sweep is trusted by kubelet too. */
   toTrustRoot: ({ idmap, headStart }: Setting, mark = ""): boolean =>
     (idmap || headStart) && /ownership(=sweep|[,@;]|$)/.test(mark),
