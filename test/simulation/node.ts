@@ -430,6 +430,7 @@ export class Node {
     const keepsMapping = world.lastMapping?.endsWith(`>${rootGroup}`) && (group ?? rootGroup) === rootGroup;
     const losesMapping =
       ((world.lastMapping ?? mount.mapping) !== undefined && !keepsMapping) ||
+      (world.wasEverMapped && world.mark?.includes("unsettled")) ||
       this.#pods.some((other) => this.#hasOwnView(other));
     if (walks) {
       for (const entry of entries.toReversed()) {
