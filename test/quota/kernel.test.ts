@@ -474,7 +474,8 @@ describeWith([whyNoGuest, tools], "project quotas in a guest", () => {
         "a symlink",
         "an overlay's whiteout",
         "a file that is linked from outside",
-        "an immutable file",
+        // XFS lets an immutable file be tagged.
+        ...(type === "ext4" ? ["an immutable file"] : []),
       ])("leaves a tree with %s untagged, so that renames work", (kind) => {
         const walked = { state: "active", method: "walk", rename: "done", ids: "0", projects: "" };
         expect(seen.untaggable[type].kinds[kind]).toEqual(walked);
