@@ -357,6 +357,8 @@ describeWith([mounts, program("openssl")], "before a mount", () => {
       { policy: "pod" },
       api.kubeconfig({ exec: { command: "./plugin" } }, {}, join(home, "config")),
     );
+    // The burst can keep this process, and so the API server, from answering a list in time.
+    await until("it watches", () => api.requests.some(({ url }) => url.includes("watch=")));
     const replies = await Promise.all(
       roots.map((root, at) => rig.volume(root, { podUid: pods[at].uid }).publish()),
     );
