@@ -195,14 +195,12 @@ export class Walking {
     this.#job.result.add(report);
   }
 
-  /** Those of `paths` that differ from `order`, as they are on disk now. */
+  /** Those of `paths` that differ from `order`, as they are on disk now. They are few, so it is not stoppable. */
   async #differing(order: Order, paths: Buffer[]): Promise<Leftover[]> {
-    const { tree, desired, options, plan } = this.#job;
+    const { tree, desired, plan } = this.#job;
     const { owner, group, fileBits, directoryBits, keepsPrivate, privateOwner } = order;
     const ownership = { owner, group, fileBits, directoryBits, keepsPrivate, privateOwner };
-    const { differences } = await tree.walk({ ...ownership, task: "check", only: paths }, desired, {
-      signal: options.signal,
-    });
+    const { differences } = await tree.walk({ ...ownership, task: "check", only: paths }, desired, {});
     const found = differences.map(({ path, have: { uid, gid, mode } }): Leftover => {
       return [escapeName(path), swapped(uid, plan.through?.owner), swapped(gid, plan.through?.group), mode];
     });
@@ -352,8 +350,7 @@ export class Walking {
     let mark = withStatus(this.#mark, plan.parts, "leftovers");
     // Unless the root gets its IDs, it is wrong for this tree, so the mark must stay even with nothing on its list.
     if (!hasLeftovers && settles) mark = withStatus(mark, ownershipParts, undefined);
-    if (ownershipParts.length > 0)
-      mark = { ...mark, group, owner, leftovers: this.#isCancelled ? undefined : leftovers };
+    if (ownershipParts.length > 0) mark = { ...mark, group, owner, leftovers };
     await this.#write(mark, true).catch(() => {});
   }
 

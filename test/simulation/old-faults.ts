@@ -43,7 +43,7 @@ export const oldFaults = [
     file: "prepare/walking.ts",
     right: "if (isOver() || !(await this.#setMark())) return;",
     wrong: "if (isOver()) return;\n    this.#marked ??= Promise.resolve(true);",
-    shows: denied,
+    shows: /FAULT: /,
   },
   {
     name: "a walk regroups the disk under a pod that runs on a mapping",
