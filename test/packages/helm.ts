@@ -9,7 +9,8 @@ export const chart = "charts/volready";
 
 /** Runs in the checkout. It sees no cluster but one that `--kubeconfig` names. */
 export async function helm(...args: string[]): Promise<string> {
-  const options = { cwd: projectRoot, env: { KUBECONFIG: "/dev/null" } };
+  // With no home, it would keep its cache of an API server in the checkout.
+  const options = { cwd: projectRoot, env: { KUBECONFIG: "/dev/null", HOME: process.env.VOLREADY_PACKAGES } };
   return (await promisify(execFile)(await tool("helm"), args, options)).stdout;
 }
 
