@@ -27,7 +27,8 @@ export default defineConfig({
     maxWorkers: 2,
     globalSetup: "test/packages/shared.ts",
     sequence: { sequencer: SlowFirst },
-    reporters: ["default", "./scripts/tally.ts"],
+    // A long run names each failure as it happens.
+    reporters: [process.env.CI ? "verbose" : "default", "./scripts/tally.ts"],
     projects: [
       {
         test: {
