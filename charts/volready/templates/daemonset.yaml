@@ -47,6 +47,8 @@ spec:
         # Volumes carry the labels of other pods.
         seLinuxOptions:
           type: spc_t
+          # Without a level, kubelet picks one for each container, and logs an error for each volume that they share.
+          level: s0
       {{- if .Values.drivers }}
       initContainers:
         # A sidecar: it starts before the daemon, and is stopped after it.
