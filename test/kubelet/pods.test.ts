@@ -6,11 +6,15 @@ import { beforeAll, describe, it, vi } from "vitest";
 import { parse, stringify } from "yaml";
 import { metricValue } from "../support/daemon.ts";
 import { describeWith, program, useScratch } from "../support/needs.ts";
+import { stress } from "../support/run.ts";
 import { eventually, patienceMs } from "./eventually.ts";
 import { guestNeed, hostPrograms, TestNode } from "./node.ts";
 import { createClaim, Pod } from "./workloads.ts";
 
 vi.setConfig({ testTimeout: 2 * patienceMs, maxConcurrency: 3 });
+
+/** A pod takes a minute under emulation, so CI leaves out the cases that it also runs without kubelet. */
+const itUnderStress = (name, test) => stress && it(name, test);
 
 // Commands of the FUSE filesystem; see test/support/tools/faultfs-weather.h.
 const refuseEveryChown = "fault chown 1 0 -1 *";
@@ -77,103 +81,111 @@ describeWith([guestNeed, program(...hostPrograms)], "behind the CSI proxy", () =
       ]);
     });
 
-    it("keeps its 0700 database across a restart under OnRootMismatch, but not under Always", async ({
-      expect,
-    }) => {
-      await makeTree("database", ":");
-      await createClaim(node, "database");
-      const run = async (name, fsGroupChangePolicy, script) => {
-        const pod = await Pod.create(node, name, {
-          claims: ["database"],
-          security: { fsGroupChangePolicy },
-          script,
-        });
-        const output = await pod.output();
-        await pod.delete();
-        return { pod, output };
-      };
-      const mode = "stat -c %a /database/pgdata";
-      const first = await run(
-        "first",
-        "OnRootMismatch",
-        `mkdir /database/pgdata; chmod 00700 /database/pgdata; ${mode}`,
-      );
-      expect(first.output).toBe("700\nexit 0");
-      await first.pod.gone();
-      const restarted = await run("restarted", "OnRootMismatch", mode);
-      expect(restarted.output).toBe("700\nexit 0");
-      expect(await jobsOf(restarted.pod)).toMatchObject([{ state: "skipped" }]);
-      expect((await run("always", "Always", mode)).output).toBe("2770\nexit 0");
-    });
-
-    it("has its SELinux level put on the files, and a read-only claim left alone", async ({ expect }) => {
-      await makeTree("labelled", `${everyKindOfEntry}; cp -a . ../readonly`);
-      const before = await listing("readonly", " %C@");
-      await createClaim(node, "labelled");
-      await createClaim(node, "readonly");
-      const security = { seLinuxOptions: { level: "s0:c7,c3" } };
-      const claims = ["labelled", "readonly"];
-      const pod = await (
-        await Pod.create(node, "labelled", { claims, readOnlyClaims: ["readonly"], security })
-      ).running();
-
-      const labels = await shell(`cd /data/labelled
-        find . -print0 | xargs -0 getfattr -h -n security.selinux | grep -a ^security | uniq -c`);
-      expect(labels).toBe('19 security.selinux="system_u:object_r:container_file_t:s0:c3,c7"');
-      expect(await jobsOf(pod)).toMatchObject([
-        { ownership: { action: "applied" }, label: { action: "applied" } },
-      ]);
-      expect(await listing("readonly", " %C@")).toBe(before);
-    });
-
-    it("shares a volume with another, and kubelet reports the volume's own usage", async ({ expect }) => {
-      await makeTree("common", "head -c 3M /dev/zero > bulk; touch from-left from-right");
-      await createClaim(node, "common", { attributes: { "volready/track": "true" } });
-      const start = (name, other) =>
-        Pod.create(node, name, {
-          claims: ["common"],
-          script: `echo ${name} >> /common/from-${name}; until grep . /common/from-${other}; do sleep 5; done`,
-        });
-      const pods = await Promise.all([start("left", "right"), start("right", "left")]);
-      expect(await Promise.all(pods.map((pod) => pod.output()))).toEqual(["right\nexit 0", "left\nexit 0"]);
-
-      const bytes = Number.parseInt(await shell("sync; du -sxB1 /data/common"), 10);
-      const reported = async () => {
-        const metrics = await shell(
-          "busybox wget -qO - http://127.0.0.1:10255/metrics | grep ^kubelet_volume_stats",
+    itUnderStress(
+      "keeps its 0700 database across a restart under OnRootMismatch, but not under Always",
+      async ({ expect }) => {
+        await makeTree("database", ":");
+        await createClaim(node, "database");
+        const run = async (name, fsGroupChangePolicy, script) => {
+          const pod = await Pod.create(node, name, {
+            claims: ["database"],
+            security: { fsGroupChangePolicy },
+            script,
+          });
+          const output = await pod.output();
+          await pod.delete();
+          return { pod, output };
+        };
+        const mode = "stat -c %a /database/pgdata";
+        const first = await run(
+          "first",
+          "OnRootMismatch",
+          `mkdir /database/pgdata; chmod 00700 /database/pgdata; ${mode}`,
         );
-        return metricValue(metrics, "kubelet_volume_stats_used_bytes", { persistentvolumeclaim: "common" });
-      };
-      await expect.poll(reported, { interval: 5000, timeout: patienceMs }).toBe(bytes);
-      expect(JSON.parse(await node.askDaemon("/v1/volumes")).volumes).toMatchObject([
-        { method: "quota", bytes },
-      ]);
-    });
+        expect(first.output).toBe("700\nexit 0");
+        await first.pod.gone();
+        const restarted = await run("restarted", "OnRootMismatch", mode);
+        expect(restarted.output).toBe("700\nexit 0");
+        expect(await jobsOf(restarted.pod)).toMatchObject([{ state: "skipped" }]);
+        expect((await run("always", "Always", mode)).output).toBe("2770\nexit 0");
+      },
+    );
 
-    it("starts with the access that kubelet gives when chown is refused or a file is immutable", async ({
-      expect,
-    }) => {
-      const files = "mkdir -m 700 dir; touch dir/file frozen";
-      const claims = [];
-      for (const driver of ["proxied", "direct"]) {
-        await makeTree(`frozen-${driver}`, `${files}; chattr +i frozen`);
-        await createClaim(node, `frozen-${driver}`, { driver });
-        await makeTree(`squashed-${driver}`, files);
-        await throughFuse(`squashed-${driver}`, refuseEveryChown);
-        await createClaim(node, `squashed-${driver}`, { driver, directory: `/mnt/squashed-${driver}` });
-        claims.push(`frozen-${driver}`, `squashed-${driver}`);
-      }
-      const pod = await Pod.create(node, "hindered", { claims, script: "touch /frozen-proxied/dir/file" });
+    itUnderStress(
+      "has its SELinux level put on the files, and a read-only claim left alone",
+      async ({ expect }) => {
+        await makeTree("labelled", `${everyKindOfEntry}; cp -a . ../readonly`);
+        const before = await listing("readonly", " %C@");
+        await createClaim(node, "labelled");
+        await createClaim(node, "readonly");
+        const security = { seLinuxOptions: { level: "s0:c7,c3" } };
+        const claims = ["labelled", "readonly"];
+        const pod = await (
+          await Pod.create(node, "labelled", { claims, readOnlyClaims: ["readonly"], security })
+        ).running();
 
-      expect(await pod.output()).toBe("exit 0");
-      expect(await listing("frozen-proxied")).toBe(await listing("frozen-direct"));
-      expect(await listing("squashed-proxied")).toBe(await listing("squashed-direct"));
-      const metrics = await node.askDaemon("/metrics");
-      expect(metricValue(metrics, "volready_csi_publishes_total", { outcome: "failed-continued" })).toBe(2);
-      expect(
-        await shell(`grep ${pod.uid} /var/log/volready.log | grep "starts anyway" | grep -c EPERM`),
-      ).toBe("2");
-    });
+        const labels = await shell(`cd /data/labelled
+        find . -print0 | xargs -0 getfattr -h -n security.selinux | grep -a ^security | uniq -c`);
+        expect(labels).toBe('19 security.selinux="system_u:object_r:container_file_t:s0:c3,c7"');
+        expect(await jobsOf(pod)).toMatchObject([
+          { ownership: { action: "applied" }, label: { action: "applied" } },
+        ]);
+        expect(await listing("readonly", " %C@")).toBe(before);
+      },
+    );
+
+    itUnderStress(
+      "shares a volume with another, and kubelet reports the volume's own usage",
+      async ({ expect }) => {
+        await makeTree("common", "head -c 3M /dev/zero > bulk; touch from-left from-right");
+        await createClaim(node, "common", { attributes: { "volready/track": "true" } });
+        const start = (name, other) =>
+          Pod.create(node, name, {
+            claims: ["common"],
+            script: `echo ${name} >> /common/from-${name}; until grep . /common/from-${other}; do sleep 5; done`,
+          });
+        const pods = await Promise.all([start("left", "right"), start("right", "left")]);
+        expect(await Promise.all(pods.map((pod) => pod.output()))).toEqual(["right\nexit 0", "left\nexit 0"]);
+
+        const bytes = Number.parseInt(await shell("sync; du -sxB1 /data/common"), 10);
+        const reported = async () => {
+          const metrics = await shell(
+            "busybox wget -qO - http://127.0.0.1:10255/metrics | grep ^kubelet_volume_stats",
+          );
+          return metricValue(metrics, "kubelet_volume_stats_used_bytes", { persistentvolumeclaim: "common" });
+        };
+        await expect.poll(reported, { interval: 5000, timeout: patienceMs }).toBe(bytes);
+        expect(JSON.parse(await node.askDaemon("/v1/volumes")).volumes).toMatchObject([
+          { method: "quota", bytes },
+        ]);
+      },
+    );
+
+    itUnderStress(
+      "starts with the access that kubelet gives when chown is refused or a file is immutable",
+      async ({ expect }) => {
+        const files = "mkdir -m 700 dir; touch dir/file frozen";
+        const claims = [];
+        for (const driver of ["proxied", "direct"]) {
+          await makeTree(`frozen-${driver}`, `${files}; chattr +i frozen`);
+          await createClaim(node, `frozen-${driver}`, { driver });
+          await makeTree(`squashed-${driver}`, files);
+          await throughFuse(`squashed-${driver}`, refuseEveryChown);
+          await createClaim(node, `squashed-${driver}`, { driver, directory: `/mnt/squashed-${driver}` });
+          claims.push(`frozen-${driver}`, `squashed-${driver}`);
+        }
+        const pod = await Pod.create(node, "hindered", { claims, script: "touch /frozen-proxied/dir/file" });
+
+        expect(await pod.output()).toBe("exit 0");
+        expect(await listing("frozen-proxied")).toBe(await listing("frozen-direct"));
+        expect(await listing("squashed-proxied")).toBe(await listing("squashed-direct"));
+        const metrics = await node.askDaemon("/metrics");
+        expect(metricValue(metrics, "volready_csi_publishes_total", { outcome: "failed-continued" })).toBe(2);
+        expect(
+          await shell(`grep ${pod.uid} /var/log/volready.log | grep "starts anyway" | grep -c EPERM`),
+        ).toBe("2");
+      },
+    );
 
     it("that is deleted during a long walk stops it, and its volume is unmounted", async ({ expect }) => {
       // No number of threads shortens a chain of directories, so this walk would take a quarter of an hour.
@@ -187,32 +199,35 @@ describeWith([guestNeed, program(...hostPrograms)], "behind the CSI proxy", () =
     });
   });
 
-  it("a daemon killed during walks leaves no stuck pod and no leaked mount", async ({ expect }) => {
-    const names = ["kept", "dropped"];
-    const controls = await Promise.all(
-      names.map((name) => faultyClaim(name, "touch {1..100}", hangAfterTwentyChowns)),
-    );
-    const security = { fsGroupChangePolicy: "OnRootMismatch" };
-    const [kept, dropped] = await Promise.all(
-      names.map((name) => Pod.create(node, name, { claims: [name], security })),
-    );
-    for (const send of controls)
-      await eventually("the walk is half done", async () => (await send("stats")).hanging > 0);
+  itUnderStress(
+    "a daemon killed during walks leaves no stuck pod and no leaked mount",
+    async ({ expect }) => {
+      const names = ["kept", "dropped"];
+      const controls = await Promise.all(
+        names.map((name) => faultyClaim(name, "touch {1..100}", hangAfterTwentyChowns)),
+      );
+      const security = { fsGroupChangePolicy: "OnRootMismatch" };
+      const [kept, dropped] = await Promise.all(
+        names.map((name) => Pod.create(node, name, { claims: [name], security })),
+      );
+      for (const send of controls)
+        await eventually("the walk is half done", async () => (await send("stats")).hanging > 0);
 
-    await node.killDaemon();
-    await Promise.all(controls.map((send) => send("clear")));
-    // kubelet's retries while the daemon is away must not make it forget the mount.
-    await dropped.untilEvent(/connection refused/);
-    expect(await dropped.mounts()).toHaveLength(1);
-    await dropped.delete();
-    await node.startDaemon();
-    await favourDaemon();
+      await node.killDaemon();
+      await Promise.all(controls.map((send) => send("clear")));
+      // kubelet's retries while the daemon is away must not make it forget the mount.
+      await dropped.untilEvent(/connection refused/);
+      expect(await dropped.mounts()).toHaveLength(1);
+      await dropped.delete();
+      await node.startDaemon();
+      await favourDaemon();
 
-    await kept.running();
-    expect(await shell("find /data/kept ! -gid 2000 -o ! -perm -660")).toBe("");
-    await dropped.gone();
-    expect(await dropped.mounts()).toEqual([]);
-  });
+      await kept.running();
+      expect(await shell("find /data/kept ! -gid 2000 -o ! -perm -660")).toBe("");
+      await dropped.gone();
+      expect(await dropped.mounts()).toEqual([]);
+    },
+  );
 
   it("a daemon that may no longer read pods stands aside, and serves again once it may", async ({
     expect,
@@ -319,7 +334,7 @@ describeWith([guestNeed, program(...hostPrograms)], "behind the CSI proxy", () =
       expect(await pod.mounts()).toEqual([]);
     });
 
-    it("two pods with two groups both write", async ({ expect }) => {
+    itUnderStress("two pods with two groups both write", async ({ expect }) => {
       // The files are root's, so only a pod's group lets it in.
       await makeTree("two", "touch from-old from-new; chmod 600 *");
       await createClaim(node, "two");
@@ -337,7 +352,7 @@ describeWith([guestNeed, program(...hostPrograms)], "behind the CSI proxy", () =
       expect([await old.output(), await young.output()]).toEqual(["new\nexit 0", "old\nexit 0"]);
     });
 
-    it("a subPath is mapped too", async ({ expect }) => {
+    itUnderStress("a subPath is mapped too", async ({ expect }) => {
       await makeTree("parts", used("mkdir -m 700 part; echo text > part/file; chmod 600 part/file"));
       await createClaim(node, "parts");
       const script = "cat /parts/file; touch /parts/new; stat -c %u:%g /parts/new";
@@ -354,14 +369,17 @@ describeWith([guestNeed, program(...hostPrograms)], "behind the CSI proxy", () =
       expect(await pod.mounts()).toEqual([]);
     });
 
-    it("a pod that is deleted during its sweep stops it, and leaves no mount", async ({ expect }) => {
-      await faultyClaim("hasty", used(`mkdir -p ${"d/".repeat(600)}`), "delay 300000");
-      const pod = await (await Pod.create(node, "hasty", { claims: ["hasty"] })).running();
-      expect(await sweepOf(pod)).toMatchObject({ state: "running" });
-      await pod.delete();
-      await pod.gone();
-      expect(await sweepOf(pod)).toMatchObject({ state: "cancelled" });
-      expect(await pod.mounts()).toEqual([]);
-    });
+    itUnderStress(
+      "a pod that is deleted during its sweep stops it, and leaves no mount",
+      async ({ expect }) => {
+        await faultyClaim("hasty", used(`mkdir -p ${"d/".repeat(600)}`), "delay 300000");
+        const pod = await (await Pod.create(node, "hasty", { claims: ["hasty"] })).running();
+        expect(await sweepOf(pod)).toMatchObject({ state: "running" });
+        await pod.delete();
+        await pod.gone();
+        expect(await sweepOf(pod)).toMatchObject({ state: "cancelled" });
+        expect(await pod.mounts()).toEqual([]);
+      },
+    );
   });
 });
