@@ -302,6 +302,8 @@ describeWith([guestNeed, program(...hostPrograms)], "behind the CSI proxy", () =
 
     /** As a pod of user 1000 and fsGroup 2000 leaves a volume. */
     const used = (script) => `chgrp 2000 .; chmod 2775 .; umask 002; ${script}; chown -R 1000 *`;
+    /** This driver does not stage, so its target is mapped only where no second pod can come. */
+    const forOnePod = { accessMode: "ReadWriteOncePod" } as const;
     const newcomer = { runAsUser: 1001, runAsGroup: 1001, fsGroup: 3000 };
     const sweepOf = async (pod) => (await jobsOf(pod)).at(-1);
 
@@ -323,7 +325,7 @@ describeWith([guestNeed, program(...hostPrograms)], "behind the CSI proxy", () =
     }) => {
       await makeTree("clone", used("mkdir -m 700 db; echo secret > db/key; chmod 600 db/key"));
       const before = await listing("clone");
-      await createClaim(node, "clone");
+      await createClaim(node, "clone", forOnePod);
       const script = "cat /clone/db/key; stat -c %a:%u:%g /clone/db/key";
       const pod = await Pod.create(node, "clone", { claims: ["clone"], security: newcomer, script });
       expect(await pod.output()).toBe("secret\n600:1001:3000\nexit 0");
@@ -354,7 +356,7 @@ describeWith([guestNeed, program(...hostPrograms)], "behind the CSI proxy", () =
 
     itUnderStress("a subPath is mapped too", async ({ expect }) => {
       await makeTree("parts", used("mkdir -m 700 part; echo text > part/file; chmod 600 part/file"));
-      await createClaim(node, "parts");
+      await createClaim(node, "parts", forOnePod);
       const script = "cat /parts/file; touch /parts/new; stat -c %u:%g /parts/new";
       const pod = await Pod.create(node, "parts", {
         claims: ["parts"],

@@ -12,6 +12,7 @@ export interface VolumeOptions {
   attributes?: Record<string, string>;
   storageClass?: string;
   size?: string;
+  accessMode?: "ReadWriteOnce" | "ReadWriteOncePod";
   /** More fields of the PersistentVolume's spec. */
   volume?: V1PersistentVolumeSpec;
 }
@@ -38,7 +39,7 @@ export async function createClaim(node: TestNode, name: string, options: VolumeO
     storageClass: storageClassName = "",
   } = options;
   const { core } = node.api;
-  const accessModes = ["ReadWriteOnce"];
+  const accessModes = [options.accessMode ?? "ReadWriteOnce"];
   const capacity = { storage: options.size ?? "1Gi" };
   const claim = await core.createNamespacedPersistentVolumeClaim({
     namespace,

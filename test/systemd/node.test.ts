@@ -174,7 +174,7 @@ describeWith(needs, "a node with systemd and SELinux enforcing", () => {
       const volumes = Object.fromEntries(JSON.parse(report).volumes.map((each) => [each.volume, each]));
       expect(volumes).toMatchObject({
         whole: { labelByMount: true },
-        part: { labelByMount: false, whyNotByMount: expect.stringContaining("shares its filesystem") },
+        part: { labelByMount: false, whyNotByMount: expect.stringContaining("others may share") },
         context: { relabelSeconds: 0 },
       });
       expect(volumes.whole.relabelSeconds).toBeGreaterThan(0);
