@@ -16,6 +16,9 @@ export const drivers = { direct: "direct.csi.test", proxied: "proxied.csi.test" 
 export const hostPrograms = ["micromamba", "openssl", "runc", "g++", "getfattr", "chattr", "curl"];
 export const guestNeed = (): string | undefined => whyNoGuest();
 
+/** The guest's clock counts instructions, at one a nanosecond. So its timers cannot swamp it on a busy host. */
+export const countedClock = ["-icount", "shift=0"];
+
 const here = (path: string) => join(import.meta.dirname, path);
 export const kubernetesPrograms = (): Promise<string> => cached("kubernetes", here("recipes/programs.sh"));
 const containerdWithNri = (): Promise<string> => cached("containerd", here("recipes/containerd.sh"));
@@ -42,8 +45,8 @@ export class TestNode {
   ) {}
 
   /** Everything stops when `scratch` is disposed of. On a busy host, a second CPU makes the guest slower. */
-  static async start(scratch: Scratch, { cpus = 1 } = {}): Promise<TestNode> {
-    const node = await TestNode.boot(scratch, { cpus });
+  static async start(scratch: Scratch, { cpus = 1, qemuArgs = [] as string[] } = {}): Promise<TestNode> {
+    const node = await TestNode.boot(scratch, { cpus }, { qemuArgs });
     await node.#explained(node.#startDriversAndDaemon());
     return node;
   }

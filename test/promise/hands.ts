@@ -3,7 +3,7 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { createInterface } from "node:readline";
 import type { Scratch } from "../support/scratch.ts";
-import type { PodSpec } from "./node.ts";
+import type { PodSpec } from "./kubelet.ts";
 
 const serveCalls = `
   const fs = require("node:fs");

@@ -1,6 +1,6 @@
 // A volume's life, as data. A step names its entry by a number, so any step can be left out and the rest still play.
 import fc from "fast-check";
-import type { PodSpec } from "./node.ts";
+import type { PodSpec } from "./kubelet.ts";
 
 export type Kind = "directory" | "file" | "link";
 

@@ -1,7 +1,14 @@
 // A model of kubelet's pkg/volume/volume_linux.go, which works on a real tree and shares no code with volready.
 import { chmodSync, lchownSync, lstatSync, readdirSync, type Stats } from "node:fs";
 import { join } from "node:path";
-import type { PodSpec } from "./node.ts";
+
+export interface PodSpec {
+  user: number;
+  fsGroup?: number;
+  policy?: "Always" | "OnRootMismatch";
+  readOnly?: boolean;
+  hostUsers?: boolean;
+}
 
 /** Every entry by its relative path, children first. The root is ".". */
 export function listTree(root: string, path = "."): Map<string, Stats> {

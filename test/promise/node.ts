@@ -7,15 +7,7 @@ import { makeStaging } from "../csi/staging.ts";
 import { startApiServer } from "../kubernetes/api-server.ts";
 import { until } from "../support/run.ts";
 import type { Scratch } from "../support/scratch.ts";
-import { setUpAsKubelet } from "./kubelet.ts";
-
-export interface PodSpec {
-  user: number;
-  fsGroup?: number;
-  policy?: "Always" | "OnRootMismatch";
-  readOnly?: boolean;
-  hostUsers?: boolean;
-}
+import { type PodSpec, setUpAsKubelet } from "./kubelet.ts";
 
 export type Node = Awaited<ReturnType<typeof startNode>>;
 export type Pod = ReturnType<Node["schedule"]>;

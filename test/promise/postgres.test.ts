@@ -10,7 +10,8 @@ import { mountDisk } from "../support/mounts.ts";
 import { describeWith, disk, program, useScratch } from "../support/needs.ts";
 import { markOf } from "../support/oracle.ts";
 import { run, shell, until } from "../support/run.ts";
-import { type Node, type PodSpec, startNode } from "./node.ts";
+import type { PodSpec } from "./kubelet.ts";
+import { type Node, startNode } from "./node.ts";
 
 const versions = "/usr/lib/postgresql";
 const bin = (existsSync(versions) ? readdirSync(versions) : [])

@@ -4,8 +4,7 @@ import { join } from "node:path";
 import { run } from "../support/run.ts";
 import type { Hands } from "./hands.ts";
 import type { Act, Chore, Kind } from "./history.ts";
-import { accessTo, listTree, setUpAsKubelet } from "./kubelet.ts";
-import type { PodSpec } from "./node.ts";
+import { accessTo, listTree, type PodSpec, setUpAsKubelet } from "./kubelet.ts";
 
 const modeFor = (kind: Kind, mode: number): number =>
   kind === "directory" ? mode | ((mode & 0o444) >> 2) : mode;

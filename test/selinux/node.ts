@@ -5,7 +5,7 @@ import { build } from "esbuild";
 import { cached } from "../guest/cache.ts";
 import { nodeName } from "../kubelet/control-plane.ts";
 import { eventually, patienceMs } from "../kubelet/eventually.ts";
-import { drivers, TestNode } from "../kubelet/node.ts";
+import { countedClock, drivers, TestNode } from "../kubelet/node.ts";
 import { createClaim, Pod, type PodOptions } from "../kubelet/workloads.ts";
 import { chart, helm } from "../packages/helm.ts";
 import { buildRelease } from "../packages/release.ts";
@@ -35,9 +35,6 @@ const kubeletFlags = [
   "--volume-stats-agg-period=-1s --housekeeping-interval=10m --eviction-hard=",
   "--local-storage-capacity-isolation=false --cgroups-per-qos=false --enforce-node-allocatable=",
 ].join(" ");
-
-/** The guest's clock counts instructions, at one a nanosecond. So its timers cannot swamp it on a busy host. */
-const countedClock = ["-icount", "shift=0"];
 
 /** What the chart's `selinux` and `fastStarts` set. */
 const settings = {
