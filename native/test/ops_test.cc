@@ -28,12 +28,12 @@ TEST(writesEachInodeOnce) {
 }
 
 TEST(failsInodesWithANameOutside) {
-  fill(home / "outside", 1, 150);
+  fill(home / "outside", 1, 1050);
   fs::copy(home / "outside", home / "tree",
            fs::copy_options::recursive | fs::copy_options::create_hard_links);
   Job job(home / "tree");
   job.prepare();
-  expect(job.counters.failures.count() == 150 && job.counters.failures.items().size() == 100);
+  expect(job.counters.failures.count() == 1050 && job.counters.failures.items().size() == 1000);
   expect(modeOf(home / "outside/d0/f7") == 0644);
 }
 

@@ -361,7 +361,7 @@ describeWith([whyNoGuest, tools], "project quotas in a guest", () => {
       projid: withKubelets.projid.replace(/^volready-.*\n/gm, ""),
     });
     expect(JSON.parse(await node.sh("cat /var/lib/volready/volumes.json"))).toEqual({
-      version: 1,
+      version: 3,
       volumes: [],
     });
   });

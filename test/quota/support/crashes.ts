@@ -8,12 +8,12 @@ import fs, { mkdirSync, writeFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { pino } from "pino";
 import { configSchema } from "../../../src/config/schema.ts";
-import { Walks } from "../../../src/jobs/walks.ts";
 import { quotaAddon } from "../../../src/native/quota.ts";
 import { createServices } from "../../../src/services/services.ts";
 import { Opener } from "../../../src/tree/opener.ts";
 import { readQuotaUsage } from "../../../src/usage/quota.ts";
 import { startVolumes } from "../../../src/volumes/service.ts";
+import { Workers } from "../../../src/workers/workers.ts";
 
 const requester = { caller: { door: "api" } };
 const limits = { limitBytes: 1 << 20, limitInodes: 100 };
@@ -74,7 +74,7 @@ async function crash() {
   countSteps(Object.getPrototypeOf(handle), "appendFile");
   countSteps(fs.promises, "rename");
   countSteps(quotaAddon(), "setProjectMark", "setLimits", "clearRootProject");
-  countSteps(Walks.prototype, "submit");
+  countSteps(Workers.prototype, "submit");
   await handle.close();
 
   const copies = [];
