@@ -35,7 +35,8 @@ async function whilePublished<T>(
   group: number,
   body: (target: string, waited: number) => T | Promise<T>,
 ): Promise<T> {
-  const volume = rig.volume(directory, { group: `${group}` });
+  // The driver does not stage, so the volume is ReadWriteOncePod, which may be mapped at its target.
+  const volume = rig.volume(directory, { group: `${group}`, accessMode: 6 });
   const start = performance.now();
   let reply = await volume.publish();
   while (reply.code === "ABORTED" && reply.details.includes("still preparing"))

@@ -89,7 +89,7 @@ export function formatMark(mark: Mark): string | undefined {
     `v3:${words.join(",")}${pods ? `@${Math.max(0, Math.floor(pods.since))}` : ""}`,
     pods?.users && `users=${pods.users.join(",")}`,
     status && group !== undefined && `group=${group}`,
-    leftovers && owner !== undefined && `owner=${owner}`,
+    (leftovers || unsettled) && owner !== undefined && `owner=${owner}`,
     unsettled && "unsettled",
     leftovers && `left=${JSON.stringify(leftovers)}`,
   ];

@@ -148,7 +148,8 @@ export function ownerSwapOf(
   const known = lastMapping?.owner?.shown === shown ? lastMapping.owner.onDisk : usualOwner;
   const onDisk = desired.owner === undefined ? known : root.uid;
   // An interrupted walk may have given the user a part of the tree already.
-  if (onDisk === undefined) return { action: "sample-owners", except: mark.unsettled ? shown : undefined };
+  const except = mark.unsettled && mark.owner === shown ? shown : undefined;
+  if (onDisk === undefined) return { action: "sample-owners", except };
   return onDisk && onDisk !== shown ? { onDisk, shown } : undefined;
 }
 

@@ -194,7 +194,7 @@ function planWalk(
     rootOrder: { ...rootOwnership, ...rest },
     parts,
     mark: reading.mark,
-    during: markDuring(situation, { setsOwnership, isOwed, unsettled, maySweep }, labelParts, rule),
+    during: markDuring(situation, { setsOwnership, isOwed, unsettled, maySweep }, labelParts, rule, owner),
     // A mark changes the root, and an NFS client then looks up again every name that it had listed there
     // (nfs_check_verifier). So where a write is certain, the mark goes before the listing.
     marksFirst:
@@ -274,6 +274,7 @@ function markDuring(
   walk: Record<"setsOwnership" | "isOwed" | "unsettled" | "maySweep", boolean>,
   labelParts: MarkPart[],
   rule: PodRule | undefined,
+  owner: number | undefined,
 ): Walk["during"] {
   const { mark, owed, ownershipParts } = reading;
   const labelled = withStatus(mark, labelParts, walk.maySweep ? "sweep" : "interrupted");
@@ -283,7 +284,7 @@ function markDuring(
   // Work that was owed keeps its status, so that a second interruption widens no more than the first.
   if (walk.isOwed) return { ...labelled, group, pods: rule ?? mark.pods };
 
-  const ids = { group, owner: desired.owner, unsettled: walk.unsettled };
+  const ids = { group, owner, unsettled: walk.unsettled };
   const keepsRoot = pods.occasion !== "request" && reading.hasWantedIds && !walk.unsettled;
   if (!keepsRoot) return { ...withStatus(labelled, ownershipParts, "interrupted"), ...ids, pods: undefined };
   // kubelet trusts this root, so pods may start on it while volready is away. What they do must be spared.

@@ -138,6 +138,19 @@ describe("the plan for a volume", () => {
       },
       { action: "map", mapping: mapped, mark: expect.toSatisfy((mark) => !formatMark(mark)) },
     ],
+    ...[
+      ["was", ";owner=1001", 1001],
+      ["was not", "", undefined],
+    ].map(([was, owner, except]) => [
+      `whose interrupted walk ${was} giving its files to the pod's user`,
+      {
+        root: { mode: 0o775 },
+        mark: `v3:ownership,group;group=3000${owner};unsettled`,
+        want: { group: 3000 },
+        start: { idmap: "group-and-owner", runAsUser: 1001 },
+      },
+      { action: "sample-owners", except },
+    ]),
     [
       "staged for the group on disk",
       { ...toMap, ...onMapping, want: {} },
