@@ -279,6 +279,7 @@ describeWith([whyNoGuest, tools], "project quotas in a guest", () => {
     const limited = await node.track(path, { limitBytes: "100Mi" });
     expect(limited).toMatchObject({ method: "quota", bytes: 8 * MiB, limitBytes: 100 * MiB });
     await node.untrack(path);
+    await node.until(`umount ${path}`);
   });
 
   it("keeps an unmounted volume, and finishes its untrack when the disk returns", async () => {
