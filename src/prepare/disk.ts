@@ -7,7 +7,7 @@ import { startsAddon } from "../native/starts.ts";
 import { rememberCount, withEstimates } from "../quota/estimate.ts";
 import type { IdMapping, PrepareResult } from "../schema/results.ts";
 import { lockTree, refuseOtherWriters } from "../tree/lock.ts";
-import { contextOf, type Mount } from "../tree/mountinfo.ts";
+import { blockFilesystems, contextOf, type Mount } from "../tree/mountinfo.ts";
 import { nfsTypes } from "../tree/nfs-place.ts";
 import type { Opener, Opening, OpenRoot } from "../tree/opener.ts";
 import type { Root } from "../tree/root.ts";
@@ -24,8 +24,6 @@ import type { Decisions, Observed, PodStart, View } from "./model.ts";
 import { refuseWithoutPrivilege } from "./privilege.ts";
 import type { Tree, WalkHooks } from "./tree.ts";
 
-/** The only ones that are mapped. Others may accept a mapping and then fail, as CephFS does with an old server. */
-const blockFilesystems = new Set(["xfs", "ext4", "btrfs"]);
 /** A network or FUSE mount looks whole even where it shows one directory of its server. */
 const selfContained = new Set([...blockFilesystems, "ext2", "ext3", "f2fs", "zfs", "tmpfs", "overlay"]);
 /** The share of a sample that one user must own to count as the previous pod's. */

@@ -80,3 +80,6 @@ export function mountHolding(path: string, mounts: readonly Mount[] = readMounts
   const above = mounts.filter(({ mountPoint }) => isAtOrBelow(path, mountPoint));
   return above.sort((a, b) => a.mountPoint.length - b.mountPoint.length).at(-1);
 }
+
+/** The only ones that get a view. Others may accept a mapping and then fail, as CephFS does with an old server. */
+export const blockFilesystems: ReadonlySet<string> = new Set(["xfs", "ext4", "btrfs"]);

@@ -8,9 +8,7 @@ import type { IdMapping } from "../schema/results.ts";
 import { errnoOf, explanationOf, Refusal } from "../util/errors.ts";
 import { escapeName, quote } from "../util/escape.ts";
 import { bytesOf, namesOf, splitPattern } from "../util/paths.ts";
-import { contextOf, type Mount, mountHolding, parseMountinfo } from "./mountinfo.ts";
-
-const blockFilesystems = ["xfs", "ext4", "btrfs"];
+import { blockFilesystems, contextOf, type Mount, mountHolding, parseMountinfo } from "./mountinfo.ts";
 
 /** The MOUNT_ATTR_ flags of linux/mount.h, by their names in the mount table. */
 const mountAttributes: Record<string, number> = {
@@ -68,7 +66,7 @@ export async function mountAnew(
   const oldContext = contextOf(mount);
   if (oldContext === context && !mount.isMapped) return;
 
-  if (!blockFilesystems.includes(mount.fsType)) throw refusal("unsupported", notBlock(mount));
+  if (!blockFilesystems.has(mount.fsType)) throw refusal("unsupported", notBlock(mount));
   if (mounts.some(({ parentId }) => parentId === mount.id))
     throw refusal("conflict", "it has mounts below it");
   // Where kubelet's directory shows at two paths, so does this mount, and both go at once.
@@ -105,7 +103,7 @@ export function whyNoLabelByMount(mount: Mount, kernel: string = release()): str
   if (mount.superOptions.some((option) => /^(|fs|def|root)context=/.test(option))) {
     return "its mount has an SELinux context already";
   }
-  if (!blockFilesystems.includes(mount.fsType)) return notBlock(mount);
+  if (!blockFilesystems.has(mount.fsType)) return notBlock(mount);
   // The kernel shows this option on these filesystems whenever a policy is loaded.
   if (!mount.superOptions.includes("seclabel")) return "SELinux is off";
   const isSubvolume = mount.superOptions.includes(`subvol=${mount.root}`);

@@ -14,7 +14,7 @@ export interface ReceivedCall {
   deadline: number;
 }
 
-const isMounted = async (path: string): Promise<boolean> =>
+export const isMounted = async (path: string): Promise<boolean> =>
   (await readFile("/proc/self/mounts", "utf8")).includes(` ${path} `);
 
 export class Driver {

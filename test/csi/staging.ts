@@ -1,12 +1,8 @@
 import { execFile } from "node:child_process";
-import { readFile } from "node:fs/promises";
 import { promisify } from "node:util";
-import type { Driver } from "./driver.ts";
+import { type Driver, isMounted } from "./driver.ts";
 
 const run = promisify(execFile);
-
-const isMounted = async (path: string): Promise<boolean> =>
-  (await readFile("/proc/self/mounts", "utf8")).includes(` ${path} `);
 
 /** Makes the driver mount each volume once, at its stage, and bind the targets to that. */
 export function makeStaging(driver: Driver): void {
