@@ -78,6 +78,8 @@ export interface Pod {
   isAhead?: boolean;
   /** Set where its target is mapped or has a view of its own: the group that this shows at the root. */
   ownView?: number;
+  /** kubelet gives this volume no group, as with a hostPath, so the pod may run on it as it found it. */
+  kubeletNeverWalks?: boolean;
 }
 
 export interface Pods {

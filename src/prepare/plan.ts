@@ -256,7 +256,8 @@ function podRuleOf(
   if (users?.length === 0) return undefined;
   const starts = pods.occasion === "republish" ? [...served, ...others].map((pod) => pod.since) : [];
   // A walk for another group has moved the ctimes too, so they no longer show what the pods have changed.
-  const wasRegrouped = running && (!reading.hasWantedIds || (reading.mark.unsettled && !earlier));
+  const hadItsGroup = running && !served.some((pod) => pod.kubeletNeverWalks);
+  const wasRegrouped = hadItsGroup && (!reading.hasWantedIds || (reading.mark.unsettled && !earlier));
   const times = wasRegrouped ? [] : earlier ? [earlier.since] : starts.filter((time) => time !== undefined);
   const alreadyAhead = earlier ? others.filter((pod) => pod.isAhead || pod.group === "unknown") : [];
   const ahead = [...served, ...alreadyAhead];

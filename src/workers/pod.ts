@@ -79,7 +79,7 @@ export class PodUse {
     public spec: PodSpec,
     public waitingSince: number,
   ) {
-    this.facts = { users: spec.users };
+    this.facts = { users: spec.users, kubeletNeverWalks: spec.caller.door === "nri" };
     this.failed = [];
     this.update(spec);
   }

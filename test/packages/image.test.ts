@@ -80,11 +80,12 @@ describeWith([canPack, disk("ext4"), program("umoci", "skopeo", "runc")], "the i
 
   it("scans ext4 with its own libext2fs, once it has the node's /dev as readDevices gives it", async () => {
     const path = mountDisk(scratch(), "ext4", { megabytes: 64 });
-    await bash(path, "chgrp -R 2000 .; chmod 2775 .; install -m 644 /dev/null new");
+    // A directory that was made a moment ago and lacks the setgid bit would send the job to a walk.
+    await bash(path, "chgrp -R 2000 .; chmod 2775 . lost+found; install -m 644 /dev/null new");
     const binds = { "/mnt/data": path, "/var/lib/volready": scratch().dir(), "/host/dev": "/dev" };
     const args = ["prepare", "/mnt/data", "--group", "2000", "--policy", "always", "--json"];
     const output = await runImage(args, binds, chart.daemon.securityContext.capabilities.add);
-    expect(JSON.parse(output)).toMatchObject({ strategy: "scanned" });
+    expect(JSON.parse(output), output).toMatchObject({ strategy: "scanned" });
     expect(await bash(path, "stat -c '%g %a' new")).toBe("2000 664\n");
   });
 
