@@ -40,7 +40,6 @@ Napi::Object countersToJs(Napi::Env env, const quota::Counters& counters) {
   out["inodes"] = toNumber(env, counters.inodes);
   out["limitBytes"] = toNumber(env, counters.limitBytes);
   out["limitInodes"] = toNumber(env, counters.limitInodes);
-  out["hasSoftLimit"] = counters.hasSoftLimit;
   return out;
 }
 

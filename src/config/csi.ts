@@ -117,6 +117,9 @@ export type ProxyConfig = ProxyEntry & { listen: string; upstream: string; fsGro
 /** In a checked config, an entry that names no driver gives all that a proxy needs. */
 export const hasSockets = (entry: ProxyEntry): entry is ProxyConfig => entry.driver === undefined;
 
+/** What metrics and records call the proxy. */
+export const proxyName = ({ driver, listen }: ProxyEntry): string => driver ?? listen ?? "";
+
 export const csiConfigSchema = z.array(proxyEntrySchema).check(z.maxLength(64));
 
 export interface CsiSettings {

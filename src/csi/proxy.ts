@@ -1,7 +1,7 @@
 // Serves kubelet's calls for one driver. It outlives reloads and sockets, since its publisher holds state.
 import { status } from "@grpc/grpc-js";
 import { gapMs } from "../attach/driver-socket.ts";
-import { needsPods, type ProxyConfig, readsPods } from "../config/csi.ts";
+import { needsPods, type ProxyConfig, proxyName, readsPods } from "../config/csi.ts";
 import type { Cluster } from "../kubernetes/cluster.ts";
 import { NoKubeconfig } from "../kubernetes/unreadable.ts";
 import type { Cause } from "../schema/daemon.ts";
@@ -141,8 +141,7 @@ export class CsiProxy {
   }
 
   get #name(): string {
-    const { driver, listen } = this.#context.config;
-    return driver ?? listen;
+    return proxyName(this.#context.config);
   }
 
   get #standsAside(): boolean {

@@ -5,7 +5,7 @@ import { text } from "node:stream/consumers";
 import { status } from "@grpc/grpc-js";
 import { DriverSocket } from "../attach/driver-socket.ts";
 import { callDaemon } from "../client/http.ts";
-import type { ProxyEntry } from "../config/csi.ts";
+import { type ProxyEntry, proxyName } from "../config/csi.ts";
 import type { Config } from "../config/schema.ts";
 import { nodeCapabilities, nodeMethods, readCapabilities } from "../csi/messages.ts";
 import { PluginRegistry } from "../csi/proxies/registry.ts";
@@ -113,8 +113,8 @@ async function examineSidecars({ csi = [], socket: socketPath }: Config): Promis
       reject,
     );
   }).catch(() => "");
-  return csi.flatMap(({ driver, listen }) => {
-    const name = driver ?? listen ?? "";
+  return csi.flatMap((entry) => {
+    const name = proxyName(entry);
     const series = `volready_csi_lasting_connections{driver=${JSON.stringify(name)}} `;
     const count = Number(
       metrics
@@ -122,7 +122,7 @@ async function examineSidecars({ csi = [], socket: socketPath }: Config): Promis
         .find((line) => line.startsWith(series))
         ?.slice(series.length) ?? 0,
     );
-    if (count === 0 && driver !== "driver.longhorn.io") return [];
+    if (count === 0 && entry.driver !== "driver.longhorn.io") return [];
     const detail =
       `sidecars of ${quote(name)} ${count > 0 ? "keep" : "may keep"} a connection open through the proxy, ` +
       "so they restart whenever the daemon does, and wait while it hangs";

@@ -7,7 +7,6 @@ export interface Counters {
   inodes: number;
   limitBytes: number;
   limitInodes: number;
-  hasSoftLimit: boolean;
 }
 
 export interface QuotaState {

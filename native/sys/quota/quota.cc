@@ -33,8 +33,7 @@ int readCounters(int fd, uint32_t projectId, Counters& out) {
   out = {.bytes = (quota.d_bcount + quota.d_rtbcount) * kBlockBytes,
          .inodes = quota.d_icount,
          .limitBytes = quota.d_blk_hardlimit * kBlockBytes,
-         .limitInodes = quota.d_ino_hardlimit,
-         .hasSoftLimit = quota.d_blk_softlimit != 0 || quota.d_ino_softlimit != 0};
+         .limitInodes = quota.d_ino_hardlimit};
   // For an ID that was never used, XFS answers ENOENT and ext4 zeros.
   return error == ENOENT ? 0 : error;
 }

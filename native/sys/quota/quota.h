@@ -20,7 +20,6 @@ struct Counters {
   uint64_t inodes = 0;
   uint64_t limitBytes = 0;
   uint64_t limitInodes = 0;
-  bool hasSoftLimit = false;
 };
 
 struct LimitWarning {

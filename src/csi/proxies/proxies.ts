@@ -6,7 +6,7 @@ import { CrashLoop } from "../../attach/crash-loop.ts";
 import { renewSeconds } from "../../attach/driver-socket.ts";
 import { LeaseWatch } from "../../attach/lease-watch.ts";
 import { AttachRecords } from "../../attach/records.ts";
-import { hasSockets, kubernetesOf, type ProxyConfig } from "../../config/csi.ts";
+import { hasSockets, kubernetesOf, type ProxyConfig, proxyName } from "../../config/csi.ts";
 import type { Config } from "../../config/schema.ts";
 import { canonicalLabel, labelInPolicy } from "../../host/selinux.ts";
 import { type Cluster, connectCluster } from "../../kubernetes/cluster.ts";
@@ -51,7 +51,7 @@ export class Proxies {
     const metricsFor = registerCsiMetrics(services.registry);
     this.#services = services;
     this.#createProxy = (config, cluster) => {
-      const metrics = metricsFor(config.driver ?? config.listen);
+      const metrics = metricsFor(proxyName(config));
       return new CsiProxy({ config, services, volumes, cluster, podEvents: cluster.podEvents, metrics });
     };
     this.#cluster = connectCluster(config, log);

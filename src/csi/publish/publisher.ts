@@ -76,14 +76,8 @@ export class Publisher {
   #lookForForgottenAt = 0;
 
   constructor(context: ProxyContext) {
-    const { config, services } = context;
     this.#context = context;
-    this.#records = new Records(
-      targetFormat,
-      services.config.stateDir,
-      config.driver ?? config.listen,
-      services.log,
-    );
+    this.#records = new Records(targetFormat, context);
     this.#loaded = this.#records.load();
     this.#reporter = new PublishReporter(context);
     this.stages = new Stages(context);

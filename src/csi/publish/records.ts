@@ -6,10 +6,12 @@ import { readFileSync } from "node:fs";
 import { mkdir, readdir, readFile, rename, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { Logger } from "pino";
+import { proxyName } from "../../config/csi.ts";
 import type { PodStart, View } from "../../prepare/model.ts";
 import { Serial } from "../../util/async.ts";
 import { explanationOf } from "../../util/errors.ts";
 import { escapeName } from "../../util/escape.ts";
+import type { ProxyContext } from "../context.ts";
 import type { PublishPlan } from "../plan.ts";
 
 export interface TargetRecord {
@@ -90,11 +92,11 @@ export class Records<T extends { target: string }> {
   readonly #records = new Map<string, T>();
   readonly #writes = new Serial();
 
-  constructor(format: Format<T>, stateDir: string, proxy: string, log: Logger) {
+  constructor(format: Format<T>, { config, services }: ProxyContext) {
     this.#format = format;
-    this.#directory = join(stateDir, format.directory);
-    this.#proxy = proxy;
-    this.#log = log;
+    this.#directory = join(services.config.stateDir, format.directory);
+    this.#proxy = proxyName(config);
+    this.#log = services.log;
   }
 
   /** A record that cannot be read is passed over: the mark on the volume still owes its sweep. */

@@ -2,6 +2,7 @@
 import { existsSync } from "node:fs";
 import { dirname } from "node:path";
 import { Counter, Histogram, type Registry } from "prom-client";
+import { proxyName } from "../../config/csi.ts";
 import type { JobResult } from "../../jobs/job.ts";
 import type { View } from "../../prepare/model.ts";
 import { reasonWords } from "../../schema/reasons.ts";
@@ -55,8 +56,6 @@ function describeStart(result: JobResult, view: View | undefined): string {
   return sentences.filter(Boolean).join(". ") || "It is tracked";
 }
 
-const proxyName = ({ config }: ProxyContext): string => config.driver ?? config.listen;
-
 const volumeOf = ({ pod, request }: PublishPlan): string =>
   pod?.claim ? `The volume of claim ${escapeName(pod.claim)}` : `The volume at ${escapeName(request.path)}`;
 
@@ -66,7 +65,7 @@ export class PublishReporter {
   constructor(context: ProxyContext) {
     this.#context = context;
     // increase() misses the first event of a series that did not start at zero.
-    const proxy = proxyName(context);
+    const proxy = proxyName(context.config);
     const { waits, lockouts } = metricsOf(context.services.registry);
     lockouts.inc({ proxy }, 0);
     for (const strategy of strategySchema.options) waits.zero({ proxy, strategy });
@@ -111,7 +110,10 @@ export class PublishReporter {
     }
     const { strategy, whyNotFaster, mapping } = result;
     if (waitedSeconds === undefined || !strategy) return;
-    metricsOf(services.registry).waits.observe({ proxy: proxyName(this.#context), strategy }, waitedSeconds);
+    metricsOf(services.registry).waits.observe(
+      { proxy: proxyName(this.#context.config), strategy },
+      waitedSeconds,
+    );
     services.log.info({ path, strategy, whyNotFaster, mapping, waitedSeconds }, "the pod may start");
   }
 
@@ -152,7 +154,7 @@ export class PublishReporter {
       // An unpublish may have gone straight to the driver. kubelet then removed the directory above the target.
       if (!losesAccess || (state !== "published" && state !== "sweeping") || !existsSync(dirname(target)))
         continue;
-      metricsOf(services.registry).lockouts.inc({ proxy: proxyName(this.#context) });
+      metricsOf(services.registry).lockouts.inc({ proxy: proxyName(this.#context.config) });
       services.log.warn(
         { path: escapeName(target), group, newGroup: request.group, by: escapeName(request.path) },
         "a pod that is still published is locked out: its volume was given to another group",

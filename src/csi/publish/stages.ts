@@ -48,14 +48,8 @@ export class Stages {
   #limits: Promise<{ cannotMap: boolean; cannotLabel: boolean }> | undefined;
 
   constructor(context: ProxyContext) {
-    const { config, services } = context;
     this.#context = context;
-    this.#records = new Records(
-      stageFormat,
-      services.config.stateDir,
-      config.driver ?? config.listen,
-      services.log,
-    );
+    this.#records = new Records(stageFormat, context);
     this.#loaded = this.#records.load();
   }
 
