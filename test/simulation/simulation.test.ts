@@ -1,5 +1,5 @@
 // Seeded histories of one volume, played on the real workers and planner, and judged by a model of kubelet alone.
-// VOLREADY_SEED=n plays only that history.
+// VOLREADY_HISTORIES=n plays that many, and VOLREADY_SEED=n plays only that one.
 import { execFile } from "node:child_process";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
@@ -10,7 +10,7 @@ import { projectRoot, sized } from "../support/run.ts";
 import { oldFaults } from "./old-faults.ts";
 
 const onlySeed = process.env.VOLREADY_SEED;
-const count = onlySeed ? 1 : sized(100_000, 1_000_000);
+const count = onlySeed ? 1 : Number(process.env.VOLREADY_HISTORIES ?? sized(100_000, 1_000_000));
 
 /** Bundles search.ts, with a fault put into the product's source if one is given. */
 async function searcher(name: string, fault?: (typeof oldFaults)[number]) {
@@ -46,9 +46,10 @@ async function searcher(name: string, fault?: (typeof oldFaults)[number]) {
 describe("the simulation", () => {
   it(`keeps the promise to pods in ${count} histories`, { timeout: 60_000 + count * 20 }, async () => {
     const search = await searcher("right");
+    const half = Math.floor(count / 2);
     const halves = onlySeed
       ? [search(Number(onlySeed), 1)]
-      : [search(1, count / 2), search(1 + count / 2, count / 2)];
+      : [search(1, half), search(1 + half, count - half)];
     for (const { seed, story, coverage } of await Promise.all(halves)) {
       if (seed !== undefined) expect.fail(`VOLREADY_SEED=${seed} fails. Its shortest form is:\n${story}`);
       if (onlySeed) continue;
