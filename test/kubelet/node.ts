@@ -17,7 +17,7 @@ export const hostPrograms = ["micromamba", "openssl", "runc", "g++", "getfattr",
 export const guestNeed = (): string | undefined => whyNoGuest();
 
 /** The guest's clock counts instructions, at one a nanosecond. So its timers cannot swamp it on a busy host. */
-export const countedClock = ["-icount", "shift=0"];
+const countedClock = ["-icount", "shift=0"];
 
 const here = (path: string) => join(import.meta.dirname, path);
 export const kubernetesPrograms = (): Promise<string> => cached("kubernetes", here("recipes/programs.sh"));
@@ -45,8 +45,8 @@ export class TestNode {
   ) {}
 
   /** Everything stops when `scratch` is disposed of. On a busy host, a second CPU makes the guest slower. */
-  static async start(scratch: Scratch, { cpus = 1, qemuArgs = [] as string[] } = {}): Promise<TestNode> {
-    const node = await TestNode.boot(scratch, { cpus }, { qemuArgs });
+  static async start(scratch: Scratch, { cpus = 1 } = {}): Promise<TestNode> {
+    const node = await TestNode.boot(scratch, { cpus });
     await node.#explained(node.#startDriversAndDaemon());
     return node;
   }
@@ -63,6 +63,8 @@ export class TestNode {
     const relay = [api.port, 443]
       .map((port) => `guestfwd=tcp:${addressInGuest}:${port}-cmd:busybox nc 127.0.0.1 ${api.port}`)
       .join();
+    // QEMU counts the instructions of one CPU only.
+    const clock = cpus === 1 ? countedClock : [];
     const booting = Guest.boot({
       cpus,
       memoryMiB: 2048,
@@ -70,7 +72,12 @@ export class TestNode {
       kernelArgs,
       mounts: { ...mounts, "/programs": programs, ...(nri && { "/containerd": await containerdWithNri() }) },
       modules: ["virtio_net"],
-      qemuArgs: ["-nic", `user,model=virtio-net-pci,restrict=on,ipv6=off,${relay}${nic}`, ...qemuArgs],
+      qemuArgs: [
+        "-nic",
+        `user,model=virtio-net-pci,restrict=on,ipv6=off,${relay}${nic}`,
+        ...clock,
+        ...qemuArgs,
+      ],
     });
     scratch.defer(async () => (await booting.catch(() => undefined))?.stop());
     const [guest] = await Promise.all([booting, api.ready]);

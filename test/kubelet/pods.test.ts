@@ -8,7 +8,7 @@ import { metricValue } from "../support/daemon.ts";
 import { describeWith, program, useScratch } from "../support/needs.ts";
 import { stress } from "../support/run.ts";
 import { eventually, patienceMs } from "./eventually.ts";
-import { countedClock, guestNeed, hostPrograms, TestNode } from "./node.ts";
+import { guestNeed, hostPrograms, TestNode } from "./node.ts";
 import { createClaim, Pod } from "./workloads.ts";
 
 vi.setConfig({ testTimeout: 2 * patienceMs, maxConcurrency: 3 });
@@ -30,7 +30,7 @@ describeWith([guestNeed, program(...hostPrograms)], "behind the CSI proxy", () =
   const scratch = useScratch();
   let node: TestNode;
   beforeAll(async () => {
-    node = await TestNode.start(scratch(), { qemuArgs: countedClock });
+    node = await TestNode.start(scratch());
     await favourDaemon();
   });
 

@@ -5,7 +5,7 @@ import { build } from "esbuild";
 import { cached } from "../guest/cache.ts";
 import { nodeName } from "../kubelet/control-plane.ts";
 import { eventually, patienceMs } from "../kubelet/eventually.ts";
-import { countedClock, drivers, TestNode } from "../kubelet/node.ts";
+import { drivers, TestNode } from "../kubelet/node.ts";
 import { createClaim, Pod, type PodOptions } from "../kubelet/workloads.ts";
 import { chart, helm } from "../packages/helm.ts";
 import { buildRelease } from "../packages/release.ts";
@@ -72,10 +72,7 @@ export class SelinuxNode {
       { controllers, kubeletFlags, nri: true },
       {
         kernelArgs: ["security=selinux"],
-        qemuArgs: [
-          ...countedClock,
-          ...Object.entries(disks).flatMap((disk, index) => attach(scratch, disk, index)),
-        ],
+        qemuArgs: Object.entries(disks).flatMap((disk, index) => attach(scratch, disk, index)),
         mounts: { "/policy": await cached("policy", here("recipes/policy.sh"), [here("inside/policy.cil")]) },
         beforeJoining: "bash /volready/test/selinux/inside/enforce.sh",
       },
