@@ -103,6 +103,14 @@ describe("the plan for a volume", () => {
       { occasion: "republish", want: always, pod: { since: 9 } },
       walk("no-head-start", { passes: [{ pods: { since: 9, areRunning: true } }] }),
     ],
+    ...[
+      ["that kubelet gave its group", false, undefined],
+      ["that started without its group", true, 9],
+    ].map(([which, kubeletNeverWalks, since]) => [
+      `of another group, under a running pod ${which}`,
+      { occasion: "republish", want: { group: 3000 }, pod: { since: 9, kubeletNeverWalks } },
+      { action: "walk", passes: [expect.toSatisfy((pass) => pass.pods.since === since)] },
+    ]),
     [
       "published again after another pod took it",
       { occasion: "republish", want: { group: 3000 }, others: [neighbour] },
