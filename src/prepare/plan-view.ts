@@ -70,7 +70,8 @@ function planMapping(situation: Situation): ViewStep | WhyNotFaster | undefined 
   const hasFailed = pods.failed?.includes("mapping") ?? false;
   const unmap: ViewStep = { action: "remount", change: "mapping", context: mount.context };
   // A pod that sets no group sees the group that the last pod left, as it would under kubelet.
-  const group = desired.group ?? lastMapping?.group.shown ?? reading.groupOnDisk;
+  const lastGroup = lastMapping?.group.shown ?? reading.groupOnDisk;
+  const group = desired.group ?? lastGroup;
   const isRight = root.gid === group;
 
   const mustBePlain = start.inUserNamespace || start.idmap === "off" || !isRight;
@@ -87,7 +88,9 @@ function planMapping(situation: Situation): ViewStep | WhyNotFaster | undefined 
   const peer = pods.others.find(
     (other) => other.ownView === group || (other.group === "unknown" && lastMapping?.group.shown === group),
   );
-  const obstacle = peer ? forcedObstacle(situation) : obstacleOf(situation, group);
+  // kubelet would skip for the last pod's group, and a walk through an earlier pod's mapping would widen every mode.
+  const hidesLastGroup = mount.isMapped && group === lastGroup;
+  const obstacle = peer || hidesLastGroup ? forcedObstacle(situation) : obstacleOf(situation, group);
   if (obstacle && peer && desired.group !== undefined) {
     return waitFor(peer, `this pod cannot use the ID mapping that gives the volume group ${group}`);
   }

@@ -4,7 +4,15 @@ import type { DesiredProject } from "../schema/options.ts";
 import type { IdMapping, WhyNotFaster } from "../schema/results.ts";
 import { addedModeBits, type DesiredState } from "./desired.ts";
 import { formatMapping, swapped } from "./mapping.ts";
-import { formatMark, type MarkPart, statusOf, unionOf, withStatus, worstOf } from "./mark-format.ts";
+import {
+  formatMark,
+  type Mark,
+  type MarkPart,
+  statusOf,
+  unionOf,
+  withStatus,
+  worstOf,
+} from "./mark-format.ts";
 import type { Decisions, Observed, Order, Plan, Pod, Pods, Skip, ViewStep, Walk } from "./model.ts";
 import { ownerSwapOf, planView } from "./plan-view.ts";
 import { type Reading, read, setgid } from "./reading.ts";
@@ -119,11 +127,17 @@ const podsRun = ({ occasion }: Pods): boolean => occasion === "republish" || occ
 const owns = (pods: Pod[], uid: number): boolean => pods.some(({ users }) => users?.includes(uid) ?? true);
 const usersOf = (pods: Pod[]): Pod["users"] => unionOf(...pods.map(({ users }) => users));
 
-/** A mark must lose what kubelet has finished, and must name the users of a pod that starts while a walk is owed. */
-function markAfterSkip({ observed, pods, reading: { mark } }: Situation): Skip["mark"] {
-  if (observed.marks.length === 0 || observed.mount.isReadOnly || pods.occasion === "stage") return undefined;
+/** The mark must name the users of a pod that starts while a walk stays owed. */
+function markWithUsers({ pods, reading: { mark } }: Situation): Mark {
   const users = unionOf(mark.pods?.users, usersOf(pods.served));
-  const updated = { ...mark, pods: mark.pods && { ...mark.pods, users } };
+  return { ...mark, pods: mark.pods && { ...mark.pods, users } };
+}
+
+/** The stored mark is replaced if it lacks a user, or still has what kubelet has finished. */
+function markAfterSkip(situation: Situation): Skip["mark"] {
+  const { observed, pods } = situation;
+  if (observed.marks.length === 0 || observed.mount.isReadOnly || pods.occasion === "stage") return undefined;
+  const updated = markWithUsers(situation);
   return formatMark(updated) === formatMark(worstOf(observed.marks)) ? undefined : updated;
 }
 
@@ -193,7 +207,7 @@ function planWalk(
     through: reading.mapping,
     rootOrder: { ...rootOwnership, ...rest },
     parts,
-    mark: reading.mark,
+    mark: setsOwnership ? reading.mark : markWithUsers(situation),
     during: markDuring(situation, { setsOwnership, isOwed, unsettled, maySweep }, labelParts, rule, owner),
     // A mark changes the root, and an NFS client then looks up again every name that it had listed there
     // (nfs_check_verifier). So where a write is certain, the mark goes before the listing.
@@ -271,13 +285,15 @@ function podRuleOf(
 }
 
 function markDuring(
-  { observed, desired, pods, reading }: Situation,
+  situation: Situation,
   walk: Record<"setsOwnership" | "isOwed" | "unsettled" | "maySweep", boolean>,
   labelParts: MarkPart[],
   rule: PodRule | undefined,
   owner: number | undefined,
 ): Walk["during"] {
-  const { mark, owed, ownershipParts } = reading;
+  const { observed, desired, pods, reading } = situation;
+  const { owed, ownershipParts } = reading;
+  const mark = walk.setsOwnership ? reading.mark : markWithUsers(situation);
   const labelled = withStatus(mark, labelParts, walk.maySweep ? "sweep" : "interrupted");
   if (!walk.setsOwnership) return labelled;
   const namesGroup = desired.group !== undefined && (walk.unsettled || reading.hasWantedIds);

@@ -102,10 +102,14 @@ async function changeView(
   tree: Tree,
   step: Extract<ViewStep, { action: "map" | "remount" }>,
   observed: Observed,
-  { view = {}, start }: Pods,
+  { view: recordedView = {}, start }: Pods,
   hooks: PodHooks,
   result: ResultBuilder,
 ): Promise<void> {
+  // After a crash during the last change, the mount may still have the context that it had before.
+  const { context } = observed.mount;
+  const view =
+    context && context === recordedView.formerContext ? { ...recordedView, context } : recordedView;
   const change = step.action === "map" ? "mapping" : step.change;
   const next: View =
     step.action === "map"

@@ -67,6 +67,15 @@ describe("the simulation", () => {
     }
   });
 
+  it.each([
+    ["a pod of the last group comes to a stage that is mapped for another", 131_522],
+    ["a pod with no group is labelled while a sweep is owed", 233_452],
+    ["two daemons in a row die while they change a context", 477_013],
+  ])("keeps it in the rare history where %s", async (_, seed) => {
+    const search = await searcher("right");
+    expect((await search(seed, 1)).story).toBe("");
+  });
+
   it.each(oldFaults)("finds the fault that $name, and replays it", async (fault) => {
     const search = await searcher(`fault${oldFaults.indexOf(fault)}`, fault);
     const { seed, played, story } = await search(1, 20_000);

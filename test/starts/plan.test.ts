@@ -192,6 +192,20 @@ describe("the plan for a volume", () => {
       walk("sweep-unfinished", { headStartMs: 0, mapping: mapped }),
     ],
     [
+      "mapped for a pod that has gone, and published for the last pod's group",
+      { ...toMap, ...onMapping, occasion: "start", want: {}, lastMapping: undefined },
+      { action: "remount", change: "mapping" },
+    ],
+    [
+      "with a sweep owed, labelled for a pod with no group",
+      {
+        root: { label: otherLabel },
+        want: { group: undefined, modes: "keep", label },
+        mark: "v3:ownership=sweep,group=sweep@7;users=1001;group=2000",
+      },
+      { action: "walk", mark: { pods: { users: [1000, 1001] } }, during: { pods: { users: [1000, 1001] } } },
+    ],
+    [
       "mapped, for a pod in a user namespace",
       { ...toMap, ...onMapping, start: { idmap: "group", inUserNamespace: true }, others: [neighbour] },
       { action: "wait", problem: expect.stringContaining("pod default/old") },
