@@ -62,6 +62,7 @@ export class Node {
   #scheduled = 0;
   #isStaging = false;
   #isStaged = false;
+  #hasLostStage = false;
   #hasApiServer = true;
   #wasStateFull = false;
   #latestTime = 0;
@@ -250,7 +251,12 @@ export class Node {
     this.#daemon = undefined;
     this.#world.killDaemon();
     this.#isStaging = false;
-    for (const pod of this.#pods) pod.isInCall = false;
+    const isMapped = this.#world.mounts.get(this.#stage)?.mapping !== undefined;
+    this.#hasLostStage = allowed.toLoseMapping(isMapped, this.#records.stage !== undefined);
+    for (const pod of this.#pods) {
+      pod.isInCall = false;
+      if (!this.#records.pods.has(pod.target)) this.#oracle.forget(pod.kind);
+    }
     this.#oracle.suspectEveryone();
     this.#tell(() => "the daemon dies");
   }
@@ -272,7 +278,10 @@ export class Node {
       target,
       kind,
       phase: "waiting",
-      failedListingsBefore: this.#world.failedListings,
+      // It may join the walk of a pod that waits.
+      failedListingsBefore:
+        this.#pods.find(({ phase }) => phase === "waiting")?.failedListingsBefore ??
+        this.#world.failedListings,
       onSwept: (result) => this.#swept(pod, result),
     };
     this.#pods.push(pod);
@@ -344,7 +353,7 @@ export class Node {
     // kubelet waits for a stage that is in flight before it unstages.
     if (this.#isStaging) return;
     this.#world.unmount(this.#stage);
-    this.#isStaged = false;
+    this.#isStaged = this.#hasLostStage = false;
     daemon?.unstage();
   }
 
@@ -366,7 +375,8 @@ export class Node {
     if (isRunning) this.#oracle.arrive(pod.kind);
     if (!daemon) return this.#publishDirectly(pod);
 
-    const wasSweepOwed = allowed.toStillOwe(this.#world.mark) && pod.kind.policy !== "Always";
+    const wasSweepOwed = world.mark?.includes("ownership=sweep") && pod.kind.policy !== "Always";
+    const hadMapping = world.lastMapping !== undefined;
     const result = await daemon.publish(pod, this.#stage, isRunning, isGone);
     if (isGone()) return;
     if (!result) return this.#count("turnedAway");
@@ -399,6 +409,7 @@ export class Node {
       isEarly,
       endsSweep,
       isUnmarked,
+      failedToUnmap: hadMapping && !mapping && result.failed > 0,
       missedEntries: this.#missedEntries(pod, result),
     });
   }
@@ -458,8 +469,12 @@ export class Node {
     const mount = this.#world.mounts.get(pod.target);
     const isFirst = pod.phase === "waiting";
     pod.phase = "running";
+    pod.isLockedOut ||= isFirst && this.#oracle.mayMisleadPod(pod.kind);
     this.#count("starts");
-    this.#oracle.start(pod.kind, how, (id) => this.#seen(mount, this.#world.entries[id]));
+    const { setting, failedListings, entries } = this.#world;
+    const mayFollowSweep = setting.idmap || setting.headStart || failedListings > 1;
+    this.#oracle.start(pod.kind, { ...how, mayFollowSweep }, (id) => this.#seen(mount, entries[id]));
+    if (this.#hasLostStage) this.#oracle.loseMapping();
     this.#judge();
     const label = labelOf(pod.kind);
     if (isFirst && label && !mount.context && !pod.kind.readOnly) this.#relabel(label);

@@ -46,6 +46,10 @@ export interface Start {
   missedEntries?: boolean;
   /** Neither the root nor the state directory could hold a mark. */
   isUnmarked?: boolean;
+  /** Fast starts are on or a listing has failed for good, so an earlier walk may have spared entries. */
+  mayFollowSweep?: boolean;
+  /** A walk took the place of a mapping, and did not succeed. */
+  failedToUnmap?: boolean;
 }
 
 const bitsOf = ({ isDirectory }: { isDirectory: boolean }): number => (isDirectory ? 0o2770 : 0o660);
@@ -61,11 +65,13 @@ export const allowed = {
     wasEverMapped && groupOf(pod) === undefined && mark.includes("unsettled"),
   /** Allowed: with fast starts, a root that volready has made right ahead of its sweep is trusted by kubelet too. */
   toTrustRoot: ({ idmap, headStart }: Setting, mark = ""): boolean =>
-    (idmap || headStart) && /ownership(=sweep|[,@;]|$)/.test(mark),
-  /** Allowed: kubelet leaves no trace of a walk for the root's own group, so a sweep is still owed after one. */
-  toStillOwe: (mark = ""): boolean => mark.includes("ownership=sweep"),
+    (idmap || headStart) && allowed.toStillOwe(mark),
+  /** Allowed: kubelet leaves no trace of a walk for the root's own group, so volready's is still owed after one. */
+  toStillOwe: (mark = ""): boolean => /ownership(=sweep|[,@;]|$)/.test(mark),
   /** Allowed: without its record of a stage, volready must take a context for the driver's. */
   toKeepContext: (mayLackRecord: boolean): boolean => mayLackRecord,
+  /** Allowed: nor can it tell what the stage's mapping is, so that mapping counts as lost. */
+  toLoseMapping: (isMapped: boolean, isOnRecord: boolean): boolean => isMapped && !isOnRecord,
 };
 
 export class Oracle {
@@ -81,7 +87,9 @@ export class Oracle {
   readonly #waiting = new Set<PodKind>();
   /** The groups of walks that may have been done for a pod that never started, or may yet be finished. */
   readonly #loose = new Set<number>();
-  /** Each with whether volready has seen it start. */
+  /** Those of them that were for a pod that ran already. */
+  readonly #looseBehindPods = new Set<number>();
+  /** Each with whether volready knows of it. */
   readonly #running = new Map<PodKind, boolean>();
   /** The pods that went while another was waiting. */
   readonly #departed = new Set<PodKind>();
@@ -97,6 +105,11 @@ export class Oracle {
       group !== this.group ||
       [...this.#loose, ...Array.from(this.#walking, groupOf)].some((other) => other !== group)
     );
+  }
+
+  /** Allowed: a pod that sets no group may then see the group of the mapping, and not that of kubelet's last pod. */
+  mayMisleadPod(pod: PodKind): boolean {
+    return this.#hasLostMapping && groupOf(pod) === undefined;
   }
 
   arrive(pod: PodKind): void {
@@ -122,7 +135,9 @@ export class Oracle {
   /** For a pod that was deleted before it started, and for a second publish of one that runs. */
   abandon(pod: PodKind): void {
     this.#waiting.delete(pod);
-    if (this.#walking.delete(pod)) this.#loose.add(groupOf(pod));
+    if (!this.#walking.delete(pod)) return;
+    this.#loose.add(groupOf(pod));
+    if (this.#running.has(pod)) this.#looseBehindPods.add(groupOf(pod));
   }
 
   start(pod: PodKind, how: Start, seen: (id: number) => Seen) {
@@ -135,13 +150,21 @@ export class Oracle {
     const walks = pod.policy === "Always" || group !== this.group;
     const isComplete = how.by === "volready" ? !how.isEarly && !how.missedEntries : how.hasWalked;
 
-    if (how.isEarly || how.missedEntries || how.endsSweep) this.#beginOwing();
-    if (how.missedEntries) this.suspectEveryone();
+    // Allowed: this pod may be served by a walk for another of its group, which never started or was published again.
+    // If that was a sweep or went on behind a pod, it spared what such a walk spares.
+    const followsSweep = this.#loose.has(group) && (how.mayFollowSweep || this.#looseBehindPods.has(group));
+    const isBesideSweep =
+      how.by === "volready" && [...this.#walking].some((other) => this.#running.has(other));
+    if (how.isEarly || how.missedEntries || how.endsSweep || followsSweep || isBesideSweep)
+      this.#beginOwing();
+    if (how.missedEntries || followsSweep) this.suspectEveryone();
     this.#noteUsers();
     for (const [id, entry] of this.#entries.entries()) {
       if (walks || (entry.isLeftoverDue && how.by === "volready")) this.#walk(entry, group, how, walks);
       if (entry.wasFrozen && (mayHaveWalked || this.isOwed)) entry.leftAs ??= seen(id).mode;
-      if (how.hasWalked) entry.isLeftoverDue = false;
+      if (how.hasWalked || this.isOwed) entry.isLeftoverDue = false;
+      // Allowed: an immutable entry keeps the group on disk once its mapping has gone.
+      if (how.failedToUnmap && entry.wasFrozen) entry.floor = undefined;
       if (this.#waiting.size === 0) entry.wasFrozen = entry.isFrozen;
       if (this.#walking.size === 0) entry.isNew = false;
     }
@@ -149,9 +172,11 @@ export class Oracle {
     if (this.#waiting.size === 0) this.#departed.clear();
     if (isComplete && this.isOwed) this.endOwing(!walks || how.by === "volready");
     // Allowed: what a walk missed is forgotten if no mark can be written anywhere.
-    if (how.missedEntries && how.isUnmarked) this.forgetFloors();
+    if (how.isUnmarked && (how.missedEntries || followsSweep)) this.forgetFloors();
+    if (how.failedToUnmap) this.unmapUnfinished();
     if (isComplete || (how.by === "volready" && walks)) this.#loose.clear();
     else for (const other of this.#loose) if (other !== group) this.#loose.add(group).delete(other);
+    if (this.#loose.size === 0) this.#looseBehindPods.clear();
     if (how.by === "volready" && this.#hasLostMapping && pod.policy !== "Always") this.forgetFloors();
     if (how.by === "volready" && isComplete) this.#hasLostMapping = false;
   }
@@ -192,6 +217,11 @@ export class Oracle {
       if (pod.namesUser) this.#users?.add(pod.user);
       else this.#users = undefined;
     }
+  }
+
+  /** The daemon has died with no record of this pod. */
+  forget(pod: PodKind): void {
+    if (this.#running.has(pod)) this.#running.set(pod, false);
   }
 
   /** A pod of which volready has no record counts as one of every user. */
