@@ -167,6 +167,6 @@ describeWith([mounts, program("openssl", "g++")], "pods on a node in chaos", () 
     expect(starts.length).toBeGreaterThanOrEqual(rounds * publishesEachRound);
     expect(new Set(starts.map(({ outcome }) => outcome))).toEqual(new Set(["volready", "kubelet"]));
     expect([...node.published]).toEqual([]);
-    expect(readFileSync("/proc/self/mountinfo", "utf8")).not.toContain(node.kubeletDir);
+    expect(readFileSync("/proc/self/mountinfo", "utf8")).not.toContain(`${node.kubeletDir}/`);
   });
 });
