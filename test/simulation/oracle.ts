@@ -295,8 +295,8 @@ export class Oracle {
     } else {
       entry.floor &&= what === "mode" ? { ...entry.floor, mode } : { ...entry.floor, gid };
     }
+    if (what === "mode") entry.ceiling = mode;
     // Allowed: a leftover that looks just as it was left is taken for unchanged.
-    if (what === "mode" && mode !== entry.leftAs) entry.ceiling = mode;
     if (what === "mode" && mode === entry.leftAs) this.#widen(entry);
     entry.ownGroup = what === "group" && entry.leftAs === undefined ? gid : entry.ownGroup;
     entry.isLeftoverDue = false;
