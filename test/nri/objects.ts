@@ -22,7 +22,9 @@ export async function serveObjects(scratch: Scratch) {
     const { method, url = "" } = request;
     if (method === "POST") return response.end(`${api.events.push(await json(request))}`);
     api.reads.push(url);
-    const found = url.startsWith("/api/v1/pods?") ? { items: [] } : api.objects.get(url);
+    // The daemon falls back on the list if a pod's own answer is slow.
+    const pods = [...api.objects].flatMap(([path, object]) => (path.includes("/pods/") ? object : []));
+    const found = url.startsWith("/api/v1/pods?") ? { items: pods } : api.objects.get(url);
     if (api.fault !== 0)
       response.writeHead(api.fault ?? (found ? 200 : 404)).end(JSON.stringify(found ?? {}));
   });
