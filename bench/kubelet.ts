@@ -2,23 +2,25 @@
 // guest. The guest's CPU is emulated, so the seconds say nothing about a real node.
 //
 // usage: npx tsx bench/kubelet.ts [--smoke]
+import { setTimeout as sleep } from "node:timers/promises";
 import { guestNeed, TestNode } from "../test/kubelet/node.ts";
 import { createClaim, Pod } from "../test/kubelet/workloads.ts";
 import { withScratch } from "../test/support/scratch.ts";
-import { median, smoke } from "./support/figures.ts";
+import { smoke } from "./support/figures.ts";
 
 interface Tree {
   name: string;
   directories: number;
   filesEach: number;
+  rounds: number;
   delayMs?: number;
 }
 
 const trees: Tree[] = [
-  { name: "empty", directories: 0, filesEach: 0 },
-  { name: "local", directories: smoke ? 2 : 100, filesEach: 500 },
+  { name: "empty", directories: 0, filesEach: 0, rounds: 15 },
+  { name: "local", directories: smoke ? 2 : 100, filesEach: 500, rounds: 5 },
   // Long enough to outweigh an emulated FUSE call; few enough files that kubelet ends within its two-minute wait.
-  { name: "delayed", directories: smoke ? 1 : 60, filesEach: 20, delayMs: 20 },
+  { name: "delayed", directories: smoke ? 1 : 60, filesEach: 20, rounds: 1, delayMs: 20 },
 ];
 
 /** Returns the directory that pods use. Both drivers get the same tree, each time with a new group. */
@@ -35,6 +37,8 @@ async function makeTree(node: TestNode, { name, directories, filesEach, delayMs 
   );
   return `/mnt/${name}`;
 }
+
+const mean = (values: number[]): number => values.reduce((sum, value) => sum + value) / values.length;
 
 let fsGroup = 2000;
 
@@ -64,19 +68,25 @@ if (reason) throw new Error(reason);
 await withScratch(async (scratch) => {
   const node = await TestNode.start(scratch, { cpus: 2 });
   // A node's first pod also pays for reading the runtime's programs.
-  const warmUp = await makeTree(node, { name: "warm", directories: 1, filesEach: 1 });
+  const warmUp = await makeTree(node, { name: "warm", directories: 1, filesEach: 1, rounds: 1 });
   await secondsToRunning(node, "warm", warmUp, "proxied");
 
   const rows = [];
   for (const tree of trees) {
     const directory = await makeTree(node, tree);
     const seconds = { direct: [] as number[], proxied: [] as number[] };
-    // kubelet notices a started container only once a second, which one run of a quick start would show.
-    for (let round = smoke || tree.delayMs ? 1 : 5; round > 0; round--) {
-      for (const driver of ["direct", "proxied"] as const)
+    // kubelet notices a started container only once a second, so a median would jump by a whole second.
+    // The starts are therefore spread over that second, and their mean counts.
+    const rounds = smoke ? 1 : tree.rounds;
+    for (let round = 0; round < rounds; round++) {
+      for (const driver of ["direct", "proxied"] as const) {
+        await sleep((1000 * round) / rounds);
         seconds[driver].push(await secondsToRunning(node, tree.name, directory, driver));
+      }
     }
-    const [kubelet, volready] = [median(seconds.direct), median(seconds.proxied)];
+    for (const [driver, times] of Object.entries(seconds))
+      console.log(`${tree.name}, ${driver}: ${times.map((time) => time.toFixed(1)).join(" ")}`);
+    const [kubelet, volready] = [mean(seconds.direct), mean(seconds.proxied)];
     rows.push({
       volume: tree.delayMs ? `${tree.delayMs} ms a call` : "local XFS",
       files: tree.directories * tree.filesEach,

@@ -114,9 +114,12 @@ async function syncLatencies(file: string, count: number): Promise<number[]> {
   return milliseconds;
 }
 
-async function benchNeighbour(bench: Bench, rig: Rig, disk: SlowDisk) {
+async function benchNeighbour(bench: Bench, disk: SlowDisk) {
   const { scratch, report, filesystem, rounds, files } = bench;
-  const walker = await startRig(scratch, { policy: "always" });
+  // An exclusion rules out the scan, which would end before the neighbour could be measured.
+  const walking = { policy: "always", exclude: ["absent"] };
+  const walker = await startRig(scratch, walking);
+  const sweeper = await startRig(scratch, { ...walking, backgroundAfterSeconds: headStart });
   const group = statSync(disk.path).gid;
 
   /** Gives no latencies if the job ended before they were all taken. */
@@ -135,7 +138,9 @@ async function benchNeighbour(bench: Bench, rig: Rig, disk: SlowDisk) {
 
     disk.remountCold();
     swept.push(
-      ...(await whilePublished(rig, disk.path, group, (target) => beside(() => rig.isBusyWith(target)))),
+      ...(await whilePublished(sweeper, disk.path, group, (target) =>
+        beside(() => sweeper.isBusyWith(target)),
+      )),
     );
   }
   // Last, since a walk that is stopped leaves the volume interrupted, and it then gets no head start.
@@ -215,6 +220,6 @@ export async function benchStarts(bench: Bench): Promise<void> {
     idmap: "group",
   });
   await benchWaits(bench, rig, disk);
-  await benchNeighbour(bench, rig, disk);
+  await benchNeighbour(bench, disk);
   await benchMappedMount(bench, rig);
 }
