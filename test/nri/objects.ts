@@ -18,13 +18,13 @@ export async function serveObjects(scratch: Scratch) {
     fault: undefined as number | undefined,
     kubeconfig: join(scratch.dir(), "kubeconfig"),
   };
+  // The daemon falls back on the list if a pod's own answer is slow.
+  const pods = () => [...api.objects].flatMap(([path, object]) => (path.includes("/pods/") ? object : []));
   const server = createServer(async (request, response) => {
     const { method, url = "" } = request;
     if (method === "POST") return response.end(`${api.events.push(await json(request))}`);
     api.reads.push(url);
-    // The daemon falls back on the list if a pod's own answer is slow.
-    const pods = [...api.objects].flatMap(([path, object]) => (path.includes("/pods/") ? object : []));
-    const found = url.startsWith("/api/v1/pods?") ? { items: pods } : api.objects.get(url);
+    const found = url.startsWith("/api/v1/pods?") ? { items: pods() } : api.objects.get(url);
     if (api.fault !== 0)
       response.writeHead(api.fault ?? (found ? 200 : 404)).end(JSON.stringify(found ?? {}));
   });
