@@ -30,7 +30,11 @@ const allCommandsApart: Plugin = {
 };
 
 await build({
-  entryPoints: { cli: "src/cli/main.ts", "all-commands": "src/cli/all-commands.ts", index: "src/index.ts" },
+  entryPoints: {
+    cli: "src/tools/cli/main.ts",
+    "all-commands": "src/tools/cli/all-commands.ts",
+    index: "src/index.ts",
+  },
   outdir: "dist",
   outExtension: { ".js": ".cjs" },
   bundle: true,

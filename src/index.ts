@@ -1,9 +1,9 @@
-export { cancelJob, listJobs } from "./client/jobs.ts";
-export { listVolumes, track, untrack } from "./client/volumes.ts";
-export { check, type Options, prepare, usage } from "./operations.ts";
-export type { JobRecord } from "./schema/jobs.ts";
-export type { Progress } from "./schema/options.ts";
-export type { PrepareRequest, UsageRequest } from "./schema/request.ts";
+export { check, type Options, prepare, usage } from "./core/operations.ts";
+export { cancelJob, listJobs } from "./platform/client/jobs.ts";
+export { listVolumes, track, untrack } from "./platform/client/volumes.ts";
+export type { JobRecord } from "./platform/schema/jobs.ts";
+export type { Progress } from "./platform/schema/options.ts";
+export type { PrepareRequest, UsageRequest } from "./platform/schema/request.ts";
 export type {
   CheckResult,
   Failure,
@@ -11,7 +11,7 @@ export type {
   PrepareResult,
   SkipReason,
   UsageResult,
-} from "./schema/results.ts";
-export type { TrackRequest, UntrackResult, Volume } from "./schema/volumes.ts";
-export { Refusal, type RefusalCode } from "./util/errors.ts";
-export { escapeName, unescapeName } from "./util/escape.ts";
+} from "./platform/schema/results.ts";
+export type { TrackRequest, UntrackResult, Volume } from "./platform/schema/volumes.ts";
+export { Refusal, type RefusalCode } from "./platform/util/errors.ts";
+export { escapeName, unescapeName } from "./platform/util/escape.ts";

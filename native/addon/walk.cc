@@ -27,7 +27,7 @@ struct Walk {
   ops::ScanState scan;
 };
 
-// The tasks. `WalkOrder` in src/native/engine.ts has a member for each, with the fields that it reads.
+// The tasks. `WalkOrder` in src/platform/native/engine.ts has a member for each, with the fields that it reads.
 using Task = void (*)(Walk&, walk::Tree&);
 
 void prepareBelow(Walk& walk, walk::Tree& tree) {

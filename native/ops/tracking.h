@@ -52,7 +52,7 @@ Facts inspect(int fd);
 void setMark(int fd, const char* name, const std::optional<std::string>& value);
 void clearProject(int fd);
 
-// src/native/quota.ts says what these two give.
+// src/platform/native/quota.ts says what these two give.
 std::string stampOf(const std::string& path);
 std::vector<std::string> subdirectoriesOf(const std::string& path);
 

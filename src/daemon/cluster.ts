@@ -1,8 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
-import { kubernetesOf } from "../config/csi.ts";
-import type { Config } from "../config/schema.ts";
-import { type Cluster, connectCluster } from "../kubernetes/cluster.ts";
+import { kubernetesOf } from "../platform/config/csi.ts";
+import type { Config } from "../platform/config/schema.ts";
+import { type Cluster, connectCluster } from "../platform/kubernetes/cluster.ts";
 
 /** The way to the API server for tracking and for NRI. It is made at first use, and anew after a reload changes it. */
 export function sharedCluster(config: Config, log: Logger): { current(): Cluster; close(): void } {

@@ -1,6 +1,6 @@
 // The daemon's log, on standard error. A log that nobody reads, or that cannot be written, must not stop the work.
 import { type Logger, pino, stdTimeFunctions } from "pino";
-import type { Config } from "../config/schema.ts";
+import type { Config } from "../platform/config/schema.ts";
 
 const maxBacklogBytes = 1024 * 1024;
 

@@ -1,4 +1,4 @@
-import type { Cause, Readiness } from "../schema/daemon.ts";
+import type { Cause, Readiness } from "../platform/schema/daemon.ts";
 
 /** Probes that overlap share one round of calls: anyone on the network may be able to ask. */
 export function readinessOf(causesNow: () => Promise<Cause[]>): () => Promise<Readiness> {

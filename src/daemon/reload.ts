@@ -1,10 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
-import type { Config } from "../config/schema.ts";
-import type { Reloaded } from "../schema/daemon.ts";
-import { allowPaths } from "../services/allowed-paths.ts";
-import type { Services } from "../services/services.ts";
-import { Serial } from "../util/async.ts";
-import { explanationOf, Refusal } from "../util/errors.ts";
+import { allowPaths } from "../core/services/allowed-paths.ts";
+import type { Services } from "../core/services/services.ts";
+import type { Config } from "../platform/config/schema.ts";
+import type { Reloaded } from "../platform/schema/daemon.ts";
+import { Serial } from "../platform/util/async.ts";
+import { explanationOf, Refusal } from "../platform/util/errors.ts";
 
 /** The keys that are read at each use. A key that is not listed needs a restart, which is the safe default. */
 const liveKeys =

@@ -3,29 +3,29 @@ import type { Server } from "node:http";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
-import { daemonRoutes } from "../api/routes/daemon.ts";
-import { hookRoutes } from "../api/routes/hook.ts";
-import { idmapRoute } from "../api/routes/idmap.ts";
-import { jobRoutes } from "../api/routes/jobs.ts";
-import { usageRoute } from "../api/routes/usage.ts";
-import { volumeRoutes } from "../api/routes/volumes.ts";
-import { listenForScrapes } from "../api/scrapes.ts";
-import { createApiServer } from "../api/server.ts";
-import type { Config } from "../config/schema.ts";
-import type { Proxies } from "../csi/proxies/proxies.ts";
-import { type KeptSocket, keepListening } from "../host/kept-socket.ts";
-import { LockFile } from "../host/lock.ts";
-import { shrinkWhenIdle } from "../host/memory.ts";
-import { ownerOnly, type SocketAccess, SocketFile } from "../host/socket.ts";
-import { ServiceManager } from "../host/systemd.ts";
-import type { Plugin } from "../nri/plugin.ts";
+import { daemonRoutes } from "../adapters/api/routes/daemon.ts";
+import { hookRoutes } from "../adapters/api/routes/hook.ts";
+import { idmapRoute } from "../adapters/api/routes/idmap.ts";
+import { jobRoutes } from "../adapters/api/routes/jobs.ts";
+import { usageRoute } from "../adapters/api/routes/usage.ts";
+import { volumeRoutes } from "../adapters/api/routes/volumes.ts";
+import { listenForScrapes } from "../adapters/api/scrapes.ts";
+import { createApiServer } from "../adapters/api/server.ts";
+import type { Proxies } from "../adapters/csi/proxies/proxies.ts";
+import type { Plugin } from "../adapters/nri/plugin.ts";
+import { resolveDesiredState } from "../core/prepare/desired.ts";
+import { createServices } from "../core/services/services.ts";
+import { startVolumes } from "../core/volumes/service.ts";
 import { version } from "../package.ts";
-import { resolveDesiredState } from "../prepare/desired.ts";
-import { createServices } from "../services/services.ts";
-import { Serial, within } from "../util/async.ts";
-import { errnoOf, messageOf, Refusal } from "../util/errors.ts";
-import { quote } from "../util/escape.ts";
-import { startVolumes } from "../volumes/service.ts";
+import type { Config } from "../platform/config/schema.ts";
+import { type KeptSocket, keepListening } from "../platform/host/kept-socket.ts";
+import { LockFile } from "../platform/host/lock.ts";
+import { shrinkWhenIdle } from "../platform/host/memory.ts";
+import { ownerOnly, type SocketAccess, SocketFile } from "../platform/host/socket.ts";
+import { ServiceManager } from "../platform/host/systemd.ts";
+import { Serial, within } from "../platform/util/async.ts";
+import { errnoOf, messageOf, Refusal } from "../platform/util/errors.ts";
+import { quote } from "../platform/util/escape.ts";
 import { sharedCluster } from "./cluster.ts";
 import { createLog } from "./log.ts";
 import { watchProcess } from "./process-metrics.ts";
@@ -73,7 +73,7 @@ export async function serve(
         if (isStopping) throw new Refusal("unavailable", "the daemon is stopping");
         // gRPC costs megabytes, so a daemon with no proxy does not load it.
         if (next.csi?.length)
-          proxies ??= new (await import("../csi/proxies/proxies.ts")).Proxies(services, volumes);
+          proxies ??= new (await import("../adapters/csi/proxies/proxies.ts")).Proxies(services, volumes);
         await proxies?.apply(next);
       });
     const readiness = readinessOf(async () => {
@@ -101,7 +101,7 @@ export async function serve(
     servers.push(api);
     if (config.nri) {
       const context = { config: config.nri, services, volumes, cluster: cluster.current };
-      plugin = new (await import("../nri/plugin.ts")).Plugin(context);
+      plugin = new (await import("../adapters/nri/plugin.ts")).Plugin(context);
     }
 
     shrinkWhenIdle();

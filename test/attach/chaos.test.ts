@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import fc from "fast-check";
 import { expect, it, vi } from "vitest";
-import { leaseMs } from "../../src/attach/driver-socket.ts";
+import { leaseMs } from "../../src/adapters/attach/driver-socket.ts";
 import { mountTmpfs } from "../support/mounts.ts";
 import { describeWith, mounts, program, useScratch } from "../support/needs.ts";
 import { shell, sized, stress, until } from "../support/run.ts";

@@ -4,13 +4,13 @@ import { lstatSync, readdirSync, renameSync, statSync } from "node:fs";
 import { createServer } from "node:net";
 import { join } from "node:path";
 import { expect, it, vi } from "vitest";
-import { DriverSocket } from "../../src/attach/driver-socket.ts";
+import { DriverSocket } from "../../src/adapters/attach/driver-socket.ts";
 import { useScratch } from "../support/needs.ts";
 import { until } from "../support/run.ts";
 
 const beforeExchange = vi.hoisted((): (() => unknown)[] => []);
-vi.mock("../../src/native/service.ts", async (original) => {
-  const real = await original<typeof import("../../src/native/service.ts")>();
+vi.mock("../../src/platform/native/service.ts", async (original) => {
+  const real = await original<typeof import("../../src/platform/native/service.ts")>();
   const exchangeNames = (one: string, other: string) => {
     beforeExchange.shift()?.();
     real.exchangeNames(one, other);

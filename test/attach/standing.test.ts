@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, it } from "vitest";
-import { Standing } from "../../src/csi/standing.ts";
+import { Standing } from "../../src/adapters/csi/standing.ts";
 import { sized } from "../support/run.ts";
 
 const noPods = { cause: "unreadable-pods", message: "403" } as const;

@@ -1,5 +1,5 @@
 import { beforeAll, describe, expect, it } from "vitest";
-import { describeJob, jobTable } from "../../src/cli/text/jobs.ts";
+import { describeJob, jobTable } from "../../src/tools/cli/text/jobs.ts";
 import { curl, daemonIn, heldTree, slowTree, smallTree } from "../daemon/setup.ts";
 import { runCli, startCli } from "../support/cli.ts";
 import type { Daemon } from "../support/daemon.ts";

@@ -2,9 +2,9 @@
 import { readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
-import { parseConfig } from "../../src/config/parse.ts";
-import { configSchema } from "../../src/config/schema.ts";
-import { keysOf } from "../../src/schema/problems.ts";
+import { parseConfig } from "../../src/platform/config/parse.ts";
+import { configSchema } from "../../src/platform/config/schema.ts";
+import { keysOf } from "../../src/platform/schema/problems.ts";
 import { runCli } from "../support/cli.ts";
 import { labelA } from "../support/engine.ts";
 import { mountDisk } from "../support/mounts.ts";

@@ -10,7 +10,7 @@ import {
   withCapabilities,
   withoutMountGroup,
   withUsage,
-} from "../../src/csi/messages.ts";
+} from "../../src/adapters/csi/messages.ts";
 import { sized } from "../support/run.ts";
 
 const seeded = { seed: 20_240_611, numRuns: sized(500, 50_000) };

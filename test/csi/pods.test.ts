@@ -11,7 +11,7 @@ import {
   runtimeFileContext,
   summarize,
   volumesThatMayBe,
-} from "../../src/kubernetes/pod-spec.ts";
+} from "../../src/platform/kubernetes/pod-spec.ts";
 import { describeWith, mounts, program, useScratch } from "../support/needs.ts";
 import { labelOf, notPreparedFor } from "../support/oracle.ts";
 import { shell } from "../support/run.ts";

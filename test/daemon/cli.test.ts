@@ -1,7 +1,7 @@
 import { mkdirSync, statSync, symlinkSync, writeFileSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { beforeAll, expect, it } from "vitest";
-import { callDaemon } from "../../src/client/http.ts";
+import { callDaemon } from "../../src/platform/client/http.ts";
 import { runCli, startCli } from "../support/cli.ts";
 import type { Daemon, Json } from "../support/daemon.ts";
 import { mountFuse } from "../support/fuse.ts";

@@ -2,11 +2,11 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { loadConfig } from "../../src/config/load.ts";
-import { parseConfig } from "../../src/config/parse.ts";
-import { allowPaths } from "../../src/services/allowed-paths.ts";
-import { Refusal } from "../../src/util/errors.ts";
-import { matchesName } from "../../src/util/paths.ts";
+import { allowPaths } from "../../src/core/services/allowed-paths.ts";
+import { loadConfig } from "../../src/platform/config/load.ts";
+import { parseConfig } from "../../src/platform/config/parse.ts";
+import { Refusal } from "../../src/platform/util/errors.ts";
+import { matchesName } from "../../src/platform/util/paths.ts";
 import { useScratch } from "../support/needs.ts";
 
 const scratch = useScratch();

@@ -1,8 +1,8 @@
 // What the CSI proxy relies on, and no route reaches.
 import { pino } from "pino";
 import { expect, it } from "vitest";
-import { parseConfig } from "../../src/config/parse.ts";
-import { createServices } from "../../src/services/services.ts";
+import { createServices } from "../../src/core/services/services.ts";
+import { parseConfig } from "../../src/platform/config/parse.ts";
 import { startCli } from "../support/cli.ts";
 import { unmount } from "../support/mounts.ts";
 import { describeWith, fuse, useScratch } from "../support/needs.ts";

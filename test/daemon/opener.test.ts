@@ -1,5 +1,5 @@
 import { expect, it } from "vitest";
-import { Opener } from "../../src/tree/opener.ts";
+import { Opener } from "../../src/platform/tree/opener.ts";
 import { mountFuse } from "../support/fuse.ts";
 import { describeWith, fuse } from "../support/needs.ts";
 import { withScratch } from "../support/scratch.ts";

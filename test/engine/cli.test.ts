@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { lstatSync } from "node:fs";
 import { constants } from "node:os";
 import { expect, it } from "vitest";
-import { prepareResultSchema } from "../../src/schema/results.ts";
+import { prepareResultSchema } from "../../src/platform/schema/results.ts";
 import { cliPath, runCli, startCli } from "../support/cli.ts";
 import { commands, stateDirOf, treesOn } from "../support/engine.ts";
 import { mountFuse } from "../support/fuse.ts";

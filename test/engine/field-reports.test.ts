@@ -1,7 +1,7 @@
 // Inputs modelled on public reports about kubelet, the runtimes and CSI drivers.
 import { lstatSync, writeFileSync } from "node:fs";
 import { expect, it } from "vitest";
-import { unescapeName } from "../../src/util/escape.ts";
+import { unescapeName } from "../../src/platform/util/escape.ts";
 import { runCli } from "../support/cli.ts";
 import { commands, disks, labelA, labelB, stateDirOf, treesOn } from "../support/engine.ts";
 import { mountBind, mountTmpfs } from "../support/mounts.ts";

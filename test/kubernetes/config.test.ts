@@ -1,10 +1,10 @@
 import fc from "fast-check";
 import { expect, it } from "vitest";
 import { stringify } from "yaml";
-import { kubernetesOf } from "../../src/config/csi.ts";
-import { parseConfig } from "../../src/config/parse.ts";
-import { engine } from "../../src/native/engine.ts";
-import { isLabel } from "../../src/schema/label.ts";
+import { kubernetesOf } from "../../src/platform/config/csi.ts";
+import { parseConfig } from "../../src/platform/config/parse.ts";
+import { engine } from "../../src/platform/native/engine.ts";
+import { isLabel } from "../../src/platform/schema/label.ts";
 import { sized } from "../support/run.ts";
 
 const byName = "csi:\n  - driver: disk.example\n    policy: pod\n";

@@ -1,7 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, it } from "vitest";
-import { connectCluster } from "../../src/kubernetes/cluster.ts";
+import { connectCluster } from "../../src/platform/kubernetes/cluster.ts";
 import { describeWith, program, useScratch } from "../support/needs.ts";
 import { until } from "../support/run.ts";
 import { startApiServer } from "./api-server.ts";

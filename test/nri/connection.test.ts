@@ -2,7 +2,7 @@
 import { join } from "node:path";
 import fc from "fast-check";
 import { beforeAll, describe, expect, it } from "vitest";
-import { FrameReader } from "../../src/nri/frames.ts";
+import { FrameReader } from "../../src/adapters/nri/frames.ts";
 import { runCli } from "../support/cli.ts";
 import { metricValue, startDaemon } from "../support/daemon.ts";
 import { useScratch } from "../support/needs.ts";

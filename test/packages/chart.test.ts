@@ -5,7 +5,7 @@ import { expect, it } from "vitest";
 import { parse } from "yaml";
 import * as z from "zod/mini";
 import manifest from "../../package.json" with { type: "json" };
-import { configKeys } from "../../src/config/schema.ts";
+import { configKeys } from "../../src/platform/config/schema.ts";
 import { runCli } from "../support/cli.ts";
 import { describeWith, program, useScratch } from "../support/needs.ts";
 import { projectRoot } from "../support/run.ts";

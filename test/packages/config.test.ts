@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
 import { parse } from "yaml";
-import { configSchema } from "../../src/config/schema.ts";
+import { configSchema } from "../../src/platform/config/schema.ts";
 import { projectRoot } from "../support/run.ts";
 
 const read = (name: string) => readFileSync(join(projectRoot, name), "utf8");

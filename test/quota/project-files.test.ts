@@ -12,7 +12,7 @@ import {
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { expect, it } from "vitest";
-import { ProjectFiles } from "../../src/quota/project-files.ts";
+import { ProjectFiles } from "../../src/core/quota/project-files.ts";
 import { mountTmpfs } from "../support/mounts.ts";
 import { describeWith, mounts, program, useScratch } from "../support/needs.ts";
 import { shell, until } from "../support/run.ts";

@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { listedIds, withListing } from "../../src/quota/project-lines.ts";
-import { parseQuantity } from "../../src/schema/quantity.ts";
-import { unescapeName } from "../../src/util/escape.ts";
+import { listedIds, withListing } from "../../src/core/quota/project-lines.ts";
+import { parseQuantity } from "../../src/platform/schema/quantity.ts";
+import { unescapeName } from "../../src/platform/util/escape.ts";
 
 const seeded = { seed: 4, numRuns: 500 };
 

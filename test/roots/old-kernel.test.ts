@@ -1,6 +1,6 @@
 // Linux 5.8 is stood in for by hiding the calls that came later.
 import { expect, it } from "vitest";
-import { isSupportedKernel } from "../../src/native/addon.ts";
+import { isSupportedKernel } from "../../src/platform/native/addon.ts";
 import { daemonIn, smallTree } from "../daemon/setup.ts";
 import { runCli } from "../support/cli.ts";
 import { commands } from "../support/engine.ts";

@@ -1,8 +1,8 @@
 import { mkdirSync } from "node:fs";
 import { expect, it } from "vitest";
-import { resolveDesiredState } from "../../src/prepare/desired.ts";
-import { DiskTree } from "../../src/prepare/disk.ts";
-import { Opener } from "../../src/tree/opener.ts";
+import { resolveDesiredState } from "../../src/core/prepare/desired.ts";
+import { DiskTree } from "../../src/core/prepare/disk.ts";
+import { Opener } from "../../src/platform/tree/opener.ts";
 import { mountBind, mountTmpfs } from "../support/mounts.ts";
 import { describeWith, mounts } from "../support/needs.ts";
 import { withScratch } from "../support/scratch.ts";

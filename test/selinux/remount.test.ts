@@ -2,8 +2,8 @@
 import { execFileSync } from "node:child_process";
 import { closeSync, openSync, readFileSync, statSync } from "node:fs";
 import { describe, expect, it } from "vitest";
-import { parseMountinfo } from "../../src/tree/mountinfo.ts";
-import { mountAnew, whyNoLabelByMount } from "../../src/tree/remount.ts";
+import { parseMountinfo } from "../../src/platform/tree/mountinfo.ts";
+import { mountAnew, whyNoLabelByMount } from "../../src/platform/tree/remount.ts";
 import { mountBind, mountDisk, mountTmpfs, unmount } from "../support/mounts.ts";
 import { describeWith, disk, mounts, program, useScratch } from "../support/needs.ts";
 import { projectRoot, run, shell } from "../support/run.ts";
@@ -16,7 +16,7 @@ const idOf = (point: string): string => run("findmnt", "-rn", "-o", "ID", "-M", 
 
 /** Runs a statement in a process of its own, where `remount` is the module. */
 function inNode(wrapper: string[], statement: string): string {
-  const imports = `const remount = await import("${projectRoot}src/tree/remount.ts");`;
+  const imports = `const remount = await import("${projectRoot}src/platform/tree/remount.ts");`;
   const [command, ...args] = [...wrapper, process.execPath, "--import", "tsx", "--input-type=module"];
   return execFileSync(command, [...args, "-e", imports + statement], { cwd: projectRoot }).toString();
 }

@@ -1,6 +1,11 @@
 import { describe, expect, it } from "vitest";
-import { connectCluster } from "../../src/kubernetes/cluster.ts";
-import { findWaitingPod, isUnconfined, mountLabelOf, subPathsOf } from "../../src/kubernetes/waiting-pod.ts";
+import { connectCluster } from "../../src/platform/kubernetes/cluster.ts";
+import {
+  findWaitingPod,
+  isUnconfined,
+  mountLabelOf,
+  subPathsOf,
+} from "../../src/platform/kubernetes/waiting-pod.ts";
 import { startApiServer } from "../kubernetes/api-server.ts";
 import { describeWith, program, useScratch } from "../support/needs.ts";
 import { until } from "../support/run.ts";

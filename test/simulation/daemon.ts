@@ -1,13 +1,13 @@
 // One life of the daemon: the real workers and jobs, behind a stand-in for the CSI proxy that takes the same steps
-// as src/csi/publish/publisher.ts, without gRPC.
-import { Standing } from "../../src/csi/standing.ts";
-import type { JobResult } from "../../src/jobs/job.ts";
-import { JobManager } from "../../src/jobs/manager.ts";
-import type { DesiredState } from "../../src/prepare/desired.ts";
-import type { View } from "../../src/prepare/model.ts";
-import type { PrepareRequest } from "../../src/schema/request.ts";
-import type { PodSpec } from "../../src/workers/pod.ts";
-import { Workers } from "../../src/workers/workers.ts";
+// as src/adapters/csi/publish/publisher.ts, without gRPC.
+import { Standing } from "../../src/adapters/csi/standing.ts";
+import type { JobResult } from "../../src/core/jobs/job.ts";
+import { JobManager } from "../../src/core/jobs/manager.ts";
+import type { DesiredState } from "../../src/core/prepare/desired.ts";
+import type { View } from "../../src/core/prepare/model.ts";
+import type { PodSpec } from "../../src/core/workers/pod.ts";
+import { Workers } from "../../src/core/workers/workers.ts";
+import type { PrepareRequest } from "../../src/platform/schema/request.ts";
 import { openTree } from "./engine.ts";
 import type { PodKind } from "./history.ts";
 import type { World } from "./world.ts";

@@ -1,11 +1,12 @@
 // The addon's work, on the tree in memory. replay.test.ts compares it with the real one.
-import type { StateOrder, WalkReport } from "../../src/native/engine.ts";
-import { formatMapping, parseMapping } from "../../src/prepare/mapping.ts";
-import { formatMark, type Mark, parseMark } from "../../src/prepare/mark-format.ts";
-import type { Observed } from "../../src/prepare/model.ts";
-import type { Tree, WalkHooks } from "../../src/prepare/tree.ts";
-import type { IdMapping } from "../../src/schema/results.ts";
-import { Refusal } from "../../src/util/errors.ts";
+
+import { formatMapping, parseMapping } from "../../src/core/prepare/mapping.ts";
+import { formatMark, type Mark, parseMark } from "../../src/core/prepare/mark-format.ts";
+import type { Observed } from "../../src/core/prepare/model.ts";
+import type { Tree, WalkHooks } from "../../src/core/prepare/tree.ts";
+import type { StateOrder, WalkReport } from "../../src/platform/native/engine.ts";
+import type { IdMapping } from "../../src/platform/schema/results.ts";
+import { Refusal } from "../../src/platform/util/errors.ts";
 import { type Entry, type Mount, pathOf, through, type World } from "./world.ts";
 
 const systemError = (code: string): Error => Object.assign(new Error(code), { code });

@@ -1,5 +1,5 @@
 // Plays one history: kubelet, the runtime, the pods and the faults, around the daemon. The oracle judges each step.
-import type { JobResult } from "../../src/jobs/job.ts";
+import type { JobResult } from "../../src/core/jobs/job.ts";
 import { type Act, act, modeFor, pick } from "./acts.ts";
 import { Daemon, labelOf, type Publish, type Records } from "./daemon.ts";
 import type { History, PodKind, Step } from "./history.ts";

@@ -1,5 +1,5 @@
 // Plays a history in memory, and records everything that was done to the volume, so that a real one can follow.
-import type { Tree } from "../../src/prepare/tree.ts";
+import type { Tree } from "../../src/core/prepare/tree.ts";
 import type { History } from "./history.ts";
 import { Node } from "./node.ts";
 import { Scheduler } from "./scheduler.ts";

@@ -4,8 +4,8 @@ import { chmodSync, chownSync, mkdirSync, renameSync, writeFileSync } from "node
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, it } from "vitest";
-import { DiskTree } from "../../src/prepare/disk.ts";
-import { Opener } from "../../src/tree/opener.ts";
+import { DiskTree } from "../../src/core/prepare/disk.ts";
+import { Opener } from "../../src/platform/tree/opener.ts";
 import { mountBind, mountDisk, unmount } from "../support/mounts.ts";
 import { describeWith, disk, program, useScratch } from "../support/needs.ts";
 import { markOf, xattrsOf } from "../support/oracle.ts";

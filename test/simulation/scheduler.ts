@@ -1,5 +1,5 @@
 // The simulation's time. Nothing happens by itself: each call to the disk waits for its turn, and takes one tick.
-import type { Clock } from "../../src/util/clock.ts";
+import type { Clock } from "../../src/platform/util/clock.ts";
 
 export const tickMs = 25;
 

@@ -1,7 +1,7 @@
 // One volume, its mounts and the node's state directory, in memory.
-import type { Tree } from "../../src/prepare/tree.ts";
-import type { IdMapping } from "../../src/schema/results.ts";
-import { podMountOf } from "../../src/util/paths.ts";
+import type { Tree } from "../../src/core/prepare/tree.ts";
+import type { IdMapping } from "../../src/platform/schema/results.ts";
+import { podMountOf } from "../../src/platform/util/paths.ts";
 import type { Setting } from "./history.ts";
 import type { Scheduler } from "./scheduler.ts";
 

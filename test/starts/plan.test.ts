@@ -1,9 +1,9 @@
 // The planner, as a table. Each row changes a volume that is prepared for group 2000, or the pod that asks for it.
 import { readFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
-import { formatMark, parseMark } from "../../src/prepare/mark-format.ts";
-import { plan } from "../../src/prepare/plan.ts";
-import { assertTransition, transitions } from "../../src/workers/state.ts";
+import { formatMark, parseMark } from "../../src/core/prepare/mark-format.ts";
+import { plan } from "../../src/core/prepare/plan.ts";
+import { assertTransition, transitions } from "../../src/core/workers/state.ts";
 import { projectRoot } from "../support/run.ts";
 
 const label = "system_u:object_r:container_file_t:s0:c1";

@@ -1,10 +1,10 @@
 import { mkdirSync, rmdirSync, statSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
-import { describeSurvey } from "../../src/cli/text/survey.ts";
-import { parseConfig } from "../../src/config/parse.ts";
-import { kubeletSeconds } from "../../src/survey/estimate.ts";
-import { judgeLabel } from "../../src/survey/label.ts";
+import { parseConfig } from "../../src/platform/config/parse.ts";
+import { describeSurvey } from "../../src/tools/cli/text/survey.ts";
+import { kubeletSeconds } from "../../src/tools/survey/estimate.ts";
+import { judgeLabel } from "../../src/tools/survey/label.ts";
 import { startApiServer } from "../kubernetes/api-server.ts";
 import { runCli } from "../support/cli.ts";
 import { mountFuse } from "../support/fuse.ts";

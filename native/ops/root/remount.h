@@ -1,5 +1,5 @@
 // Replacing the mount of a block device by a new one, which is how an ID mapping comes off and how an SELinux
-// context changes. src/tree/remount.ts says what callers can rely on.
+// context changes. src/platform/tree/remount.ts says what callers can rely on.
 #pragma once
 
 #include <optional>

@@ -19,7 +19,7 @@ struct ScanState {
   // Names below the root, so far. They join the tree's counters only if no walk has to follow.
   std::atomic<uint64_t> names = 0;
   bool wasScanned = false;
-  // One of the reasons in src/schema/scan.ts.
+  // One of the reasons in src/platform/schema/scan.ts.
   const char* whyNot = nullptr;
 };
 

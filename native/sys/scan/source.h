@@ -11,7 +11,7 @@
 
 namespace sys {
 
-// Ends a scan, so that the tree is walked. The reason is one of those in src/schema/scan.ts.
+// Ends a scan, so that the tree is walked. The reason is one of those in src/platform/schema/scan.ts.
 struct Doubt : std::exception {
   explicit Doubt(const char* reason) : reason(reason) {}
   [[nodiscard]] const char* what() const noexcept override { return reason; }

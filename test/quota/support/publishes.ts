@@ -3,10 +3,10 @@ import { execFileSync, spawnSync } from "node:child_process";
 import { mkdirSync, readFileSync, renameSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { pino } from "pino";
-import { configSchema } from "../../../src/config/schema.ts";
-import { quotaAddon } from "../../../src/native/quota.ts";
-import { createServices } from "../../../src/services/services.ts";
-import { startVolumes } from "../../../src/volumes/service.ts";
+import { createServices } from "../../../src/core/services/services.ts";
+import { startVolumes } from "../../../src/core/volumes/service.ts";
+import { configSchema } from "../../../src/platform/config/schema.ts";
+import { quotaAddon } from "../../../src/platform/native/quota.ts";
 
 const [csi, api] = ["csi", "api"].map((door) => ({ caller: { door } }));
 const sh = (script) => execFileSync("bash", ["-ec", script], { encoding: "utf8" }).trim();

@@ -1,5 +1,5 @@
 // Runs in the guest: mount-anew PATH CONTEXT OPTIONS. An empty CONTEXT is none, and OPTIONS is JSON.
-import { mountAnew } from "../../../src/tree/remount.ts";
+import { mountAnew } from "../../../src/platform/tree/remount.ts";
 
 const [path = "", context, options = "{}"] = process.argv.slice(2);
 mountAnew(path, context || undefined, JSON.parse(options)).catch((error) => {

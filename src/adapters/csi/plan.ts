@@ -1,0 +1,407 @@
+// Decides what a published volume needs, before anything is mounted. Once kubelet delegates, it applies
+// none of its own conditions, so they are applied here.
+import type { V1Volume } from "@kubernetes/client-node";
+import type { PodStart, View } from "../../core/prepare/model.ts";
+import type { Size } from "../../core/volumes/store/record.ts";
+import type { ProxyEntry } from "../../platform/config/csi.ts";
+import { canonicalLabel, labelInPolicy } from "../../platform/host/selinux.ts";
+import type { Claim, PodIdentity } from "../../platform/kubernetes/cluster.ts";
+import {
+  changePolicyOf,
+  fileLabelOf,
+  onlyClaimOf,
+  type Pod,
+  runAsUserOf,
+} from "../../platform/kubernetes/pod-spec.ts";
+import { usersOf } from "../../platform/kubernetes/pod-users.ts";
+import { PodVolume } from "../../platform/kubernetes/pod-volume.ts";
+import type { PodReference } from "../../platform/kubernetes/pods.ts";
+import {
+  BadOverride,
+  firstRule,
+  ignoredOverrides,
+  type OverrideSource,
+  type Overrides,
+  readOverrides,
+  settingsFor,
+} from "../../platform/kubernetes/settings.ts";
+import { isDenied, NoKubeconfig } from "../../platform/kubernetes/unreadable.ts";
+import {
+  findWaitingPod,
+  isUnconfined,
+  mountLabelOf,
+  subPathsOf,
+} from "../../platform/kubernetes/waiting-pod.ts";
+import { limits, type PrepareRequest } from "../../platform/schema/request.ts";
+import { within } from "../../platform/util/async.ts";
+import { messageOf, Refusal } from "../../platform/util/errors.ts";
+import { escapeName, quote } from "../../platform/util/escape.ts";
+import type { ProxyContext } from "./context.ts";
+import type { PublishRequest } from "./messages.ts";
+import type { PlanWarning } from "./metrics.ts";
+
+/** SINGLE_NODE_WRITER, SINGLE_NODE_SINGLE_WRITER and SINGLE_NODE_MULTI_WRITER. */
+const readWriteOnceModes = [1, 6, 7];
+const kubeletTarget = /\/pods\/([^/]+)\/volumes\/kubernetes\.io~csi\/([^/]+)\/mount\/?$/;
+const singleWriterMode = 6;
+/** The longest that a pod waits for its own object, where only events and sweeps need that. */
+const nameWaitMs = 500;
+/** The same for a setting that changes nothing in its files. */
+const settingWaitMs = 5000;
+
+/** Plain data, so that it can be stored. */
+export interface PublishPlan {
+  request: PrepareRequest;
+  pod?: PodIdentity;
+  /** Those who may change the volume on the pod's behalf. Absent for every user. */
+  users?: number[];
+  start: PodStart;
+  size?: Size;
+}
+
+export const podUidOf = (target: string): string | undefined => kubeletTarget.exec(target)?.[1];
+
+const layersOf = (entry: ProxyEntry) => [entry, ...entry.rules];
+
+export const mapsMounts = (entry: ProxyEntry): boolean =>
+  layersOf(entry).some(({ idmap = "off" }) => idmap !== "off") || entry.allowAttributes.includes("idmap");
+
+export const labelsByMount = (entry: ProxyEntry): boolean =>
+  layersOf(entry).some(({ labelBy }) => labelBy === "mount");
+
+const hasHeadStarts = (entry: ProxyEntry): boolean =>
+  layersOf(entry).some(({ backgroundAfterSeconds = "off" }) => backgroundAfterSeconds !== "off") ||
+  entry.allowAttributes.includes("backgroundAfterSeconds");
+
+/** Undefined when there is nothing to do. Throws `PodUnreadable`, or a refusal for a bad attribute, group or target. */
+export async function planPublish(
+  publish: PublishRequest,
+  context: ProxyContext,
+  signal: AbortSignal,
+  options: Pick<Subject, "view" | "ignoresBadValues">,
+): Promise<PublishPlan | undefined> {
+  if (!publish.mount) return undefined;
+  const [, uid, directory = ""] = kubeletTarget.exec(publish.targetPath) ?? [];
+  const info = (key: string) => publish.attributes.get(`csi.storage.k8s.io/pod.${key}`);
+  const reference = { uid, name: info("name"), namespace: info("namespace") };
+  return new Planner(publish, context, signal, { reference, directory, ...options }).plan(publish.mount);
+}
+
+/** The plan of the pod that a volume is staged for, if the stage may need a view. Throws as `planPublish` does. */
+export async function planStage(
+  stage: PublishRequest,
+  context: ProxyContext,
+  signal: AbortSignal,
+): Promise<PublishPlan | undefined> {
+  const { config, cluster } = context;
+  if (!stage.mount || !(mapsMounts(config) || labelsByMount(config))) return undefined;
+  const found = cluster.configured
+    ? await findWaitingPod(cluster, stage.volumeId, signal, config.driver)
+    : undefined;
+  if (found) {
+    const readOnly = found.volumes.every(({ persistentVolumeClaim }) => persistentVolumeClaim?.readOnly);
+    const subject = { reference: { uid: found.pod.uid }, directory: found.volumeName, isStage: true };
+    return new Planner({ ...stage, readOnly }, context, signal, subject).plan(stage.mount);
+  }
+  // With no pod to go by, the entry's own settings hold. The publish changes the view if the pod needs another.
+  const label = config.label === "pod" ? undefined : config.label;
+  const blind = {
+    ...context,
+    config: { ...config, rules: [], label, owner: undefined, policy: "on-root-mismatch" as const },
+    cluster: { ...cluster, configured: false },
+  };
+  const plan = await new Planner(stage, blind, signal, { reference: {}, directory: "", isStage: true }).plan(
+    stage.mount,
+  );
+  return plan && { ...plan, users: [], start: { ...plan.start, context: plan.start.context ?? "any" } };
+}
+
+type Mount = NonNullable<PublishRequest["mount"]>;
+type Settings = ReturnType<typeof settingsFor>;
+
+interface Subject {
+  reference: PodReference;
+  /** The volume's name in the pod's directory. */
+  directory: string;
+  /** That of the volume's stage. */
+  view?: View;
+  /** The pod has waited long enough for its attributes and annotations to be mended. */
+  ignoresBadValues?: boolean;
+  /** A stage lies outside `allowedPaths`, and leaves the warnings to the publish. */
+  isStage?: boolean;
+}
+
+class Planner {
+  readonly #publish: PublishRequest;
+  readonly #context: ProxyContext;
+  readonly #signal: AbortSignal;
+  readonly #subject: Subject;
+  readonly #volume: PodVolume;
+  #claim?: Claim;
+
+  constructor(publish: PublishRequest, context: ProxyContext, signal: AbortSignal, subject: Subject) {
+    this.#publish = publish;
+    this.#context = context;
+    this.#signal = signal;
+    this.#subject = subject;
+    this.#volume = new PodVolume(context.cluster, subject.reference, subject.directory, signal);
+  }
+
+  async plan(mount: Mount): Promise<PublishPlan | undefined> {
+    const { config } = this.#context;
+    const { targetPath: path, readOnly } = this.#publish;
+    const volume = this.#volume;
+    // A pod that needs no work may still need the volume's view, or change files behind another pod's sweep.
+    const mayNeedView = mapsMounts(config) || labelsByMount(config) || this.#subject.view !== undefined;
+    const isWatched = mayNeedView || (hasHeadStarts(config) && !readOnly);
+    if (readOnly && !isWatched) return undefined;
+
+    const group = readOnly ? undefined : await this.#group(mount);
+    if (group !== undefined) this.#admit();
+    // A context= mount gives every file its label already.
+    const mayLabel = !mount.hasContextFlag && layersOf(config).some(({ label }) => label !== undefined);
+    const isEssential = group !== undefined || (mayLabel && (!readOnly || labelsByMount(config)));
+    const settings = await this.#settings(isEssential, isWatched);
+    let label = mayLabel && !readOnly ? settings.label : undefined;
+    if (label === "pod") label = await fileLabelOf(await volume.pod(), await volume.entries());
+    if (label !== undefined) this.#admit();
+    const track = !readOnly && (settings.track || settings.limit === "size");
+    if (group === undefined && label === undefined && !track && !(isWatched && this.#isAdmitted()))
+      return undefined;
+
+    let policy = settings.policy === "pod" ? undefined : settings.policy;
+    const mayMap = settings.idmap !== "off" || this.#subject.view?.mapping !== undefined;
+    const reading = this.#podIf(group !== undefined && (!policy || settings.owner === "pod"), mayMap);
+    const pod = await (group === undefined ? this.#ifPrompt(reading) : reading);
+    let runAsUser: number | undefined;
+    if (pod && group !== undefined) {
+      policy ??= changePolicyOf(pod);
+      if (settings.owner === "pod" || mayMap) runAsUser = runAsUserOf(pod, await volume.entries());
+      if (settings.owner === "pod" && runAsUser === undefined) {
+        const why = "the containers that mount the volume do not all name the same runAsUser";
+        this.#warn("OwnerUnclear", `the owner is left as it is: ${why}`);
+      }
+    }
+
+    const start: PodStart = {
+      backgroundAfterSeconds: settings.backgroundAfterSeconds,
+      idmap: settings.idmap,
+      runAsUser,
+      inUserNamespace: pod?.spec.hostUsers === false,
+      ...(mayNeedView && (await this.#viewOf(mount, settings))),
+    };
+    const known =
+      pod ??
+      (await within(
+        nameWaitMs,
+        this.#podIf(false, true).catch(() => undefined),
+      ));
+    const isInline = known?.spec.volumes?.some(({ csi, name }) => csi && name === this.#subject.directory);
+    return {
+      request: {
+        path,
+        group,
+        owner: settings.owner === "pod" ? runAsUser : undefined,
+        label,
+        policy,
+        modes: group === undefined ? undefined : settings.modes,
+        exclude: settings.exclude,
+        allowOutsideLinks: config.allowOutsideLinks || undefined,
+        track: track || undefined,
+      },
+      pod: this.#identityOf(known),
+      users: readOnly ? [] : known && usersOf(known),
+      start,
+      size:
+        track && settings.limit === "size" && !isInline
+          ? { persistentVolume: this.#subject.directory }
+          : undefined,
+    };
+  }
+
+  #admit(): void {
+    if (!this.#subject.isStage) this.#context.services.allowedPaths.admit(this.#publish.targetPath);
+  }
+
+  #isAdmitted(): boolean {
+    try {
+      this.#admit();
+      return true;
+    } catch {
+      return false;
+    }
+  }
+
+  /** For what a pod can start without. */
+  #ifPrompt<T>(reading: Promise<T>): Promise<T | undefined> {
+    return within(
+      settingWaitMs,
+      reading.catch(() => undefined),
+    );
+  }
+
+  /** Only a pod whose files are to be changed waits for its rule and its claim. */
+  async #settings(isEssential: boolean, isWatched: boolean): Promise<Settings & { track: boolean }> {
+    const { config } = this.#context;
+    const { attributes, readOnly } = this.#publish;
+    const given = async (): Promise<Overrides> => ({
+      ...this.#overridesIn(attributes, "volume attribute"),
+      ...(await this.#overridesOfClaim(isEssential)),
+    });
+    const overrides = (await (readOnly ? this.#ifPrompt(given()) : given())) ?? {};
+    const findRule = () => firstRule(config.rules, this.#volume);
+    const mayMatter = isWatched || config.rules.some(({ limit }) => limit !== undefined);
+    const rule = isEssential ? await findRule() : mayMatter ? await this.#ifPrompt(findRule()) : undefined;
+    const settings =
+      this.#unlessBad(() => settingsFor(config, rule, overrides)) ??
+      settingsFor(config, rule, { ...overrides, exclude: undefined });
+    return { ...settings, track: overrides.track ?? config.track };
+  }
+
+  #unlessBad<T>(read: () => T): T | undefined {
+    try {
+      return read();
+    } catch (error) {
+      if (!(error instanceof BadOverride && this.#subject.ignoresBadValues)) throw error;
+      this.#warn("IgnoredSetting", `${error.message}; the pod starts without it`);
+      return undefined;
+    }
+  }
+
+  async #viewOf({ hasContextFlag }: Mount, { label, labelBy, idmap }: Settings): Promise<Partial<PodStart>> {
+    const wanted = labelBy === "mount" && !hasContextFlag ? label : undefined;
+    const isOnlyTarget = (idmap !== "off" || wanted !== undefined) && (await this.#isOnlyTarget());
+    if (hasContextFlag) return { context: "any", isOnlyTarget };
+    if (wanted === undefined && this.#subject.view?.context === undefined) return { isOnlyTarget };
+    const pod = await this.#podIf(wanted === "pod", true);
+    const volumes = pod ? await this.#volume.entries() : [];
+    return {
+      context: await contextFor(wanted, pod, volumes),
+      subPaths: pod && subPathsOf(pod, volumes),
+      isOnlyTarget,
+    };
+  }
+
+  /** Whether the driver does not stage, and no second pod can come. kubelet may send ReadWriteOncePod as mode 1. */
+  async #isOnlyTarget(): Promise<boolean> {
+    const { stagingPath, accessMode, attributes } = this.#publish;
+    const { cluster } = this.#context;
+    const { directory } = this.#subject;
+    if (stagingPath) return false;
+    if (accessMode === singleWriterMode || attributes.get("csi.storage.k8s.io/ephemeral") === "true")
+      return true;
+    const find = async (): Promise<boolean> =>
+      (await this.#volume.pod()).spec.volumes?.some(({ csi, name }) => csi && name === directory) ||
+      (await cluster.accessModesOf(directory, this.#signal)).includes("ReadWriteOncePod");
+    return cluster.configured && directory !== "" && ((await this.#ifPrompt(find())) ?? false);
+  }
+
+  /** A pod that is only `wanted` is done without where the node has no way to the API server. */
+  async #podIf(needed: boolean, wanted: boolean): Promise<Pod | undefined> {
+    if (!needed && !(wanted && this.#context.cluster.configured)) return undefined;
+    return this.#volume.pod().catch((error) => {
+      if (needed || !(error instanceof NoKubeconfig)) throw error;
+      return undefined;
+    });
+  }
+
+  /** kubelet's supportsFSGroup. */
+  async #group({ group, fsType }: Mount): Promise<number | undefined> {
+    const { fsGroupPolicy } = this.#context.config;
+    if (!group || fsGroupPolicy === "None") return undefined;
+    if (fsGroupPolicy === "ReadWriteOnceWithFSType" && !(fsType && (await this.#isReadWriteOnce()))) {
+      return undefined;
+    }
+    if (!/^\d{1,10}$/.test(group) || Number(group) > limits.maxId) {
+      throw new Refusal("invalid-request", `the mount group ${quote(group)} is no group ID`);
+    }
+    return Number(group);
+  }
+
+  /** kubelet sends only a volume's first access mode, but would have looked at all of them. */
+  async #isReadWriteOnce(): Promise<boolean> {
+    if (readWriteOnceModes.includes(this.#publish.accessMode)) return true;
+    const { cluster } = this.#context;
+    try {
+      const { directory } = this.#subject;
+      const modes = directory ? await cluster.accessModesOf(directory, this.#signal) : [];
+      return modes.includes("ReadWriteOnce") || modes.includes("ReadWriteOncePod");
+    } catch (error) {
+      if (cluster.configured && !isDenied(error)) throw error;
+      const doubt =
+        "no group is set, though kubelet would set it if the PersistentVolume also lists ReadWriteOnce";
+      this.#warn("VolumeUnreadable", `${doubt}: ${messageOf(error)}`);
+      return false;
+    }
+  }
+
+  #overridesIn(given: Map<string, string>, source: OverrideSource): Overrides {
+    const { allowAttributes } = this.#context.config;
+    for (const text of ignoredOverrides(given, source, allowAttributes)) this.#warn("IgnoredSetting", text);
+    const each = allowAttributes.map((name) => this.#unlessBad(() => readOverrides(given, source, [name])));
+    return Object.assign({}, ...each);
+  }
+
+  /** The pod waits for its claim only where an annotation could change what is done to its files. */
+  async #overridesOfClaim(prepares: boolean): Promise<Overrides> {
+    const { cluster, config } = this.#context;
+    if (!cluster.configured || !this.#subject.reference.uid) return {};
+    const read = async (): Promise<Overrides> => {
+      this.#claim = await this.#volume.claim();
+      return this.#claim ? this.#overridesIn(this.#claim.annotations, "claim's annotation") : {};
+    };
+    const protects = prepares && config.allowAttributes.some((name) => name !== "track");
+    if (!protects && !config.allowAttributes.some((name) => ["track", "limit", "idmap"].includes(name))) {
+      // Only to tell of annotations that are ignored.
+      if (prepares) read().catch(() => {});
+      return {};
+    }
+    const overrides = read().catch((error): Overrides => {
+      if (protects && !isDenied(error)) throw error;
+      this.#warn("ClaimUnreadable", `the claim's annotations are not followed: ${messageOf(error)}`);
+      return {};
+    });
+    return protects ? overrides : ((await within(settingWaitMs, overrides)) ?? {});
+  }
+
+  /** Where the pod can be read, the attributes are not believed: its author may have written them. */
+  #identityOf(pod: Pod | undefined): PodIdentity | undefined {
+    const { reference, directory } = this.#subject;
+    const { uid, name, namespace } = pod ?? (this.#context.cluster.configured ? {} : reference);
+    const claim = pod && (this.#claim?.name ?? onlyClaimOf(pod, directory));
+    return uid && name && namespace ? { namespace, name, uid, claim } : undefined;
+  }
+
+  #warn(reason: PlanWarning, message: string): void {
+    const { services, metrics, podEvents } = this.#context;
+    if (this.#subject.isStage) return;
+    services.log.warn({ path: escapeName(this.#publish.targetPath), reason }, message);
+    metrics.warned(reason);
+    const post = (pod?: Pod): void => {
+      const identity = this.#identityOf(pod);
+      if (identity) podEvents.post(identity, "Warning", reason, message);
+    };
+    this.#podIf(false, true).then(post, () => {});
+  }
+}
+
+/** The `context=` that serves a pod under `labelBy: mount`: see `PodStart.context`. `label` is the setting. */
+async function contextFor(
+  label: string | undefined,
+  pod: Pod | undefined,
+  volumes: V1Volume[],
+): Promise<string | undefined> {
+  if (pod && isUnconfined(pod, volumes)) return "any";
+  if (label === undefined || pod?.spec.securityContext?.seLinuxChangePolicy === "Recursive") return undefined;
+  const inPolicy = (text: string): string => labelInPolicy(canonicalLabel(text));
+  const own = pod && (await mountLabelOf(pod, volumes));
+  try {
+    if (label === "pod") return own && inPolicy(own);
+    // A fixed label with categories would deny a pod of any other level.
+    const fixed = inPolicy(label);
+    return !pod || fixed.endsWith(":s0") || (own && inPolicy(own) === fixed) ? fixed : undefined;
+  } catch {
+    // The policy does not know the label. The walk says so.
+    return undefined;
+  }
+}

@@ -1,0 +1,105 @@
+// Serves the volumes that have no CSI driver, as a plugin of containerd or CRI-O. It keeps no file of its own:
+// at each connection the runtime lists its pods again.
+import { Counter, Gauge } from "prom-client";
+import { repeat } from "../../platform/util/async.ts";
+import { type Handlers, type KnownPod, RuntimeConnection } from "./connection.ts";
+import type { PluginContext } from "./context.ts";
+import type { Container, Sandbox } from "./messages.ts";
+import { type ApiHealth, outcomes, ServedPod } from "./pod.ts";
+
+const catchUpSeconds = 30;
+
+/** A static pod has no claims, and may be the API server itself. A sandbox with no UID is not kubelet's. */
+const isFromApiServer = ({ uid, annotations }: Sandbox): boolean =>
+  uid !== "" &&
+  annotations.every(({ key, value }) => key !== "kubernetes.io/config.source" || value === "api");
+
+export class Plugin implements Handlers {
+  readonly #context: PluginContext;
+  readonly #api: ApiHealth = { isSilent: false };
+  /** Both by the pod's UID. */
+  readonly #pods = new Map<string, ServedPod>();
+  readonly #ending = new Map<string, Promise<void>>();
+  readonly #containers: Counter<"outcome">;
+  readonly #connection: RuntimeConnection;
+  readonly #stopCatchingUp: () => void;
+
+  constructor(context: PluginContext) {
+    const { log, registry } = context.services;
+    const connection = new RuntimeConnection(context.config.socket, this, log);
+    this.#context = context;
+    this.#connection = connection;
+    this.#stopCatchingUp = repeat(catchUpSeconds, () => this.#catchUp(), this.#logError);
+    this.#containers = new Counter({
+      name: "volready_nri_containers_total",
+      help: "Answers to the runtime's calls to create a container.",
+      labelNames: ["outcome"],
+      registers: [registry],
+    });
+    for (const outcome of outcomes) this.#containers.inc({ outcome }, 0);
+    new Gauge({
+      name: "volready_nri_connected",
+      help: "1 while the daemon is a plugin of the container runtime.",
+      registers: [registry],
+      collect() {
+        this.set(Number(connection.isConnected));
+      },
+    });
+  }
+
+  /** The runtime then starts containers without waiting. Walks are stopped with the daemon's other jobs. */
+  stop(): void {
+    this.#connection.close();
+    this.#stopCatchingUp();
+  }
+
+  synchronize(listed: KnownPod[]): void {
+    const ids = new Set(listed.map(({ sandbox }) => sandbox.id));
+    for (const { sandbox } of this.#pods.values()) if (!ids.has(sandbox.id)) this.podEnds(sandbox);
+    // The runtime also lists finished pods. One that has yet to start is taken on at its first container.
+    for (const { sandbox, live } of listed) if (live.length > 0) this.#podOf(sandbox)?.takeUp(live);
+    this.#context.volumes.forgetPods((uid) => !this.#pods.has(uid)).catch(this.#logError);
+    void this.#catchUp();
+  }
+
+  podStarts(sandbox: Sandbox): void {
+    void this.#podOf(sandbox)?.lookUp();
+  }
+
+  podEnds({ id, uid }: Pick<Sandbox, "id" | "uid">): void {
+    const pod = this.#pods.get(uid);
+    // The runtime removes an old sandbox long after the pod has got a new one.
+    if (pod?.sandbox.id !== id) return;
+    this.#pods.delete(uid);
+    const ending: Promise<void> = pod
+      .end()
+      .finally(() => this.#context.volumes.forgetPods((other) => other === uid && !this.#pods.has(uid)))
+      .catch(this.#logError)
+      .finally(() => this.#ending.get(uid) === ending && this.#ending.delete(uid));
+    this.#ending.set(uid, ending);
+  }
+
+  async admit(sandbox: Sandbox, container: Container, waitMs: number): Promise<string | undefined> {
+    const verdict = await this.#podOf(sandbox)?.admit(container, waitMs);
+    this.#containers.inc({ outcome: verdict?.outcome ?? "not-served" });
+    return verdict?.outcome === "held" ? verdict.reason : undefined;
+  }
+
+  #podOf(sandbox: Sandbox): ServedPod | undefined {
+    if (!isFromApiServer(sandbox)) return undefined;
+    const known = this.#pods.get(sandbox.uid);
+    if (known?.sandbox.id === sandbox.id) return known;
+    if (known) this.podEnds(known.sandbox);
+    const pod = new ServedPod(this.#context, this.#api, sandbox, this.#ending.get(sandbox.uid));
+    this.#pods.set(sandbox.uid, pod);
+    return pod;
+  }
+
+  /** One pod at a time, so that a pod that is starting does not queue behind all that already run. */
+  async #catchUp(): Promise<void> {
+    for (const pod of [...this.#pods.values()]) await pod.catchUp();
+  }
+
+  readonly #logError = (error: unknown): void =>
+    this.#context.services.log.error({ err: error }, "cannot let go of a pod's volumes");
+}

@@ -1,0 +1,149 @@
+// One pod, from its sandbox's start to its stop: its volumes are looked up once, and each is served once.
+import { waitAtMost } from "../../platform/util/async.ts";
+import { messageOf } from "../../platform/util/errors.ts";
+import type { PluginContext } from "./context.ts";
+import type { Container, Sandbox } from "./messages.ts";
+import { mayUseServedVolume, planPod } from "./plan.ts";
+import { warn } from "./report.ts";
+import { ServedVolume } from "./volume.ts";
+
+/** Less than kubelet's pause between two tries, so that a silent API server holds a container at most once. */
+const lookUpMs = 10_000;
+/** While the API server is silent no container is held for it, and none delays the runtime by more than this. */
+const waitWhileSilentMs = 100;
+
+export const outcomes = ["not-served", "ready", "held", "failed"] as const;
+export type Verdict =
+  { outcome: Exclude<(typeof outcomes)[number], "held"> } | { outcome: "held"; reason: string };
+
+/** What all pods know of the API server. */
+export interface ApiHealth {
+  /** The latest look-up got no answer in time. */
+  isSilent: boolean;
+}
+
+export class ServedPod {
+  readonly sandbox: Omit<Sandbox, "annotations">;
+  readonly #context: PluginContext;
+  readonly #api: ApiHealth;
+  readonly #after: Promise<void> | undefined;
+  /** The containers that have been let through, or were found running. */
+  readonly #started = new Set<string>();
+  #volumes?: ServedVolume[];
+  #lookUp?: Promise<void>;
+  #lookUpProblem = "the API server does not answer";
+  /** A container that may have needed us has started before its volumes were known. */
+  #isOwed = false;
+  #isHeld = false;
+  #hasEnded = false;
+
+  /** `after` is the end of the pod's previous sandbox, which must let go of the volumes first. */
+  constructor(
+    context: PluginContext,
+    api: ApiHealth,
+    { annotations: _, ...sandbox }: Sandbox,
+    after?: Promise<void>,
+  ) {
+    this.sandbox = sandbox;
+    this.#context = context;
+    this.#api = api;
+    this.#after = after;
+  }
+
+  /** Begins the work ahead of the first container. */
+  lookUp(): Promise<void> {
+    if (this.#volumes) return Promise.resolve();
+    this.#lookUp ??= this.#findVolumes().finally(() => {
+      this.#lookUp = undefined;
+    });
+    return this.#lookUp;
+  }
+
+  /** For containers that started while the plugin was away. */
+  takeUp(containers: Container[]): void {
+    for (const { name } of containers) this.#noteStarted(name);
+    this.#isOwed ||= containers.some((container) =>
+      mayUseServedVolume(this.#context, this.sandbox, container),
+    );
+  }
+
+  /** Looks again for the volumes of a pod that started without them. */
+  async catchUp(): Promise<void> {
+    if (this.#isOwed && !this.#hasEnded) await this.lookUp();
+  }
+
+  async admit(container: Container, waitMs: number): Promise<Verdict> {
+    const verdict = await this.#judge(container, waitMs);
+    this.#isHeld = verdict.outcome === "held";
+    if (!this.#isHeld) this.#noteStarted(container.name);
+    return verdict;
+  }
+
+  async end(): Promise<void> {
+    this.#hasEnded = true;
+    await Promise.all([this.#after, ...(this.#volumes ?? []).map((volume) => volume.end())]);
+  }
+
+  async #judge(container: Container, waitMs: number): Promise<Verdict> {
+    if (!this.#volumes && !mayUseServedVolume(this.#context, this.sandbox, container))
+      return { outcome: "not-served" };
+    const mounted = (): ServedVolume[] => this.#volumesOf(container.name);
+    const isDoubtful = !this.#volumes && this.#api.isSilent;
+    const served = async (): Promise<void> => {
+      await this.lookUp();
+      for (const volume of mounted()) {
+        // The first call may only join an earlier try, which then finds the directory missing.
+        await volume.serve();
+        await volume.serve();
+      }
+    };
+    // The runtime starts no other container meanwhile, so one that was held already gets its answer at once.
+    await waitAtMost(isDoubtful || this.#isHeld ? Math.min(waitMs, waitWhileSilentMs) : waitMs, served());
+
+    if (!this.#volumes) {
+      if (this.#lookUp && !this.#api.isSilent) {
+        return { outcome: "held", reason: "volready is still reading the pod's volumes from the API server" };
+      }
+      this.#isOwed = true;
+      const message = `The pod starts with its volumes as they are, since they cannot be read: ${this.#lookUpProblem}`;
+      warn(this.#context, this.sandbox, "VolumeNotPrepared", message);
+      return { outcome: "failed" };
+    }
+    const unfinished = mounted().find(({ state }) => state !== "ready" && state !== "failed");
+    if (unfinished)
+      return { outcome: "held", reason: `volready is still preparing ${unfinished.describeProgress()}` };
+    if (mounted().length === 0) return { outcome: "not-served" };
+    return { outcome: mounted().some(({ state }) => state === "failed") ? "failed" : "ready" };
+  }
+
+  #volumesOf(container: string): ServedVolume[] {
+    return this.#volumes?.filter(({ plan }) => plan.containers.includes(container)) ?? [];
+  }
+
+  #noteStarted(container: string): void {
+    this.#started.add(container);
+    for (const volume of this.#volumesOf(container)) volume.noteRunning();
+  }
+
+  /** Never rejects. */
+  async #findVolumes(): Promise<void> {
+    const context = this.#context;
+    const timeUp = new AbortController();
+    const timer = setTimeout(() => timeUp.abort(), lookUpMs).unref();
+    try {
+      const pod = await context.cluster().pods.read(this.sandbox, timeUp.signal);
+      const plans = await planPod(context, pod, timeUp.signal);
+      if (this.#after) await waitAtMost(lookUpMs, this.#after);
+      this.#volumes = this.#hasEnded
+        ? []
+        : plans.map((plan) => new ServedVolume(context, plan, this.sandbox.id));
+      for (const name of this.#started) this.#noteStarted(name);
+      for (const volume of this.#volumes) void volume.serve({ mayBeMissing: true });
+    } catch (error) {
+      this.#lookUpProblem = messageOf(error);
+    } finally {
+      clearTimeout(timer);
+      this.#api.isSilent = !this.#volumes && timeUp.signal.aborted;
+    }
+  }
+}

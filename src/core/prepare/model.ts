@@ -1,0 +1,160 @@
+// What the planner is given and what it returns. All of it is plain data.
+import type { StateOrder } from "../../platform/native/engine.ts";
+import type { IdMapping, SkipReason, WhyNotFaster } from "../../platform/schema/results.ts";
+import type { Leftover, Mark, MarkPart, Users } from "./mark-format.ts";
+
+/** A tree as one mount shows it, read from its root alone. */
+export interface Observed {
+  /** In milliseconds since 1970. */
+  now: number;
+  root: {
+    uid: number;
+    gid: number;
+    mode: number;
+    isDirectory: boolean;
+    label?: string;
+    hasNamedAcl?: boolean;
+  };
+  mount: {
+    /** `block` is XFS, ext4 or btrfs. */
+    storage: "block" | "nfs" | "other";
+    /** The root is a mount point, with no other mount below it. */
+    isReplaceable: boolean;
+    isReadOnly?: boolean;
+    isMapped?: boolean;
+    /** The label that `context=` gives every file. */
+    context?: string;
+    takesLabels?: boolean;
+    takesContext?: boolean;
+  };
+  /** The root's own, from each place that holds one. */
+  marks: Mark[];
+  marksAbove: Mark[];
+  lastMapping?: IdMapping;
+  /** The pods' targets at which this root is mounted, as `podMountOf` names them. */
+  podMounts: string[];
+  /** Who owns nearly all of a sample of the tree, or null if nobody does. Absent until a plan asks for it. */
+  usualOwner?: number | null;
+}
+
+/** What a mount shows in place of what is on disk, as far as volready has set it. */
+export interface View {
+  mapping?: IdMapping;
+  context?: string;
+  /** Set while the context is being changed, since a crash may leave either. */
+  formerContext?: string;
+}
+
+export type ViewChange = "context" | "mapping";
+
+/** The fast starts that a pod may get, and what it needs of its mount. */
+export interface PodStart {
+  backgroundAfterSeconds?: number;
+  idmap: "off" | "group" | "group-and-owner";
+  /** This process cannot map mounts at all. */
+  idmapUnavailable?: boolean;
+  /** The user on which the containers that mount the volume agree. */
+  runAsUser?: number;
+  /** The runtime maps such a pod's volumes itself, and a mount cannot be mapped twice. */
+  inUserNamespace?: boolean;
+  /** The context that the mount is to carry. `any` leaves it as it is, and without one ours is taken away. */
+  context?: string;
+  /** The pod's subPaths, whose labels a runtime tests in place of the root's. */
+  subPaths?: string[];
+  /** The driver does not stage, and no second pod can come, so the target stands in for a stage. */
+  isOnlyTarget?: boolean;
+}
+
+export interface Pod {
+  /** `NAMESPACE/NAME`, for messages. */
+  name?: string;
+  /** Its fsGroup, if kubelet would set that. `unknown` is for a pod that is known only by its mount. */
+  group?: number | "unknown";
+  /** Those who may change the tree on its behalf: none for a read-only mount. */
+  users: Users;
+  /** When it was allowed to start. Absent while it waits, and 0 if that is not known. */
+  since?: number;
+  /** It started before its walk had ended, and that walk has not ended yet. */
+  isAhead?: boolean;
+  /** Set where its target is mapped or has a view of its own: the group that this shows at the root. */
+  ownView?: number;
+  /** kubelet gives this volume no group, as with a hostPath, so the pod may run on it as it found it. */
+  kubeletNeverWalks?: boolean;
+}
+
+export interface Pods {
+  /**
+   * `request`: the CLI, the library, the API or the hook asks. `stage`: the view is to be set, and nothing walked.
+   * `start`: pods wait. `republish`: kubelet asks again for a running pod. `resume`: a sweep is taken up again.
+   */
+  occasion: "request" | "stage" | "start" | "republish" | "resume";
+  /** Those for whom the plan is made. */
+  served: Pod[];
+  /** All others that have the volume on this node. */
+  others: Pod[];
+  start?: PodStart;
+  /** The view of the mount that was observed. */
+  view?: View;
+  /** The changes of view that were tried for these pods, and failed. */
+  failed?: ViewChange[];
+}
+
+export type Decision = "walk" | SkipReason;
+
+/** A part that was not asked for is absent. */
+export interface Decisions {
+  ownership?: Decision;
+  label?: Decision;
+}
+
+/** What one pass gives each entry. */
+export type Order = Omit<StateOrder, "task" | "only">;
+
+/** After each of these but `wait`, the tree is observed and planned again. */
+export type ViewStep =
+  | { action: "sample-owners"; except?: number }
+  /** Makes the mount a plain one, with this context or none. */
+  | { action: "remount"; change: ViewChange; context?: string }
+  /** `mark` is present for a new mapping, and both must be written to the root. A new group owes a sweep. */
+  | { action: "map"; mapping: IdMapping; mark?: Mark; isForced: boolean }
+  | { action: "wait"; problem: string };
+
+interface Verdict {
+  decisions: Decisions;
+  /** The mapping through which the pods see their group. */
+  mapping?: IdMapping;
+}
+
+export interface Skip extends Verdict {
+  action: "skip";
+  /** Present where the stored mark is out of date. */
+  mark?: Mark;
+}
+
+export interface Walk extends Verdict {
+  action: "walk";
+  whyNotFaster: WhyNotFaster;
+  /** Below the root. A pass with `leftovers` visits only those that are still as they were left. */
+  passes: (Order & { leftovers?: Leftover[] })[];
+  /** The mapping of the mount that is walked. */
+  through?: IdMapping;
+  /** For the root, after the passes. */
+  rootOrder: Order;
+  /** The parts of the mark that a complete walk clears. */
+  parts: MarkPart[];
+  /** The mark as it is now. */
+  mark: Mark;
+  /** What the mark says from the first write on. A `pods` with no `since` gets the time at which they are due. */
+  during: Omit<Mark, "pods"> & { pods?: { since?: number; users?: Users } };
+  /** Write the mark before the first listing, rather than before the first write. */
+  marksFirst: boolean;
+  dropsSetgid: boolean;
+  /** Present where the root's last mapping must be replaced or removed. */
+  lastMapping?: { replacement?: IdMapping };
+  /** Present where pods may start before the walk ends: how long after they began to wait. */
+  headStartMs?: number;
+  /** The mode bits that the root must get before that. */
+  rootBits: number;
+}
+
+export type Plan = ViewStep | Skip | Walk;

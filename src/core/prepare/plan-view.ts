@@ -1,0 +1,186 @@
+// Plans a volume's view: the `context=` and the ID mapping that its mount shows in place of what is on disk.
+//
+// The view belongs to the volume, so it changes only at the stage, while no pod has the volume. A target gets a
+// view of its own only where the stage's would lock a running pod out, or would show the wrong group.
+import type { IdMapping, WhyNotFaster } from "../../platform/schema/results.ts";
+import type { DesiredState } from "./desired.ts";
+import { formatMapping } from "./mapping.ts";
+import { statusOf, unionOf, withStatus } from "./mark-format.ts";
+import type { Observed, Pod, PodStart, Pods, ViewStep } from "./model.ts";
+import type { Reading } from "./reading.ts";
+
+interface Situation {
+  observed: Observed;
+  desired: DesiredState;
+  pods: Pods;
+  reading: Reading;
+  start: PodStart;
+  /** The mount is the volume's own, and no other pod has the volume. */
+  isFree: boolean;
+}
+
+/** A step, or why the group is not served by a mapping, or nothing if the view is right as it is. */
+export function planView(
+  observed: Observed,
+  desired: DesiredState,
+  pods: Pods,
+  reading: Reading,
+): ViewStep | WhyNotFaster | undefined {
+  const { start, occasion, others } = pods;
+  if (!start || (occasion !== "stage" && occasion !== "start")) return undefined;
+  const isFree = (occasion === "stage" || start.isOnlyTarget === true) && others.length === 0;
+  const situation = { observed, desired, pods, reading, start, isFree };
+  return planContext(situation) ?? planMapping(situation);
+}
+
+function waitFor(pod: Pod | undefined, problem: string): ViewStep {
+  const holder = pod ? (pod.name ? `pod ${pod.name}` : "another pod") : undefined;
+  const until = holder
+    ? `${holder} has the volume, so this pod waits until it has gone`
+    : "its mount could not be changed";
+  return { action: "wait", problem: `${problem}, and ${until}` };
+}
+
+/** The context that volready has set on the mount. One from kubelet or the driver is never changed. */
+function ourContext({ observed: { mount }, pods: { view } }: Situation): string | undefined {
+  return mount.context === view?.context || mount.context === view?.formerContext ? mount.context : undefined;
+}
+
+function planContext(situation: Situation): ViewStep | undefined {
+  const { observed, pods, start, isFree } = situation;
+  const { mount } = observed;
+  const current = ourContext(situation);
+  if (start.context === "any" || mount.context !== current) return undefined;
+  const wanted = current !== undefined || mount.takesContext ? start.context : undefined;
+  if (wanted === current) return undefined;
+  if (isFree && !pods.failed?.includes("context"))
+    return { action: "remount", change: "context", context: wanted };
+  // With no context the files are labelled one by one, which serves any pod.
+  if (current === undefined) return undefined;
+  return waitFor(
+    pods.others[0],
+    `the volume is mounted with the SELinux context ${current}, which would deny this pod`,
+  );
+}
+
+function planMapping(situation: Situation): ViewStep | WhyNotFaster | undefined {
+  const { observed, desired, pods, reading, start, isFree } = situation;
+  const { root, mount } = observed;
+  const { lastMapping } = reading;
+  const hasFailed = pods.failed?.includes("mapping") ?? false;
+  const unmap: ViewStep = { action: "remount", change: "mapping", context: mount.context };
+  // A pod that sets no group sees the group that the last pod left, as it would under kubelet.
+  const lastGroup = lastMapping?.group.shown ?? reading.groupOnDisk;
+  const group = desired.group ?? lastGroup;
+  const isRight = root.gid === group;
+
+  const mustBePlain = start.inUserNamespace || start.idmap === "off" || !isRight;
+  if (mount.isMapped && isFree && mustBePlain && !hasFailed) return unmap;
+  if (mount.isMapped && start.inUserNamespace) {
+    return waitFor(
+      pods.others[0],
+      "the volume's mount is ID-mapped, which a pod with hostUsers: false cannot use",
+    );
+  }
+  if (isRight || (pods.occasion === "stage" && !isFree && !start.inUserNamespace)) return undefined;
+
+  // A walk would change the group on disk, and such a pod would then see the old group in place of its own.
+  const peer = pods.others.find(
+    (other) => other.ownView === group || (other.group === "unknown" && lastMapping?.group.shown === group),
+  );
+  // kubelet would skip for the last pod's group, and a walk through an earlier pod's mapping would widen every mode.
+  const hidesLastGroup = mount.isMapped && group === lastGroup;
+  const obstacle = peer || hidesLastGroup ? forcedObstacle(situation) : obstacleOf(situation, group);
+  if (obstacle && peer && desired.group !== undefined) {
+    return waitFor(peer, `this pod cannot use the ID mapping that gives the volume group ${group}`);
+  }
+  if (obstacle) return desired.group === undefined ? undefined : obstacle;
+  // No walk can stand in for the mapping of a pod that shares one, or that sets no group.
+  return mount.isMapped
+    ? unmap
+    : mapStep(situation, group, peer !== undefined || desired.group === undefined);
+}
+
+/** What even a mapping that must be made cannot get past. */
+function forcedObstacle({ observed, pods, start }: Situation): WhyNotFaster | undefined {
+  if (start.inUserNamespace) return "user-namespace";
+  if (pods.failed?.includes("mapping") || observed.mount.storage !== "block") return "mapping-failed";
+  return observed.mount.isReplaceable ? undefined : "not-a-mount";
+}
+
+function obstacleOf(situation: Situation, group: number): WhyNotFaster | undefined {
+  const { observed, desired, pods, reading, start, isFree } = situation;
+  const { root, mount } = observed;
+  if (start.idmap === "off") return "idmap-off";
+  if (start.idmapUnavailable) return "idmap-unavailable";
+  const isLast = reading.lastMapping?.group.shown === group;
+  const obstacle = forcedObstacle(situation) ?? (isLast ? undefined : obstacleToNew(situation, group));
+  if (obstacle) return obstacle;
+  // The mapping would swap the entry's ID too, and so take the access that it gives.
+  if (root.hasNamedAcl) return "named-acl";
+  const canSwapOwner = start.idmap === "group-and-owner" && root.uid !== 0 && desired.owner !== 0;
+  if ((desired.owner ?? root.uid) !== root.uid && !canSwapOwner) return "needs-owner";
+  // Its sweep could not be put on record.
+  if (mount.isReadOnly && !isLast && desired.group !== undefined) return "mapping-failed";
+  const savesAnother = pods.others.some((other) => other.group !== undefined && other.group !== group);
+  return isFree || savesAnother || desired.group === undefined ? undefined : "not-staged";
+}
+
+function obstacleToNew({ observed, desired, reading }: Situation, group: number): WhyNotFaster | undefined {
+  if (reading.groupOnDisk === 0 || group === 0) return "id-zero";
+  const relabels = desired.label !== undefined && !reading.labelExemption;
+  const status = statusOf(
+    reading.owed,
+    relabels ? [...reading.ownershipParts, "label"] : reading.ownershipParts,
+  );
+  if (status === "interrupted" || status === "leftovers") return status;
+  // Some drivers chmod the root at each publish. If it has a last mapping, the tree was prepared earlier.
+  if (reading.missingBits !== 0 && !reading.lastMapping) return "root-unprepared";
+  return relabels && observed.root.label !== desired.label ? "needs-relabel" : undefined;
+}
+
+/** Whose files the pod's user is to take over under `group-and-owner`, or the step that finds that out. */
+export function ownerSwapOf(
+  { root, usualOwner }: Observed,
+  desired: DesiredState,
+  start: PodStart | undefined,
+  { lastMapping, mark }: Reading,
+): IdMapping["owner"] | ViewStep {
+  const shown = start?.idmap === "group-and-owner" ? (desired.owner ?? start.runAsUser) : undefined;
+  if (!shown) return undefined;
+  const known = lastMapping?.owner?.shown === shown ? lastMapping.owner.onDisk : usualOwner;
+  const onDisk = desired.owner === undefined ? known : root.uid;
+  // An interrupted walk may have given the user a part of the tree already.
+  const except = mark.unsettled && mark.owner === shown ? shown : undefined;
+  if (onDisk === undefined) return { action: "sample-owners", except };
+  return onDisk && onDisk !== shown ? { onDisk, shown } : undefined;
+}
+
+function mapStep(
+  { observed, desired, pods, reading, start }: Situation,
+  group: number,
+  isForced: boolean,
+): ViewStep {
+  const { lastMapping, mark, ownershipParts } = reading;
+  // Pods that share a group must also share the owners that they see.
+  const keepsLast = isForced || (start.idmap === "group-and-owner" && !start.runAsUser && !desired.owner);
+  if (lastMapping?.group.shown === group && keepsLast)
+    return { action: "map", mapping: lastMapping, isForced };
+
+  const owner = ownerSwapOf(observed, desired, start, reading);
+  if (owner && "action" in owner) return owner;
+  const mapping = { group: { onDisk: observed.root.gid, shown: group }, ...(owner && { owner }) };
+  if (formatMapping(mapping) === formatMapping(lastMapping)) return { action: "map", mapping, isForced };
+  // Only the owner differs, for which kubelet would not walk.
+  if (lastMapping?.group.shown === group) return { action: "map", mapping, mark, isForced };
+  // kubelet would walk now, so a sweep is owed from this moment.
+  const users = unionOf(...[...pods.served, ...pods.others].map((pod) => pod.users));
+  const status = statusOf(mark, ownershipParts) === "interrupted" ? "interrupted" : "sweep";
+  const since = observed.now;
+  const owing = {
+    ...withStatus(mark, ownershipParts, status),
+    group: observed.root.gid,
+    pods: { since, users },
+  };
+  return { action: "map", mapping, mark: owing, isForced };
+}

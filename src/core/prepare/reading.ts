@@ -1,0 +1,78 @@
+// What a root, its mark and its last mapping say of a tree. Both planners start from this.
+import type { IdMapping } from "../../platform/schema/results.ts";
+import { Refusal } from "../../platform/util/errors.ts";
+import { quote } from "../../platform/util/escape.ts";
+import { addedModeBits, type DesiredState } from "./desired.ts";
+import { swapped } from "./mapping.ts";
+import { type Mark, type MarkPart, withStatus, worstOf } from "./mark-format.ts";
+import type { Decision, Observed, Pods } from "./model.ts";
+
+export const setgid = 0o2000;
+
+export interface Reading {
+  /** The root's own mark, less what kubelet has finished since. */
+  mark: Mark;
+  /** The same with the marks above: a job on a directory above has left this tree just as unfinished. */
+  owed: Mark;
+  /** The parts of the mark that bear on the owner, group and modes that are asked for. */
+  ownershipParts: MarkPart[];
+  hasWantedIds: boolean;
+  /** Those of kubelet's mode bits that the root lacks. */
+  missingBits: number;
+  /** That of the observed mount. */
+  mapping?: IdMapping;
+  groupOnDisk: number;
+  /** Absent if the disk has been given to another group since. */
+  lastMapping?: IdMapping;
+  /** Why no file can or need be labelled, if so. */
+  labelExemption?: Exclude<Decision, "walk">;
+}
+
+/**
+ * kubelet changes the root last, and always sets its setgid bit. So a walk has ended since ours if that bit was
+ * missing and is back, or if the root has another group. On NFS that may have been another node's, beside ours.
+ */
+function lessFinished(mark: Mark, { root, mount }: Observed, groupOnDisk: number): Mark {
+  const hasOtherGroup = mark.group !== undefined && mark.group !== groupOnDisk;
+  const hasChanged =
+    mount.storage === "nfs" ? mark.unsettled && !hasOtherGroup : mark.unsettled || hasOtherGroup;
+  const isFinished = hasChanged && (root.mode & 0o2550) === 0o2550;
+  return isFinished ? withStatus(mark, ["ownership", "group"], undefined) : mark;
+}
+
+/** Throws where a request asks for another label than the mount's context. For a pod, that context stands. */
+function labelExemptionOf({ mount }: Observed, desired: DesiredState, pods: Pods): Reading["labelExemption"] {
+  if (desired.label === undefined) return undefined;
+  if (desired.superPrivileged) return "super-privileged";
+  if (mount.context === undefined) return mount.takesLabels ? undefined : "unsupported";
+  if (mount.context === desired.label || pods.occasion !== "request") return "context-mount";
+  throw new Refusal(
+    "unsupported",
+    `the tree is mounted with context=${quote(mount.context)}, so its files cannot get ${quote(desired.label)}`,
+    { remedy: "ask for that label, or mount it again" },
+  );
+}
+
+export function read(observed: Observed, desired: DesiredState, pods: Pods): Reading {
+  const { root, mount, lastMapping } = observed;
+  const { group, owner } = desired;
+  // The paths of leftovers above lead from another root.
+  const above = observed.marksAbove.map(({ parts, pods }) => ({ parts, pods }));
+  const mapping = mount.isMapped ? (pods.view?.mapping ?? lastMapping) : undefined;
+  const groupOnDisk = swapped(root.gid, mapping?.group);
+  const mark = worstOf(observed.marks.map((own) => lessFinished(own, observed, groupOnDisk)));
+  const ownershipParts: MarkPart[] = group === undefined && owner === undefined ? [] : ["ownership"];
+  if (group !== undefined) ownershipParts.push("group");
+  if (owner !== undefined) ownershipParts.push("owner");
+  return {
+    mark,
+    owed: above.length > 0 ? worstOf([mark, ...above]) : mark,
+    ownershipParts,
+    hasWantedIds: (group ?? root.gid) === root.gid && (owner ?? root.uid) === root.uid,
+    missingBits: addedModeBits[desired.modes][root.isDirectory ? "directoryBits" : "fileBits"] & ~root.mode,
+    mapping,
+    groupOnDisk,
+    lastMapping: lastMapping?.group.onDisk === groupOnDisk ? lastMapping : undefined,
+    labelExemption: labelExemptionOf(observed, desired, pods),
+  };
+}

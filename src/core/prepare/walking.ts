@@ -1,0 +1,393 @@
+// Carries out a plan to walk: the mark, then everything below the root, then the root, and only then the mark is
+// cleared. So a crash at any point leaves no false skip. A sweep is the same walk, with a moment at which pods start.
+import type { Walk as NativeWalk, StateOrder, WalkReport } from "../../platform/native/engine.ts";
+import type { Course, PrepareOptions } from "../../platform/schema/options.ts";
+import type { JobState, PartResult, PrepareResult } from "../../platform/schema/results.ts";
+import { Serial } from "../../platform/util/async.ts";
+import type { Clock } from "../../platform/util/clock.ts";
+import { errnoOf, explanationOf } from "../../platform/util/errors.ts";
+import { escapeName, quote, unescapeName } from "../../platform/util/escape.ts";
+import type { DesiredState } from "./desired.ts";
+import { swapped } from "./mapping.ts";
+import { formatMark, type Leftover, type Mark, type Users, withStatus } from "./mark-format.ts";
+import type { Observed, Order, PodStart, Pods, Walk } from "./model.ts";
+import type { ResultBuilder } from "./result.ts";
+import type { Tree } from "./tree.ts";
+
+/** The kernel stamps files with a clock that may be a tick behind, which is 10 ms at CONFIG_HZ=100. */
+const clockTickMs = 10;
+
+/** A failure of one of these calls means that entries were never seen. */
+const readingCalls = new Set(["open", "stat", "readdir", "settle"]);
+const labelCalls = new Set(["getlabel", "setlabel"]);
+const projectCalls = new Set(["getproject", "setproject"]);
+
+export interface EarlyStart {
+  readonly start?: PodStart;
+  /** When the first of the pods began to wait, by `Clock.elapsed`. */
+  readonly waitingSince: number;
+  podsOf(observed: Observed): Pods;
+  /** Puts on record that the pods start ahead of their walk. If it cannot, they wait. */
+  mayStartEarly(since: number): Promise<boolean>;
+  /** The pods start now. The walk leaves alone what `users` do from then on. */
+  startEarly(course: Course, since: number, users: Users): void;
+}
+
+interface Assignment {
+  tree: Tree;
+  desired: DesiredState;
+  plan: Walk;
+  occasion: Pods["occasion"];
+  options: PrepareOptions;
+  result: ResultBuilder;
+  clock: Clock;
+  hooks?: EarlyStart;
+}
+
+export class Walking {
+  readonly #job: Assignment;
+  readonly #marking = new Serial();
+  readonly #course: Course;
+  readonly #reports: WalkReport[] = [];
+  /** The mark as it is stored. */
+  #mark: Mark;
+  /** Resolves to whether the mark was stored. Absent until a write is due. */
+  #marked: Promise<boolean> | undefined;
+  #place: PrepareResult["mark"];
+  #running: Pick<NativeWalk, "counters" | "becomeSweep"> | undefined;
+  #skewMs = 0;
+  /** Set once the pods have started ahead of the walk. */
+  #podsSince: number | undefined;
+
+  constructor(job: Assignment) {
+    const { mapping, headStartMs, whyNotFaster, mark } = job.plan;
+    const strategy = headStartMs === undefined ? "walked" : "swept";
+    this.#job = job;
+    this.#mark = mark;
+    this.#course = mapping
+      ? { strategy: "mapped", mapping, ...(strategy === "walked" && { whyNotFaster }) }
+      : { strategy, whyNotFaster };
+  }
+
+  get #isCancelled(): boolean {
+    return this.#job.options.signal?.aborted ?? false;
+  }
+
+  async run(): Promise<PrepareResult> {
+    const { tree, plan, options, hooks } = this.#job;
+    options.onPlanned?.({ ...this.#course });
+    await options.beforeWalk?.().catch((error: unknown) => {
+      if (!this.#isCancelled) throw error;
+    });
+    if (this.#isCancelled) return this.#build("cancelled", "incomplete");
+    if (plan.passes.some(({ pods }) => pods)) this.#skewMs = await tree.clockSkew();
+
+    const ended = plan.headStartMs ? new AbortController() : undefined;
+    const mayStart = hooks !== undefined && plan.headStartMs !== undefined && (await this.#mendRoot());
+    const headStart = mayStart ? this.#startPodsInTime(hooks, ended?.signal) : undefined;
+    if (!ended) await headStart;
+    try {
+      if (!plan.marksFirst || plan.passes.length === 0 || (await this.#mayWrite())) {
+        for (const pass of plan.passes) await this.#pass(pass);
+      }
+    } finally {
+      ended?.abort(null);
+      await headStart;
+      await this.#marking.idle();
+    }
+    return this.#finish();
+  }
+
+  /** Gives back the bits that some drivers take at each publish. Returns whether the root now has them. */
+  async #mendRoot(): Promise<boolean> {
+    const { tree, plan } = this.#job;
+    if (plan.rootBits === 0) return true;
+    // A root that matches must not be trusted before the walk has ended. The root's own step reports a failure.
+    return (
+      (await this.#setMark()) &&
+      tree.addModeBits(plan.rootBits).then(
+        () => true,
+        () => false,
+      )
+    );
+  }
+
+  async #startPodsInTime(hooks: EarlyStart, ended: AbortSignal | undefined): Promise<void> {
+    const { clock, plan } = this.#job;
+    const isOver = (): boolean => (ended?.aborted ?? false) || this.#isCancelled;
+    // The mark is written halfway through the head start. Small trees finish before then, and so avoid its fsync.
+    if (this.#msUntilDue() > 0) await clock.sleep(this.#msUntilDue() / 2, ended);
+    if (isOver() || !(await this.#setMark())) return;
+    if (this.#msUntilDue() > 0) await clock.sleep(this.#msUntilDue(), ended);
+    if (isOver()) return;
+    if (this.#mismatched() > 0) {
+      this.#course.whyNotFaster = "wrong-entries";
+      return;
+    }
+    const since = clock.now();
+    if (!(await hooks.mayStartEarly(since)) || isOver()) return;
+    this.#podsSince = Math.min(since, plan.passes[0]?.pods?.since ?? since);
+    this.#running?.becomeSweep(this.#storageTime(this.#podsSince));
+    hooks.startEarly(this.#course, since, plan.passes[0]?.pods?.users);
+  }
+
+  #msUntilDue(): number {
+    const { clock, plan, hooks } = this.#job;
+    return Math.max(0, (hooks?.waitingSince ?? 0) + (plan.headStartMs ?? 0) - clock.elapsed());
+  }
+
+  #storageTime(nodeTime: number): number {
+    return Math.max(0, Math.floor(nodeTime + this.#skewMs - clockTickMs));
+  }
+
+  #mismatched(): number {
+    const ofEnded = this.#reports.reduce((sum, { mismatched }) => sum + mismatched, 0);
+    return ofEnded + (this.#running?.counters().mismatched ?? 0);
+  }
+
+  async #pass({ leftovers, ...order }: Walk["passes"][number]): Promise<void> {
+    const { result, occasion } = this.#job;
+    if (this.#isCancelled || result.hasEndedEarly) return;
+    try {
+      const only = leftovers && (await this.#stillLeft(order, leftovers));
+      if (only?.length === 0) return;
+      let report = await this.#walkBelowRoot({ ...order, only });
+      // kubelet repeats a walk whose listing failed, and its pod waits meanwhile.
+      const mayHelp = !report.fatal && report.failures.some(({ op }) => readingCalls.has(op));
+      if (mayHelp && occasion !== "request" && !this.#isCancelled) {
+        const again = await this.#walkBelowRoot({ ...order, only });
+        report = {
+          ...again,
+          changed: again.changed + report.changed,
+          mismatched: Math.max(again.mismatched, report.mismatched),
+        };
+      }
+      this.#add(report);
+    } catch (error) {
+      result.fail((error as { syscall?: string }).syscall ?? "walk", error);
+    }
+  }
+
+  #walkBelowRoot(order: Omit<StateOrder, "task">): Promise<WalkReport> {
+    const { tree, desired, options } = this.#job;
+    const rule = order.pods;
+    const since = this.#podsSince ?? rule?.since;
+    const areRunning = this.#podsSince !== undefined || (rule?.areRunning ?? false);
+    const pods = rule && {
+      ...rule,
+      areRunning,
+      since: since === undefined ? undefined : this.#storageTime(since),
+    };
+    const onStart = (walk: Pick<NativeWalk, "counters" | "becomeSweep">): void => {
+      this.#running = walk;
+      if (this.#podsSince !== undefined) walk.becomeSweep(this.#storageTime(this.#podsSince));
+    };
+    const hooks = { ...options, beforeWrite: () => this.#mayWrite(), onStart };
+    return tree
+      .walk({ ...order, pods, task: "prepare-below", bestEffort: options.bestEffort }, desired, hooks)
+      .finally(() => {
+        this.#running = undefined;
+      });
+  }
+
+  #add(report: WalkReport): void {
+    this.#reports.push(report);
+    this.#job.result.add(report);
+  }
+
+  /** Those of `paths` that differ from `order`, as they are on disk now. They are few, so it is not stoppable. */
+  async #differing(order: Order, paths: Buffer[]): Promise<Leftover[]> {
+    const { tree, desired, plan } = this.#job;
+    const { owner, group, fileBits, directoryBits, keepsPrivate, privateOwner } = order;
+    const ownership = { owner, group, fileBits, directoryBits, keepsPrivate, privateOwner };
+    const { differences } = await tree.walk({ ...ownership, task: "check", only: paths }, desired, {});
+    const found = differences.map(({ path, have: { uid, gid, mode } }): Leftover => {
+      return [escapeName(path), swapped(uid, plan.through?.owner), swapped(gid, plan.through?.group), mode];
+    });
+    return found.filter(([path]) => path !== ".");
+  }
+
+  /** A leftover that has another mode or other IDs by now is a pod's own work. Our own chown does not count. */
+  async #stillLeft(order: Order, leftovers: Leftover[]): Promise<Buffer[]> {
+    const { through } = this.#job.plan;
+    const recorded = new Map(leftovers.map((leftover) => [leftover[0], leftover]));
+    const isAsLeft = ([path, uid, gid, mode]: Leftover): boolean => {
+      const [, oldUid, oldGid, oldMode] = recorded.get(path) ?? [];
+      const hasOwner = uid === oldUid || swapped(uid, through?.owner) === order.owner;
+      return mode === oldMode && hasOwner && (gid === oldGid || swapped(gid, through?.group) === order.group);
+    };
+    const now = await this.#differing(order, [...recorded.keys()].map(unescapeName));
+    return now.filter(isAsLeft).map(([path]) => unescapeName(path));
+  }
+
+  /** Best effort walks on without a mark, as kubelet has none either. */
+  async #mayWrite(): Promise<boolean> {
+    return (await this.#setMark()) || !this.#job.result.hasEndedEarly;
+  }
+
+  /** Says on the root, durably, that the tree is unfinished. Only the first call writes. */
+  #setMark(): Promise<boolean> {
+    this.#marked ??= this.#marking.run(async () => {
+      const { tree, plan, result, clock } = this.#job;
+      const { pods } = plan.during;
+      const since = pods?.since ?? clock.now() + this.#msUntilDue();
+      const mark = { ...plan.during, pods: pods && { since, users: pods.users } };
+      // The bit goes first, because the mark says that it has gone.
+      if (plan.dropsSetgid) {
+        await tree.dropSetgid().catch((error: unknown) => {
+          Object.assign(mark, { unsettled: false, group: undefined });
+          result.warn(`the root kept its setgid bit during the walk: ${explanationOf(error)}`);
+        });
+      }
+      const isStored = await this.#write(mark, false).then(
+        () => true,
+        (error: unknown) => this.#noteUnmarked(error),
+      );
+      if (isStored) await this.#replaceLastMapping();
+      return isStored;
+    });
+    return this.#marked;
+  }
+
+  async #write(mark: Mark, followsWrites: boolean): Promise<void> {
+    if (formatMark(mark) === formatMark(this.#mark) && !followsWrites) return;
+    this.#place = (await this.#job.tree.writeMark(mark, followsWrites)) ?? this.#place;
+    this.#mark = mark;
+  }
+
+  #noteUnmarked(error: unknown): false {
+    const { options, result } = this.#job;
+    const { path, stateDir = "" } = error as { path?: string; stateDir?: string };
+    const isReadOnly = errnoOf(error) === "EROFS" && path === undefined;
+    const why = `neither the root nor the state directory ${quote(stateDir)} can hold the mark (${explanationOf(error)})`;
+    if (options.bestEffort && !isReadOnly)
+      result.warn(`${why}; if this job is interrupted, run it again with policy always`);
+    else
+      result.fail(
+        "mark",
+        error,
+        isReadOnly ? undefined : `nothing was changed: ${why}; free or name a state directory`,
+      );
+    return false;
+  }
+
+  /** If the old one stays, it only costs another walk. */
+  async #replaceLastMapping(): Promise<void> {
+    const { tree, plan } = this.#job;
+    if (plan.lastMapping) await tree.writeLastMapping(plan.lastMapping.replacement).catch(() => {});
+  }
+
+  async #finish(): Promise<PrepareResult> {
+    const { tree, desired, plan, options, result } = this.#job;
+    if (this.#isCancelled) return this.#build("cancelled", "incomplete");
+    // Changing the root would hide what a job on another node did to it.
+    await tree.isContested(false);
+    if (!desired.rootOnly && !(await this.#marked)) await this.#replaceLastMapping();
+
+    // Once pods run, the root is right, and its mode is their own business.
+    const ofRoot = this.#podsSince === undefined ? plan.rootOrder : undefined;
+    if (result.hasFailed) {
+      // Best effort gives the root its group as kubelet would, but no label: CRI-O would then skip its relabel.
+      const settles = options.bestEffort === true && ofRoot?.directoryBits !== undefined;
+      await this.#markFailures(settles);
+      if (settles) await this.#setRoot({ ...ofRoot, label: undefined, projectId: undefined });
+    } else if (ofRoot) {
+      await this.#setRoot(ofRoot);
+    }
+    if (result.hasFailed) return this.#build("failed", "incomplete");
+
+    if (!desired.rootOnly) {
+      // After a conflicting writer's work, the next job must mend the IDs that are mixed.
+      const status = (await tree.isContested(true)) ? "leftovers" : undefined;
+      const leftovers = plan.parts.includes("ownership") ? undefined : this.#mark.leftovers;
+      const cleared = { ...withStatus(this.#mark, plan.parts, status), leftovers };
+      // A walk behind a running pod may have spared the leftovers, so they stay due at the next start.
+      const staysDue = this.#job.occasion === "republish" && plan.mark.leftovers && !status;
+      await this.#write(staysDue ? plan.mark : cleared, true).catch((error: unknown) => {
+        result.warn(`the mark could not be cleared, so the next run will walk: ${explanationOf(error)}`);
+      });
+    }
+    return this.#build("done", "applied");
+  }
+
+  /** It is not stoppable: it is a few calls, and the rest of the work is already done. */
+  async #setRoot(order: Order): Promise<void> {
+    const { tree, desired, options, result } = this.#job;
+    const failedBefore = result.failures.length;
+    const { failed } = result;
+    await tree.walk({ ...order, task: "prepare-root", bestEffort: options.bestEffort }, desired, {}).then(
+      (report) => this.#add(report),
+      (error: unknown) => result.fail((error as { syscall?: string }).syscall ?? "walk", error),
+    );
+    if (result.failed === failed || desired.rootOnly) return;
+    const calls = result.failures.slice(failedBefore).map(({ op }) => op);
+    const isLabelOnly = calls.every((call) => labelCalls.has(call) || projectCalls.has(call));
+    // The root may now have its setgid bit with the old group, which must not pass for kubelet's work.
+    const group = isLabelOnly ? this.#mark.group : undefined;
+    await this.#markInterrupted(isLabelOnly ? ["label"] : this.#job.plan.parts, true, group);
+  }
+
+  /** `settles` says that the root is about to get its bits, and that pods will then start. */
+  async #markFailures(settles: boolean): Promise<void> {
+    const { plan, result } = this.#job;
+    const { failures } = result;
+    const isListed = failures.length === result.failed;
+    const missedEntries = result.hasEndedEarly || failures.some(({ op }) => readingCalls.has(op));
+    // A walk that could change nothing leaves what was owed before as it was.
+    if (result.hasEndedEarly && !settles && (this.#marked || formatMark(this.#mark))) return;
+    const { group } = settles ? plan.during : this.#mark;
+    if (missedEntries) return this.#markInterrupted(plan.parts, settles, group);
+
+    const paths = failures.flatMap(({ op, path }) =>
+      labelCalls.has(op) || projectCalls.has(op) ? [] : unescapeName(path),
+    );
+    const [order = {}] = plan.passes;
+    const canList = isListed && !order.onlyWrongIds && order.replacesGroup === undefined;
+    const leftovers = canList ? await this.#differing(order, paths).catch(() => undefined) : undefined;
+    const { owner } = this.#job.desired;
+    const ownershipParts = plan.parts.filter((part) => part !== "label");
+    const hasLeftovers = paths.length > 0 || !isListed;
+    let mark = withStatus(this.#mark, plan.parts, "leftovers");
+    // Unless the root gets its IDs, it is wrong for this tree, so the mark must stay even with nothing on its list.
+    if (!hasLeftovers && settles) mark = withStatus(mark, ownershipParts, undefined);
+    if (ownershipParts.length > 0) mark = { ...mark, group, owner, leftovers };
+    await this.#write(mark, true).catch(() => {});
+  }
+
+  /** Ignores a failure to write the mark: it was either written earlier, or cannot be written at all. */
+  async #markInterrupted(parts: Walk["parts"], settles: boolean, group: number | undefined): Promise<void> {
+    const { plan, clock, occasion } = this.#job;
+    const mark = withStatus(
+      this.#mark,
+      parts.filter((part) => plan.parts.includes(part)),
+      "interrupted",
+    );
+    // kubelet trusts this root, so any pod may start on it while volready is away.
+    const since = this.#podsSince ?? plan.passes[0]?.pods?.since ?? clock.now();
+    const podsStart = occasion !== "request" && (settles || this.#podsSince !== undefined);
+    const pods = podsStart ? { since, users: undefined } : mark.pods;
+    await this.#write({ ...mark, group, pods, unsettled: mark.unsettled && !settles }, true).catch(() => {});
+  }
+
+  #build(state: JobState, action: PartResult["action"]): PrepareResult {
+    const { plan, result, occasion, desired } = this.#job;
+    const [below] = this.#reports;
+    const leftAlone = this.#reports.reduce((sum, report) => sum + report.leftAlone, 0);
+    if (occasion === "request" && desired.modes === "keep-private") result.warnOfPrivateEntries(leftAlone);
+    const isSweep = this.#podsSince !== undefined;
+    const walked = below?.wasScanned ? "scanned" : "walked";
+    const labelsUnsupported = this.#reports.some((report) => report.labelsUnsupported);
+    return result.build(
+      state,
+      labelsUnsupported ? { ...plan.decisions, label: "unsupported" } : plan.decisions,
+      action,
+      {
+        ...this.#course,
+        ...(!plan.mapping && !isSweep && { strategy: walked }),
+        ...(below?.whyNotScanned && { whyNotScanned: below.whyNotScanned }),
+        ...(this.#place && { mark: this.#place }),
+        ...(isSweep && { sweep: { mended: this.#mismatched(), leftAlone } }),
+      },
+    );
+  }
+}

@@ -1,0 +1,110 @@
+// Chooses how each volume is measured, and reads the kernel's counters. Nothing here walks. No descriptor stays
+// open between readings, so that the filesystem can be unmounted.
+import { type Counters, type ProjectFacts, quotaAddon } from "../../../platform/native/quota.ts";
+import type { Root } from "../../../platform/tree/root.ts";
+import { waitAtMost } from "../../../platform/util/async.ts";
+import { groupBy } from "../../../platform/util/collections.ts";
+import { isRefusal } from "../../../platform/util/errors.ts";
+import { judgeProject } from "../../quota/support.ts";
+import { limitsOf } from "../../usage/quota.ts";
+import { readStatfsUsage, usedOf } from "../../usage/usage.ts";
+import { holdsForeignEntries, quotasAreOff } from "../steps/eligibility.ts";
+import type { Locator } from "../store/locator.ts";
+import type { TrackedVolume } from "../store/volume.ts";
+import type { LimitWatch } from "./limits.ts";
+
+const patienceMilliseconds = 2000;
+
+interface Parts {
+  quotasOn: boolean;
+  locator: Locator;
+  limits: Pick<LimitWatch, "review">;
+}
+
+export class Meter {
+  readonly #parts: Parts;
+  /** By device. One that hangs holds up only its own volumes, and only one thread. */
+  readonly #readings = new Map<number | undefined, Promise<void>>();
+
+  constructor(parts: Parts) {
+    this.#parts = parts;
+  }
+
+  async chooseMethod(volume: TrackedVolume, root: Root, facts: ProjectFacts): Promise<void> {
+    const verdict = await this.#judgeQuota(volume, root, facts);
+    const counters = "counters" in verdict ? verdict.counters : undefined;
+    // A quota and a walk count shared extents once for each file. But a limit is held against the quota's figure.
+    const isLimited = facts.quota.enforcing && (counters?.limitBytes || counters?.limitInodes);
+    // A walk would stop at each subvolume of btrfs. Its own figure is the one of `df`, which counts no inodes.
+    const isWholeBtrfs = root.isWholeFilesystem && root.mount.fsType === "btrfs";
+    if (isWholeBtrfs || (!isLimited && "usage" in readStatfsUsage(root))) volume.measureBy({ by: "statfs" });
+    else if ("unavailable" in verdict) volume.measureBy({ by: "walk", reason: verdict.unavailable });
+    else volume.measureBy({ by: "quota", projectId: facts.projectId });
+    this.#note(volume, facts, counters);
+  }
+
+  /** A filesystem that does not answer in time keeps its old figures, and their age shows it. */
+  refreshAll(volumes: TrackedVolume[]): Promise<void> {
+    const byDevice = groupBy(volumes.filter(hasCounters), ({ seen }) => seen?.facts.device);
+    const readings = Array.from(byDevice, ([device, group]) => {
+      const reading =
+        this.#readings.get(device) ?? this.#read(group).finally(() => this.#readings.delete(device));
+      this.#readings.set(device, reading);
+      return reading;
+    });
+    return waitAtMost(patienceMilliseconds, Promise.all(readings));
+  }
+
+  async refresh(volume: TrackedVolume): Promise<void> {
+    if (hasCounters(volume)) await waitAtMost(patienceMilliseconds, this.#read([volume]));
+  }
+
+  async #judgeQuota(volume: TrackedVolume, root: Root, facts: ProjectFacts): ReturnType<typeof judgeProject> {
+    const { project, untaggedBecause } = volume.entry;
+    if (!this.#parts.quotasOn) return { unavailable: quotasAreOff };
+    if (untaggedBecause) return { unavailable: untaggedBecause };
+    if (project?.phase === "partial") return { unavailable: holdsForeignEntries };
+    if (project && project.phase !== "tagged") return { unavailable: "its tagging is not finished" };
+    if (project && facts.projectId !== project.id) {
+      return { unavailable: `someone else moved its root to project ${facts.projectId}` };
+    }
+    return judgeProject(root, facts, volume.ownProjectId);
+  }
+
+  /** For volumes of one filesystem. */
+  async #read(volumes: TrackedVolume[]): Promise<void> {
+    const methods = volumes.map((volume) => volume.method);
+    const ids = methods.map((method) => (method?.by === "quota" ? method.projectId : 0));
+    // Any of the volumes leads to the filesystem, but some may have just gone.
+    for (const first of volumes) {
+      try {
+        return await this.#parts.locator.withDirectory(first, async ({ handle, facts }) => {
+          const counters =
+            facts.quota.counting && ids.some(Boolean) ? await quotaAddon().readCounters(handle, ids) : [];
+          for (const [at, volume] of volumes.entries()) {
+            if (volume.method === methods[at]) this.#note(volume, facts, counters[at]);
+          }
+        });
+      } catch (error) {
+        if (isRefusal(error, "busy")) return;
+      }
+    }
+  }
+
+  #note(volume: TrackedVolume, { quota, statfs }: ProjectFacts, counters: Counters | undefined): void {
+    const at = performance.now();
+    if (volume.method?.by === "walk") return;
+    if (volume.method?.by === "statfs") {
+      volume.figure = { ...usedOf(statfs), at };
+    } else if (counters && quota.enforcing === volume.seen?.facts.quota.enforcing) {
+      const { bytes, inodes } = counters;
+      volume.figure = { bytes, inodes, ...(quota.enforcing && limitsOf(counters)), at };
+    } else {
+      // It was mounted again with other options. The next scan chooses anew.
+      volume.measureBy(undefined);
+    }
+    this.#parts.limits.review(volume);
+  }
+}
+
+const hasCounters = ({ method }: TrackedVolume): boolean => method !== undefined && method.by !== "walk";

@@ -1,0 +1,94 @@
+// `limit: size`: learns each volume's size, follows its expansion, and tells its pods where it is not enforced.
+import type { Logger } from "pino";
+import type { Cluster } from "../../platform/kubernetes/cluster.ts";
+import { parseQuantity } from "../../platform/schema/quantity.ts";
+import { messageOf } from "../../platform/util/errors.ts";
+import { escapeName } from "../../platform/util/escape.ts";
+import { size as inWords } from "../../platform/util/format.ts";
+import type { Reconciler } from "./steps/reconciler.ts";
+import type { PodRecord, Size } from "./store/record.ts";
+import type { VolumeStore } from "./store/store.ts";
+import type { TrackedVolume } from "./store/volume.ts";
+
+/** A pod waits no longer for its volume's capacity. `follow` reads it later. */
+const readMilliseconds = 5000;
+
+interface Parts {
+  log: Logger;
+  cluster(): Pick<Cluster, "persistentVolume" | "podEvents">;
+  store: Pick<VolumeStore, "all" | "update">;
+  reconciler: Pick<Reconciler, "reconcile">;
+}
+
+export class Sizes {
+  readonly #parts: Parts;
+
+  constructor(parts: Parts) {
+    this.#parts = parts;
+  }
+
+  /** Adds the capacity of the PersistentVolume, unless it is given or cannot be read. Never rejects. */
+  async withCapacity(size: Size): Promise<Size> {
+    const { persistentVolume } = size;
+    if (size.bytes !== undefined || !persistentVolume) return size;
+    try {
+      const signal = AbortSignal.timeout(readMilliseconds);
+      const { capacity } = await this.#parts.cluster().persistentVolume(persistentVolume, signal);
+      return { persistentVolume, bytes: bytesIn(capacity?.storage) };
+    } catch (error) {
+      this.#parts.log.debug({ persistentVolume, cause: messageOf(error) }, "a capacity could not be read");
+      return size;
+    }
+  }
+
+  /** Reads each capacity again. kubelet's credentials may do so only while a pod of this node uses the volume. */
+  async follow(): Promise<void> {
+    const { log, store, reconciler } = this.#parts;
+    for (const volume of store.all()) {
+      const { persistentVolume } = volume.entry.size ?? {};
+      if (!persistentVolume || !volume.entry.pods || !volume.entry.project || volume.busy) continue;
+      const size = await this.withCapacity({ persistentVolume });
+      if (size.bytes === undefined || size.bytes === volume.entry.size?.bytes || volume.busy) continue;
+      await volume.inTurn(async () => {
+        await store.update(volume, (entry) => ({ ...entry, size: entry.size && size }));
+        await reconciler.reconcile(volume, {});
+      });
+      log.info({ path: escapeName(volume.path), bytes: size.bytes }, "the volume's size has changed");
+      for (const pod of volume.entry.pods ?? []) this.report(volume, pod);
+    }
+  }
+
+  /** Posts an event if the pod's volume is not held to its size, or is over it. */
+  report(volume: TrackedVolume, pod: PodRecord): void {
+    const { size } = volume.entry;
+    // A whole filesystem ends at its own size.
+    if (!size || volume.method?.by === "statfs") return;
+    const { name, bytes = 0, limitBytes } = volume.describe();
+    const subject = pod.claim ? `The volume of claim ${escapeName(pod.claim)}` : `The volume ${name}`;
+    const warn = (reason: string, message: string): void => {
+      this.#parts.log.warn({ path: escapeName(volume.path) }, `the volume ${message}`);
+      this.#parts.cluster().podEvents.post(pod, "Warning", reason, `${subject} ${message}`);
+    };
+    const obstacle = volume.whySizeIsNotEnforced();
+    if (obstacle) {
+      warn("VolumeNotLimited", `is not held to its size: ${obstacle}`);
+    } else if (limitBytes && bytes >= limitBytes) {
+      const figures = `${inWords(bytes)} of ${inWords(limitBytes)}`;
+      warn("VolumeOverSize", `holds ${figures}, so writes fail until files are deleted or it is expanded`);
+    }
+  }
+}
+
+/**
+ * The API server spells a fractional size such as 0.1Gi in thousandths of a byte. Undefined for what is no size,
+ * and for one beyond any disk.
+ */
+export function bytesIn(quantity = ""): number | undefined {
+  try {
+    return /^\d+m$/.test(quantity)
+      ? Math.ceil(Number.parseInt(quantity, 10) / 1000)
+      : parseQuantity(quantity);
+  } catch {
+    return undefined;
+  }
+}
