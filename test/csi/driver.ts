@@ -1,4 +1,4 @@
-// A small CSI node driver. A volume's ID is a directory, which it bind-mounts.
+// A small CSI node driver. A volume's ID is a directory, which it bind-mounts. profiles.ts gives it other habits.
 import { execFile } from "node:child_process";
 import { mkdir, readFile, rm, rmdir, statfs } from "node:fs/promises";
 import { promisify } from "node:util";
@@ -21,6 +21,8 @@ export class Driver {
   readonly server = new Server();
   readonly calls: ReceivedCall[] = [];
   capabilities = [2];
+  afterStop?: (socket: string) => void;
+  #socket?: string;
   /** A test may replace any of these. What one throws becomes the status. */
   readonly handlers: Partial<Record<MethodName, (request: Message) => Message>> = {
     info: () => ({ nodeId: "guest" }),
@@ -54,6 +56,7 @@ export class Driver {
   }
 
   async listen(socket: string): Promise<this> {
+    this.#socket = socket;
     await rm(socket, { force: true });
     await promisify(this.server.bindAsync).call(
       this.server,
@@ -69,6 +72,8 @@ export class Driver {
 
   stop(): void {
     this.server.forceShutdown();
+    if (this.#socket) this.afterStop?.(this.#socket);
+    this.#socket = undefined;
   }
 
   #serve(method: MethodName): handleUnaryCall<Buffer, Buffer> {

@@ -1,9 +1,9 @@
 // A node for pods that are only specs: the proxy, the test driver, and an API server that knows the pods.
 import { mkdirSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
+import { behaveAs, type ProfileName } from "../csi/profiles.ts";
 import { encode, type Message, methods } from "../csi/protocol.ts";
 import { callRaw, type Reply, startRig } from "../csi/rig.ts";
-import { makeStaging } from "../csi/staging.ts";
 import { startApiServer } from "../kubernetes/api-server.ts";
 import { until } from "../support/run.ts";
 import type { Scratch } from "../support/scratch.ts";
@@ -24,13 +24,18 @@ async function insist(call: () => Promise<Reply>): Promise<void> {
   });
 }
 
-export async function startNode(scratch: Scratch, proxy: Message = {}, config: Message = {}) {
+/** A stage doubles the mounts and matters only to a view, so by default the driver stages only for one. */
+export async function startNode(
+  scratch: Scratch,
+  proxy: Message = {},
+  config: Message = {},
+  profileName: ProfileName = proxy.idmap === undefined ? "does not stage" : "stages at the path",
+) {
   const api = await startApiServer(scratch);
   const kubernetes = { kubeconfig: api.kubeconfig(), nodeName: "node-one" };
   const rig = await startRig(scratch, { policy: "pod", ...proxy }, { kubernetes, ...config });
-  // A stage doubles the mounts, and matters only to a view.
-  const stages = proxy.idmap !== undefined;
-  if (stages) makeStaging(rig.driver);
+  const profile = behaveAs(rig.driver, profileName);
+  const stages = profile.declaresStaging;
   /** By directory. `pods` holds the targets for which kubelet keeps the volume staged. */
   const volumes = new Map<string, { name: string; stage: string; isStaged: boolean; pods: Set<string> }>();
 
@@ -70,7 +75,8 @@ export async function startNode(scratch: Scratch, proxy: Message = {}, config: M
     };
     const { uid, name, namespace } = metadata;
     const target = `${rig.home}/pods/${uid}/volumes/kubernetes.io~csi/${volume.name}/mount`;
-    const requestWith = (group: number | undefined) => ({
+    const requestWith = (method: "stage" | "publish", group?: number) => ({
+      secrets: method === "stage" ? profile.stageSecrets : undefined,
       volumeId: directory,
       stagingTargetPath: stages ? volume.stage : "",
       targetPath: target,
@@ -91,18 +97,19 @@ export async function startNode(scratch: Scratch, proxy: Message = {}, config: M
     }
 
     const publish = (timeoutMs?: number) =>
-      setUp((method) => rig.call(method, requestWith(fsGroup), { timeoutMs }));
+      setUp((method) => rig.call(method, requestWith(method, fsGroup), { timeoutMs }));
 
     /** What kubelet does while volready is away: it calls the driver itself. */
     const publishDirectly = () =>
       setUp((method) =>
-        callRaw(rig.upstream, methods[method].path, encode(methods[method].request, requestWith(undefined))),
+        callRaw(rig.upstream, methods[method].path, encode(methods[method].request, requestWith(method))),
       );
 
     return {
       name,
       target,
-      stage: volume.stage,
+      /** Where the driver mounts the volume when it stages. */
+      stage: profile.stagesAt?.(volume.stage, directory) ?? volume.stage,
       publish,
       publishDirectly,
       start: () => insist(publish).then(runContainer),
@@ -135,5 +142,5 @@ export async function startNode(scratch: Scratch, proxy: Message = {}, config: M
   const untilIdle = () =>
     until("every job has ended", async () => (await isIdle()) || sleep(100, false), 300_000);
 
-  return { rig, schedule, isIdle, untilIdle };
+  return { rig, profile, schedule, isIdle, untilIdle };
 }
