@@ -18,6 +18,17 @@ Napi::Value risksToJs(Napi::Env env, const survey::Sample& sample, survey::Risk 
   return out;
 }
 
+Napi::Value classToJs(Napi::Env env, const survey::EntryClass& entries) {
+  auto out = Napi::Object::New(env);
+  out["uid"] = entries.uid;
+  out["gid"] = entries.gid;
+  out["mode"] = entries.mode;
+  out["isDirectory"] = entries.isDirectory;
+  out["count"] = toNumber(env, entries.count);
+  out["example"] = toBuffer(env, entries.example);
+  return out;
+}
+
 Napi::Value sampleToJs(Napi::Env env, const survey::Sample& sample) {
   auto risks = Napi::Object::New(env);
   risks["private-directory"] = risksToJs(env, sample, survey::Risk::kPrivateDirectory);
@@ -40,6 +51,7 @@ Napi::Value sampleToJs(Napi::Env env, const survey::Sample& sample) {
   out["cachedStatSeconds"] = sample.cachedStatSeconds;
   out["freshStatSeconds"] = sample.freshStatSeconds;
   out["risks"] = risks;
+  out["classes"] = toArray(env, sample.classes, classToJs);
   return out;
 }
 

@@ -98,6 +98,7 @@ class Sampler {
     sample_.cachedStatSeconds = timer_.cachedSeconds();
     sample_.freshStatSeconds = timer_.freshSeconds();
     sample_.risks = risks_.finish(sample_.complete && sample_.unreadable == 0);
+    sample_.classes = census_.classes();
     return sample_;
   }
 
@@ -157,6 +158,7 @@ class Sampler {
     sample_.listSeconds += secondsSince(start);
 
     directory.privateTo = risks_.meetDirectory(path, stat, directory.privateTo);
+    if (!path.empty() && path != "lost+found/") census_.meet(stat, path, "");
     timer_.time(fd.get(), ".");
     return true;
   }
@@ -224,6 +226,7 @@ class Sampler {
         continue;
       }
       risks_.meetFile(fd, path, name, stat, directory.privateTo);
+      census_.meet(stat, path, name);
       timer_.time(fd, name);
     }
     directory.unread.shrink_to_fit();
@@ -247,6 +250,7 @@ class Sampler {
   bool hasLeftOut_ = false;
   StatTimer timer_;
   RiskFinder risks_;
+  Census census_;
   Sample sample_;
 };
 

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 
+#include "survey/census.h"
 #include "survey/risks.h"
 
 namespace survey {
@@ -26,6 +27,8 @@ struct Sample {
   double freshStatSeconds = 0;
 
   Risks risks;
+  // Without the root, and without lost+found, which no pod needs.
+  std::vector<EntryClass> classes;
 };
 
 Sample sampleTree(int root, std::chrono::duration<double> budget);

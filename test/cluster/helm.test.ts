@@ -128,7 +128,7 @@ describeWith([guestNeed, canPack, program(...hostPrograms, "umoci")], "the Helm 
       {
         ...ofPod("surveyed"),
         inodes: 2,
-        strategy: "swept",
+        strategy: "walked",
         risks: [{ kind: "private-directory", path: "pgdata" }],
       },
       { ...ofPod("local"), inodes: 4, strategy: "walked", source: "hostPath", path: "/data/local/claim" },
@@ -136,9 +136,10 @@ describeWith([guestNeed, canPack, program(...hostPrograms, "umoci")], "the Helm 
     expect(await cluster.kubectl("get", "pods", "--namespace=kube-system", "-o=name")).toBe("");
     expect(await everything()).toBe(before);
     expect(parse((await render(parse(json.values))).config)).toMatchObject({
-      csi: [{ driver: drivers.direct, modes: "keep-private", idmap: "group" }],
+      csi: [{ driver: drivers.direct, allowAttributes: ["modes"] }],
       nri: { storageClasses: ["local-path"] },
     });
+    expect(json.commands).toEqual([expect.stringMatching(/ pvc\/surveyed volready\/modes=keep-private$/)]);
     await core.deleteNode({ name: "silent" });
     await expectNoMountLeft(pod);
   });

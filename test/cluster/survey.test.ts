@@ -7,8 +7,8 @@ import { afterEach, beforeAll, describe, expect, it, onTestFinished } from "vite
 import { parse } from "yaml";
 import manifest from "../../package.json" with { type: "json" };
 import { describeClusterSurvey } from "../../src/tools/cli/text/survey.ts";
-import { helmValuesFor } from "../../src/tools/survey/advice.ts";
 import { checkedReport } from "../../src/tools/survey/cluster/report.ts";
+import { helmValuesFor } from "../../src/tools/survey/values.ts";
 import { type ControlPlane, startControlPlane } from "../kubelet/control-plane.ts";
 import { eventually } from "../kubelet/eventually.ts";
 import { kubernetesPrograms } from "../kubelet/node.ts";
@@ -116,7 +116,7 @@ describeWith([program("micromamba", "openssl")], "the survey of a cluster", () =
       ],
       volumes: [{ node: "a", volume: "pv", inodes: 4 }],
     });
-    expect(parse(json.values)).toMatchObject({ kubeletDir, drivers: [expect.anything()] });
+    expect([json.values, json.volumes[0].advice.gains]).toEqual([undefined, false]);
   });
 
   it("says why each pod failed as soon as it has, while another node hangs", async () => {
@@ -197,12 +197,18 @@ describeWith([program("micromamba", "openssl")], "the survey of a cluster", () =
         {
           source: "csi",
           driver: "disk.test",
-          strategy: "swept",
-          labelByMount: true,
-          riskCounts: { "private-file": 1 },
+          storageClass: "fast",
+          pod: { namespace: "no" },
+          advice: { gains: true, needsLabelByMount: true, settings: { modes: "keep-private" } },
         },
-        { source: "csi", driver: "file.test", mappingRisk: "nfs-export", pod: { namespace: "no" } },
-        { source: "hostPath", storageClass: "local-path", path: "/opt/local-path/pvc-1" },
+        { source: "csi", driver: "file.test", advice: { gains: true, settings: {} } },
+        { source: "csi", driver: "small.test", advice: { gains: false, settings: {} } },
+        {
+          source: "hostPath",
+          storageClass: "local-path",
+          path: "/opt/local-path/pvc-1",
+          advice: { gains: true },
+        },
       ],
       {
         kubeletDir: "/var/lib/k0s/kubelet",
@@ -211,12 +217,12 @@ describeWith([program("micromamba", "openssl")], "the survey of a cluster", () =
       },
     );
     const { config, daemon, pod } = await render(parse(values, { version: "1.1" }));
-    const common = { idmap: "group", labelBy: "mount", rules: [{ namespaces: ["no"], idmap: "off" }] };
+    const rules = [{ namespaces: ["no"], storageClasses: ["fast"], label: "pod", labelBy: "mount" }];
     expect(parse(config)).toMatchObject({
       kubeletDir: "/var/lib/k0s/kubelet",
       csi: [
-        { driver: "disk.test", modes: "keep-private", ...common },
-        { driver: "file.test", ...common },
+        { driver: "disk.test", policy: "pod", allowAttributes: ["modes"], rules },
+        { driver: "file.test", policy: "pod" },
       ],
       nri: { storageClasses: ["local-path"] },
       allowedPaths: expect.arrayContaining([expect.stringContaining("/opt/local-path")]),

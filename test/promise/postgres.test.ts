@@ -1,23 +1,16 @@
 // Debian's PostgreSQL as a pod's process. It refuses a data directory that its group may write, or that another owns.
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
-import { chmodSync, existsSync, readdirSync } from "node:fs";
-import { join } from "node:path";
+import { chmodSync } from "node:fs";
 import { promisify } from "node:util";
 import { beforeAll, expect, it } from "vitest";
-import { asUser } from "../support/engine.ts";
 import { mountDisk } from "../support/mounts.ts";
 import { describeWith, disk, program, useScratch } from "../support/needs.ts";
 import { markOf } from "../support/oracle.ts";
+import { postgres, postgresCommand } from "../support/postgres.ts";
 import { run, shell, until } from "../support/run.ts";
 import type { PodSpec } from "./kubelet.ts";
 import { type Node, startNode } from "./node.ts";
-
-const versions = "/usr/lib/postgresql";
-const bin = (existsSync(versions) ? readdirSync(versions) : [])
-  .map((version) => join(versions, version, "bin"))
-  .findLast((directory) => existsSync(join(directory, "postgres")));
-const postgres = () => (bin ? undefined : "needs Debian's postgresql");
 
 // initdb wants a user that the system knows by name, so the first pod is `nobody`.
 const first: PodSpec = { user: 65534, fsGroup: 2000 };
@@ -33,8 +26,8 @@ describeWith(
     /** A volume with a database of one row, made by the first pod. */
     let original: string;
 
-    const commandOf = ({ user, fsGroup }: PodSpec, name: string, ...args: string[]) => {
-      const [command, ...rest] = [...asUser(user, fsGroup), join(bin, name), ...args];
+    const commandOf = (spec: PodSpec, name: string, ...args: string[]) => {
+      const [command, ...rest] = postgresCommand(spec, name, ...args);
       return [command, rest, { cwd: "/", env: { PATH: process.env.PATH } }] as const;
     };
 

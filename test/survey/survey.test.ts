@@ -53,13 +53,13 @@ describeWith([fuse, disk("ext4"), program("chattr", "openssl")], "survey", () =>
     for (const [name, fsGroupPolicy] of Object.entries(drivers))
       api.objects.set(`/apis/storage.k8s.io/v1/csidrivers/${name}`, { spec: { fsGroupPolicy } });
     const cases = {
-      again: ["swept", { fsGroup: 2000 }],
+      again: ["walked", { fsGroup: 2000 }],
       careful: ["skipped", { fsGroup: 2000, fsGroupChangePolicy: "OnRootMismatch" }],
       restored: ["walked", { fsGroup: 3000, fsGroupChangePolicy: "OnRootMismatch" }],
       groupless: ["none", {}],
       exempt: ["none", { fsGroup: 2000 }, "never"],
       shared: ["none", { fsGroup: 2000 }, "once", "ReadWriteMany"],
-      single: ["swept", { fsGroup: 2000 }, "once", "ReadWriteOncePod"],
+      single: ["walked", { fsGroup: 2000 }, "once", "ReadWriteOncePod"],
     };
     const wanted = Object.entries(cases).map(
       ([volume, [strategy, securityContext, driver = "file", mode]]) => {
@@ -90,7 +90,7 @@ describeWith([fuse, disk("ext4"), program("chattr", "openssl")], "survey", () =>
     ).toEqual(["again", "restored", "single"]);
   });
 
-  it("names each risk by its path, and gives a config that loads", async () => {
+  it("names each risk by its path, as text", async () => {
     const [node, filesystem] = [scratch().dir(), mountDisk(scratch(), "ext4", { megabytes: 64 })];
     shell(
       filesystem,
@@ -98,7 +98,7 @@ describeWith([fuse, disk("ext4"), program("chattr", "openssl")], "survey", () =>
        chown -R 77 pgdata $'\\e[2J'; chattr +i frozen; ln ../outside shared; ln one two; ln -s ../../x pgdata/away; ln -s ../one pgdata/near`,
     );
     mountBind(`${filesystem}/v`, publish(node, "db"));
-    const { volumes, config } = await survey(node, "--seconds", 60);
+    const { volumes } = await survey(node, "--seconds", 60);
     expect(volumes[0].risks).toEqual([
       { kind: "private-directory", path: "\\x1b[2J" },
       { kind: "private-directory", path: "pgdata" },
@@ -106,14 +106,9 @@ describeWith([fuse, disk("ext4"), program("chattr", "openssl")], "survey", () =>
       { kind: "outside-link", path: "shared" },
       { kind: "outside-symlink", path: "pgdata/away" },
     ]);
-    expect(parseConfig(config, "survey")).toMatchObject({
-      kubeletDir: node,
-      csi: [
-        { driver: "disk.csi.example.com", policy: "pod", modes: "keep-private", backgroundAfterSeconds: 2 },
-      ],
-    });
+    run("chattr", "+i", `${filesystem}/v/\x1b[2J`);
     const { stdout } = await runCli(surveyOf(node));
-    expect(stdout).toMatch(/private: \\x1b\[2J and 1 more.*an estimate/s);
+    expect(stdout).toMatch(/Immutable.*"\\x1b\[2J" and 1 more/s);
     expect(stdout.split("\n").filter((line) => line.length > 80 || line.includes("\x1b"))).toEqual([]);
   });
 
@@ -133,9 +128,6 @@ describeWith([fuse, disk("ext4"), program("chattr", "openssl")], "survey", () =>
       { kind: "private-to-root", path: "home/restored" },
       { kind: "private-to-root", path: "ssh" },
     ]);
-    const text = (await runCli(surveyOf(node))).stdout.replace(/\s+/g, " ");
-    expect(text).toContain("! private: key ! root's: home/restored and 1 more");
-    expect(text).toContain("keep-private both widen it");
 
     const modes = () => volumes[0].risks.map((risk) => statSync(join(path, risk.path)).mode);
     const before = modes();
@@ -153,7 +145,8 @@ describeWith([fuse, disk("ext4"), program("chattr", "openssl")], "survey", () =>
     };
     const claims = Object.keys(sources).map((name) => ({ name, persistentVolumeClaim: { claimName: name } }));
     const volumes = [...claims, { name: "inline", hostPath: { path: storage } }];
-    const { uid, name } = api.addPod({ securityContext: { fsGroup: 2000 }, volumes });
+    const containers = [{ name: "main", volumeMounts: volumes.map(({ name }) => ({ name })) }];
+    const { uid, name } = api.addPod({ securityContext: { fsGroup: 2000 }, volumes, containers });
     api.objects.get(`/api/v1/namespaces/default/pods/${name}`).status = { phase: "Running" };
     for (const [volume, spec] of Object.entries(sources)) {
       api.addClaim(volume, { volumeName: volume });
@@ -212,14 +205,14 @@ describeWith([fuse, disk("ext4"), program("chattr", "openssl")], "survey", () =>
     );
   });
 
-  it("advises no head start for a filesystem that is scanned within one", async () => {
+  it("says that a whole ext4 filesystem would be scanned", async () => {
     const node = scratch().dir();
     const filesystem = mountDisk(scratch(), "ext4", { megabytes: 64 });
     shell(filesystem, "chgrp 2000 .; chmod 2775 .");
     mountBind(filesystem, publish(node, "pv"));
-    const { volumes, config } = await survey(node);
+    const { volumes } = await survey(node);
     expect(volumes).toMatchObject([{ strategy: "scanned", relabelSeconds: 0 }]);
-    expect(config).not.toContain("backgroundAfterSeconds");
+    expect(volumes[0].advice.verdict[0]).toContain("By default it would be scanned");
   });
 
   it("extrapolates a tree that it cannot finish, and puts the worst wait first", async () => {

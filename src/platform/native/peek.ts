@@ -5,6 +5,16 @@ import type { RootHandle } from "./engine.ts";
 export type RiskKind =
   "private-directory" | "private-file" | "private-to-root" | "immutable" | "outside-link" | "outside-symlink";
 
+/** The entries that have one owner, group and mode. */
+export interface EntryClass<Path = string> {
+  uid: number;
+  gid: number;
+  mode: number;
+  isDirectory: boolean;
+  count: number;
+  example: Path;
+}
+
 /** native/survey/sample.h describes the fields. */
 export interface Sample {
   complete: boolean;
@@ -19,6 +29,7 @@ export interface Sample {
   cachedStatSeconds: number;
   freshStatSeconds: number;
   risks: Record<RiskKind, { count: number; paths: Buffer[] }>;
+  classes: EntryClass<Buffer>[];
 }
 
 interface PeekAddon {

@@ -39,3 +39,7 @@ export function quote(text: string | Buffer): string {
   const escaped = escapeName(text);
   return `"${escaped.length > 400 ? `${escaped.slice(0, 400)}…` : escaped}"`;
 }
+
+/** One word of a command that a user may paste into a shell. */
+export const shellWord = (text: string): string =>
+  /^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;

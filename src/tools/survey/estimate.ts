@@ -1,4 +1,4 @@
-// How long kubelet's walk of a volume would take, and volready's scan, from a sample that only read.
+// How long kubelet's walk of a volume would take, and volready's walk or scan, from a sample that only read.
 //
 // On one thread, kubelet lists each directory, and for each entry calls lstat, lchown and chmod by its full path,
 // whether it is right or not (pkg/volume/volume_linux.go). `npm run bench -- survey` holds this against the real time.
@@ -32,16 +32,15 @@ export function kubeletSeconds(sample: Sample, disk?: Disk): number {
   const roundTrip = Math.max(freshStatSeconds - cachedStatSeconds, 0);
   const writing =
     entries * (model.cachedStatsPerEntry * cachedStatSeconds + model.roundTripsPerEntry * roundTrip);
-  return Math.max(listing + statting, disk ? coldSeconds(sample, disk) : 0) + writing;
+  return Math.max(listing + statting, disk ? coldReads(sample, disk) * disk.readSeconds : 0) + writing;
 }
 
-/** The least that reading takes with nothing cached. The sample may have met a cache that the workload had warmed. */
-function coldSeconds({ entries, directoriesWithBlocks }: Sample, { fsType, readSeconds }: Disk): number {
-  const inodeReads = entries / model.entriesPerDiskRead[fsType === "ext4" ? "ext4" : "other"];
-  return (directoriesWithBlocks + inodeReads) * readSeconds;
+/** The fewest reads that a walk takes with nothing cached. The sample may have met a cache that the workload had warmed. */
+function coldReads({ entries, directoriesWithBlocks }: Sample, { fsType }: Disk): number {
+  return directoriesWithBlocks + entries / model.entriesPerDiskRead[fsType === "ext4" ? "ext4" : "other"];
 }
 
-/** A scan is bound by the disk, whose caps a survey cannot see. These are those of the commonest cloud disk. */
+/** volready is bound by the disk, whose caps a survey cannot see. These are those of the commonest cloud disk. */
 const usualDisk = { readsPerSecond: 3000, bytesPerSecond: 125e6 };
 const scannedInodesPerSecond: Record<string, number> = {
   /** Inodes of 256 bytes, in long reads. */
@@ -49,6 +48,17 @@ const scannedInodesPerSecond: Record<string, number> = {
   /** One read for each chunk of 64 inodes. */
   xfs: usualDisk.readsPerSecond * 64,
 };
+
+/** volready starts up to 128 threads, but a server seldom answers as many calls at once. */
+const callsAtOnce = 16;
+
+/** How long volready's walk would hold a restart up. It waits for the storage in parallel, and writes next to nothing. */
+export function walkSeconds(sample: Sample, disk?: Disk): number {
+  const processor = 2 * sample.entries * sample.cachedStatSeconds;
+  const reading = disk ? coldReads(sample, disk) / usualDisk.readsPerSecond : 0;
+  const kubelet = kubeletSeconds(sample, disk);
+  return Math.min(Math.max(processor, reading, kubelet / callsAtOnce), kubelet);
+}
 
 /** How long volready's inode scan would hold a restart up, or nothing where it would have to walk. */
 export function scanSeconds(

@@ -1,11 +1,11 @@
 // All that the survey does on a volume itself. It only reads.
 import { readFile } from "node:fs/promises";
 import { addedModeBits } from "../../core/prepare/desired.ts";
-import { peekAddon, type RiskKind } from "../../platform/native/peek.ts";
+import { type EntryClass, peekAddon, type RiskKind } from "../../platform/native/peek.ts";
 import { Opener } from "../../platform/tree/opener.ts";
 import type { Root } from "../../platform/tree/root.ts";
 import { escapeName } from "../../platform/util/escape.ts";
-import { type Disk, kubeletSeconds, scanSeconds } from "./estimate.ts";
+import { type Disk, kubeletSeconds, scanSeconds, walkSeconds } from "./estimate.ts";
 import { type FileLabels, fileLabelsOf } from "./label.ts";
 
 interface Risk {
@@ -20,11 +20,14 @@ export interface Measurement {
   /** Whether only a part was read, so that `inodes` is not a count and `risks` may lack some. */
   estimated: boolean;
   kubeletSeconds: number;
-  /** volready's time for a restart, where it can scan the filesystem's inodes. */
+  /** volready's time for a restart by a walk, and by a scan of the filesystem's inodes where it can make one. */
+  walkSeconds: number;
   scanSeconds?: number;
   /** The first few of each kind. */
   risks: Risk[];
   riskCounts: Partial<Record<RiskKind, number>>;
+  /** The entries that were read. The first class is the root alone. */
+  classes: EntryClass[];
   unreadable: number;
   readOnly: boolean;
   /** The root's group, if the root has kubelet's mode. */
@@ -52,14 +55,15 @@ async function measureRoot(root: Root, seconds: number): Promise<Measurement> {
     const times = inUse / sample.entries;
     for (const total of ["entries", "directories", "directoriesWithBlocks"] as const) sample[total] *= times;
   }
-  const estimate = kubeletSeconds(sample, isWholeFilesystem ? await diskOf(root) : undefined);
+  const disk = isWholeFilesystem ? await diskOf(root) : undefined;
   const kinds = (Object.keys(sample.risks) as RiskKind[]).filter((kind) => sample.risks[kind].count > 0);
   const { directoryBits } = addedModeBits.kubelet;
   return {
     filesystem: escapeName(mount.fsType),
     inodes: Math.round(sample.entries),
     estimated: !sample.complete || sample.unreadable > 0,
-    kubeletSeconds: Number(estimate.toPrecision(3)),
+    kubeletSeconds: Number(kubeletSeconds(sample, disk).toPrecision(3)),
+    walkSeconds: Number(walkSeconds(sample, disk).toPrecision(2)),
     scanSeconds: scanSeconds(root, sample.entries),
     risks: kinds.flatMap((kind) =>
       sample.risks[kind].paths
@@ -68,6 +72,10 @@ async function measureRoot(root: Root, seconds: number): Promise<Measurement> {
         .map((path) => ({ kind, path })),
     ),
     riskCounts: Object.fromEntries(kinds.map((kind) => [kind, sample.risks[kind].count])),
+    classes: [
+      { uid: facts.uid, gid: facts.gid, mode: facts.mode & 0o777, isDirectory: true, count: 1, example: "." },
+      ...sample.classes.map((each) => ({ ...each, example: escapeName(each.example) })),
+    ],
     unreadable: sample.unreadable,
     readOnly: facts.readOnly,
     preparedFor: (facts.mode & directoryBits) === directoryBits ? facts.gid : undefined,

@@ -30,6 +30,10 @@ export interface PodFacts {
   storageClass?: string;
   /** Null for a pod that has none; absent if the pod was not read. */
   fsGroup?: number | null;
+  /** The `runAsUser` of the containers that mount the volume. Null stands for one that names none. */
+  users?: (number | null)[];
+  /** The groups that all its containers have beside the fsGroup. */
+  otherGroups?: number[];
   policy?: "on-root-mismatch" | "always";
   /** False where kubelet applies no fsGroup to this kind of volume; absent if that was not read. */
   takesFsGroup?: boolean;
@@ -96,6 +100,10 @@ function describe(object: V1Pod, { volume, source }: Target, use?: Use): PodFact
   const claim = use ? claimNameOf(pod, use.entry) : onlyClaimOf(pod, volume);
   const storageClass = use?.persistent?.storageClassName;
   const containers = containersUsing(object, use);
+  const { runAsUser, runAsGroup, supplementalGroups = [] } = pod.spec.securityContext ?? {};
+  const [group, ...otherwise] = new Set(
+    containers.map((each) => each.securityContext?.runAsGroup ?? runAsGroup),
+  );
   return {
     pod: {
       namespace: escapeName(pod.namespace),
@@ -104,6 +112,11 @@ function describe(object: V1Pod, { volume, source }: Target, use?: Use): PodFact
     },
     storageClass: storageClass ? escapeName(storageClass) : undefined,
     fsGroup: pod.spec.securityContext?.fsGroup ?? null,
+    users: [
+      ...new Set(containers.map(({ securityContext }) => securityContext?.runAsUser ?? runAsUser ?? null)),
+    ],
+    otherGroups:
+      group === undefined || otherwise.length > 0 ? supplementalGroups : [group, ...supplementalGroups],
     policy: changePolicyOf(pod),
     mappingRisk: source === "csi" ? mappingRiskOf(containers) : undefined,
     readOnly: use?.entry.persistentVolumeClaim?.readOnly || undefined,

@@ -6,11 +6,12 @@ import { ApiClient } from "../../platform/kubernetes/client.ts";
 import { findNodeName } from "../../platform/kubernetes/node-name.ts";
 import { messageOf } from "../../platform/util/errors.ts";
 import { escapeName } from "../../platform/util/escape.ts";
-import { configFor } from "./advice.ts";
+import { withAdvice } from "./advice.ts";
 import { type Measuring, measureEach } from "./apart.ts";
 import { type PodFacts, readPods } from "./pods.ts";
 import { findTargets, nodeRootOf, type Target } from "./targets.ts";
-import { type SurveyedVolume, surveyedVolume, worstWaitFirst } from "./volume.ts";
+import { annotateCommands, configFor } from "./values.ts";
+import { type SurveyedVolume, surveyedVolume } from "./volume.ts";
 
 interface SurveyOptions extends Measuring {
   kubeletDir: string;
@@ -20,8 +21,10 @@ interface SurveyOptions extends Measuring {
 export interface Survey {
   /** The worst wait first. */
   volumes: SurveyedVolume[];
-  /** A config to start from, in YAML. */
+  /** A config in YAML, unless there is nothing to gain. */
   config?: string;
+  /** Shell commands that annotate the claims which need a setting. */
+  commands?: string[];
   warnings: string[];
 }
 
@@ -67,7 +70,7 @@ export async function survey(options: SurveyOptions): Promise<Survey> {
   const fromLogs = await namesFromLogs(nodeRoot);
   const pathOf = ({ source, path }: Target): string => (source === "hostPath" ? nodeRoot + path : path);
   const answers = await measureEach(targets.map(pathOf), options);
-  const volumes = worstWaitFirst(
+  const volumes = withAdvice(
     targets.map((target, at) =>
       surveyedVolume(target, answers[pathOf(target)], facts[at] ?? fromLogs.get(target.podUid)),
     ),
@@ -75,6 +78,7 @@ export async function survey(options: SurveyOptions): Promise<Survey> {
   return {
     volumes,
     config: configFor(volumes, options.kubeletDir.slice(nodeRoot.length)),
+    commands: annotateCommands(volumes),
     warnings: problem ? [`${assumption}: ${problem}`] : [],
   };
 }

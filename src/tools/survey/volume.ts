@@ -1,11 +1,27 @@
 // One row of a survey: what the node measured, joined with what the API server knows.
 import type { StrategyName } from "../../platform/schema/results.ts";
+import { groupBy } from "../../platform/util/collections.ts";
 import { escapeName } from "../../platform/util/escape.ts";
 import type { Answer } from "./apart.ts";
 import { judgeLabel, type LabelVerdict } from "./label.ts";
 import type { Measurement } from "./measure.ts";
 import type { PodFacts } from "./pods.ts";
 import type { Source, Target } from "./targets.ts";
+
+export interface Advice {
+  /** Whether volready is worth installing for this claim. */
+  gains: boolean;
+  /** Estimates for the next start: today, and under volready with default settings. */
+  waitSeconds: number;
+  defaultWaitSeconds: number;
+  /** Absent where fast starts do not apply. */
+  fastStartsAreSafe?: boolean;
+  /** Each becomes the claim's annotation `volready/KEY`. */
+  settings: { modes?: "keep-private"; backgroundAfterSeconds?: number };
+  needsLabelByMount?: boolean;
+  /** All of the above, and the reasons, in whole sentences. */
+  verdict: string[];
+}
 
 export interface SurveyedVolume
   extends Omit<PodFacts, "label" | "readOnly">,
@@ -20,32 +36,34 @@ export interface SurveyedVolume
   /** Both are null where there is a `problem`. */
   inodes: number | null;
   kubeletSeconds: number | null;
-  /** How the pod's next start would be served. kubelet walks a `local` volume whatever volready does. */
+  /** How the pod's next start would be served, with the advice followed. kubelet walks a `local` volume whatever volready does. */
   strategy?: Extract<StrategyName, "scanned" | "swept" | "walked" | "skipped"> | "kubelet" | "none";
+  /** The same for all pods of one claim. */
+  advice?: Advice;
   problem?: string;
 }
 
-/** The head start that a config is advised to have. A volume that is scanned within it needs none. */
-export const headStartSeconds = 2;
+export type Claim = [SurveyedVolume, ...SurveyedVolume[]];
 
 /** Whether kubelet gives it neither an fsGroup nor a relabel, so that only the NRI plugin would prepare it. */
 export const needsNri = ({ source }: { source: Source }): boolean =>
   source === "hostPath" || source === "nfs";
 
-/** An unread pod is taken for the commonest kind, which has the root's group and no fsGroupChangePolicy. */
+export const rootMatches = ({ preparedFor, fsGroup }: SurveyedVolume): boolean =>
+  preparedFor !== undefined && preparedFor === (fsGroup ?? preparedFor);
+
+/** With default settings. An unread pod is taken for the commonest kind, which has the root's group and no fsGroupChangePolicy. */
 function strategyFor(volume: SurveyedVolume): SurveyedVolume["strategy"] {
-  const { source, readOnly, preparedFor, fsGroup, policy, takesFsGroup, storageClass } = volume;
+  const { source, readOnly, fsGroup, policy, takesFsGroup, storageClass } = volume;
   if (readOnly || fsGroup === null) return "none";
-  const rootMatches = preparedFor !== undefined && preparedFor === (fsGroup ?? preparedFor);
   if (needsNri(volume)) {
     if (!storageClass) return "none";
-    return rootMatches ? "skipped" : "walked";
+    return rootMatches(volume) ? "skipped" : "walked";
   }
   if (takesFsGroup === false) return "none";
-  if (rootMatches && policy === "on-root-mismatch") return "skipped";
+  if (rootMatches(volume) && policy === "on-root-mismatch") return "skipped";
   if (source === "local") return "kubelet";
-  if (!rootMatches) return "walked";
-  return (volume.scanSeconds ?? Number.POSITIVE_INFINITY) <= headStartSeconds ? "scanned" : "swept";
+  return rootMatches(volume) && volume.scanSeconds !== undefined ? "scanned" : "walked";
 }
 
 export function surveyedVolume(
@@ -80,8 +98,14 @@ export function surveyedVolume(
 export const isWalkedByKubelet = (volume: SurveyedVolume): boolean =>
   !needsNri(volume) && volume.strategy !== "none" && volume.strategy !== "skipped";
 
-const waitOf = (volume: SurveyedVolume): number =>
+export const waitOf = (volume: SurveyedVolume): number =>
   (isWalkedByKubelet(volume) ? (volume.kubeletSeconds ?? -1) : 0) + (volume.relabelSeconds ?? 0);
 
 export const worstWaitFirst = (volumes: SurveyedVolume[]): SurveyedVolume[] =>
   [...volumes].sort((a, b) => waitOf(b) - waitOf(a) || (b.kubeletSeconds ?? 0) - (a.kubeletSeconds ?? 0));
+
+/** A claim has one row for each pod that uses it. Both the claims and their rows stay in order. */
+export const byClaim = (volumes: SurveyedVolume[]): Claim[] =>
+  [
+    ...groupBy(volumes, (row) => (row.pod?.claim ? `${row.pod.namespace}/${row.pod.claim}` : row)).values(),
+  ] as Claim[];

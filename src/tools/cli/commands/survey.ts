@@ -53,7 +53,7 @@ const ofCluster = (flags: string, meaning: string): Option =>
 export function register(program: Command): void {
   program
     .command("survey")
-    .description("estimate each volume's wait on this node or in a cluster, and list what could go wrong")
+    .description("say what each claim of this node or of a cluster would gain, and which settings it needs")
     .option("--kubelet-dir <dir>", "kubelet's --root-dir", defaultKubeletDir)
     .option("--kubeconfig <file>", "default: kubelet's, or yours with --cluster")
     .option("--seconds <n>", "read each volume for at most this long", "5")

@@ -7,3 +7,6 @@ export function table(rows: string[][], right: number[] = []): string[] {
     right.includes(at) ? cell.padStart(widths[at] ?? 0) : cell.padEnd(widths[at] ?? 0);
   return rows.map((row) => row.map(pad).join("  ").trimEnd());
 }
+
+export const paragraphs = (parts: (string | false | undefined)[]): string =>
+  parts.filter(Boolean).join("\n\n");

@@ -1,162 +1,84 @@
 // Every string in a survey is escaped already.
 import type { RiskKind } from "../../../platform/native/peek.ts";
 import { groupBy } from "../../../platform/util/collections.ts";
-import { counted, grouped, roughly } from "../../../platform/util/format.ts";
+import { counted, grouped } from "../../../platform/util/format.ts";
 import { wrap } from "../../../platform/util/wrap.ts";
 import type { ClusterSurvey, SurveyedNode } from "../../survey/cluster/cluster.ts";
 import type { MappingRisk } from "../../survey/pods.ts";
 import type { Survey } from "../../survey/survey.ts";
-import { isWalkedByKubelet, type SurveyedVolume } from "../../survey/volume.ts";
-import { table } from "./layout.ts";
+import { byClaim, type Claim } from "../../survey/volume.ts";
+import { paragraphs } from "./layout.ts";
 
-type Term = [name: string, meaning: string];
-
-const privateTerm: Term = [
-  "private",
-  "kubelet's modes widen it, which can stop a database or sshd. keep-private spares it.",
-];
-
-const risks: Record<RiskKind, Term> = {
-  "private-directory": privateTerm,
-  "private-file": privateTerm,
-  "private-to-root": [
-    "root's",
-    "it is private, but root owns it, so kubelet's modes and keep-private both widen it. To spare it, exclude it.",
-  ],
-  immutable: ["immutable", "nobody can change its group. The pod still starts."],
-  "outside-link": [
-    "hard link",
-    "the file also has a name outside the volume. kubelet changes it, and so does volready on a CSI volume.",
-  ],
-  "outside-symlink": ["symlink", "it leads out of the volume. Neither kubelet nor volready follows it."],
+/** The verdict speaks of the private entries. */
+const riskWords: Partial<Record<RiskKind, string>> = {
+  immutable: "Immutable, so that nobody can change the group",
+  "outside-link": "Linked from outside the volume, where a change shows too",
+  "outside-symlink": "A symlink out of the volume, which no walk follows",
 };
 
-const mappingRisks: Record<MappingRisk, string> = {
-  "nfs-export": "the pod may export it by kernel NFS",
-  "overlay-layer": "the pod may use it as an overlay layer",
-};
-const mappingTerm: Term = [
-  "mapping",
-  "an ID-mapped mount cannot be exported by kernel NFS, or be an overlay layer before Linux 5.19. With fast starts, give it idmap: off in a rule, or list idmap in allowAttributes and annotate the claim with volready/idmap: off.",
-];
-
-const strategies: Record<NonNullable<SurveyedVolume["strategy"]>, Term> = {
-  scanned: ["scan", "the inodes are read in disk order, which takes 2 s at most."],
-  swept: ["sweep", "the pod starts within seconds, and the walk goes on behind it."],
-  walked: ["walk", "the pod waits for a parallel walk."],
-  skipped: ["skip", "the root matches, so it is walked only after a change of group."],
-  kubelet: ["kubelet", "kubelet walks a local volume itself. volready can track and limit it."],
-  none: ["none", "no fsGroup applies to it, so nobody walks it."],
+const mappingRiskWords: Record<MappingRisk, string> = {
+  "nfs-export": "The pod may export it by kernel NFS, which an ID mapping breaks",
+  "overlay-layer": "The pod may use it as an overlay layer, which an ID mapping breaks before Linux 5.19",
 };
 
-/** A cluster's table has this many of the slowest volumes, and as many more that have a risk. */
-const mostRows = 20;
+/** A cluster's report has this many of the slowest claims, and as many more that need a setting or have a risk. */
+const mostClaims = 20;
 
-const isRelabelled = ({ labelByMount }: SurveyedVolume): boolean => labelByMount !== undefined;
-
-function kubeletCell(volume: SurveyedVolume): string {
-  if (volume.kubeletSeconds === null) return "-";
-  const wait = roughly(volume.kubeletSeconds);
-  return isWalkedByKubelet(volume) ? wait : `(${wait})`;
+function risksOf(claim: Claim): string[] {
+  const [{ risks = [], riskCounts = {}, unreadable }] = claim;
+  const ofEntries = Object.entries(riskCounts).flatMap(([kind, count]) => {
+    const words = riskWords[kind as RiskKind];
+    const more = count > 1 ? ` and ${grouped(count - 1)} more` : "";
+    return words ? `${words}: "${risks.find((risk) => risk.kind === kind)?.path}"${more}.` : [];
+  });
+  const ofPods = claim.flatMap(({ mappingRisk, problem }) => [
+    ...(mappingRisk
+      ? [`${mappingRiskWords[mappingRisk]}. With fastStarts, it needs volready/idmap: off.`]
+      : []),
+    ...(problem ? [`It could not be read: ${problem}.`] : []),
+  ]);
+  const unread = unreadable ? [`${counted(unreadable, "entry", "entries")} could not be read.`] : [];
+  return [...ofEntries, ...new Set(ofPods), ...unread];
 }
 
-interface Column {
-  heading: string;
-  cell(volume: SurveyedVolume): string | false | undefined;
-  isNumber?: true;
-  /** It is left out if no row has a value. */
-  isOptional?: true;
-}
-
-const columns: Column[] = [
-  { heading: "KUBELET", cell: kubeletCell, isNumber: true },
-  {
-    heading: "RELABEL",
-    cell: (volume) => isRelabelled(volume) && roughly(volume.relabelSeconds ?? 0),
-    isNumber: true,
-    isOptional: true,
-  },
-  {
-    heading: "FILES",
-    cell: ({ inodes, estimated }) => inodes !== null && `${estimated ? "~" : ""}${grouped(inodes)}`,
-    isNumber: true,
-  },
-  { heading: "TYPE", cell: ({ filesystem }) => filesystem },
-  { heading: "VOLREADY", cell: ({ strategy }) => strategy && strategies[strategy][0] },
-  { heading: "POD", cell: ({ pod }) => pod && `${pod.namespace}/${pod.name}` },
-  { heading: "NODE", cell: ({ node }) => node, isOptional: true },
-];
-
-function risksOf({
-  risks: found = [],
-  riskCounts = {},
-  mappingRisk,
-  unreadable,
-  problem,
-}: SurveyedVolume): string[] {
+function describeClaim(claim: Claim): string {
+  const [{ pod, node, volume, source, driver, filesystem, inodes, estimated, advice }] = claim;
+  const others = claim.length > 1 ? ` and ${grouped(claim.length - 1)} more` : "";
+  const facts = [
+    driver ?? source,
+    inodes !== null &&
+      `${estimated ? "about " : ""}${counted(inodes, "file")} on ${filesystem ?? "its disk"}`,
+    pod && `pod ${pod.claim ? "" : `${pod.namespace}/`}${pod.name}${others}`,
+    node && `node ${node}`,
+  ];
+  const title = pod?.claim ? `Claim ${pod.namespace}/${pod.claim}` : `Volume ${volume}`;
+  const item = (bullet: string) => (text: string) => `  ${bullet} ${wrap(text, 80, "    ")}`;
   return [
-    ...Object.entries(riskCounts).map(([kind, count]) => {
-      const more = count > 1 ? ` and ${grouped(count - 1)} more` : "";
-      return `${risks[kind as RiskKind][0]}: ${found.find((risk) => risk.kind === kind)?.path}${more}`;
-    }),
-    ...(mappingRisk ? [`${mappingTerm[0]}: ${mappingRisks[mappingRisk]}`] : []),
-    ...(unreadable ? [`${counted(unreadable, "entry", "entries")} could not be read`] : []),
-    ...(problem ? [problem] : []),
-  ];
+    wrap(`${title} (${facts.filter(Boolean).join(", ")})`, 80, "    "),
+    ...(advice?.verdict ?? []).map(item("-")),
+    ...risksOf(claim).map(item("!")),
+  ].join("\n");
 }
 
-function notesOf(volume: SurveyedVolume): string[] {
-  const { source, pod, labelByMount, whyNotByMount } = volume;
-  const label = labelByMount
-    ? "it can be labelled by mount"
-    : `it cannot be labelled by mount: ${whyNotByMount}`;
+/** `settings` is the config or the values, with its heading. */
+function conclusionOf({ volumes, commands, warnings }: Omit<Survey, "config">, settings?: string): string[] {
+  const hasAdvice = volumes.some(({ advice }) => advice);
+  const nothing = volumes.some(({ advice }) => advice?.gains)
+    ? "The claims that would gain have no known driver, so there are no settings to print."
+    : "There is nothing to gain: no claim that was read needs volready.";
   return [
-    `${source === "csi" ? "" : `${source} `}volume ${volume.volume}${pod?.claim ? `, claim ${pod.claim}` : ""}`,
-    ...(isRelabelled(volume) ? [label] : []),
-    ...risksOf(volume).map((risk) => `! ${risk}`),
+    ...warnings.map((warning) => wrap(`warning: ${warning}`, 80, "  ")),
+    settings?.trimEnd() ?? (hasAdvice ? nothing : ""),
+    commands ? `Then give these claims their settings:\n\n${commands.join("\n")}` : "",
   ];
 }
 
-function legendOf(volumes: SurveyedVolume[]): string[] {
-  const ifAny = (test: (volume: SurveyedVolume) => unknown, term: Term): Term[] =>
-    volumes.some(test) ? [term] : [];
-  const terms: Term[] = [
-    ["KUBELET", "an estimate of its fsGroup walk; in brackets if it would not walk."],
-    ...ifAny(isRelabelled, ["RELABEL", "an estimate of the runtime's SELinux relabel at each start."]),
-    ...ifAny(
-      ({ estimated, inodes }) => estimated && inodes,
-      ["~", "only a part was read, so there may be more risks."],
-    ),
-    ...new Set(volumes.flatMap(({ strategy }) => (strategy ? [strategies[strategy]] : []))),
-    ...new Set(volumes.flatMap((volume) => volume.risks?.map(({ kind }) => risks[kind]) ?? [])),
-    ...ifAny(({ mappingRisk }) => mappingRisk, mappingTerm),
-  ];
-  const indent = " ".repeat(Math.max(...terms.map(([name]) => name.length)) + 2);
-  return table(terms.map(([name, meaning]) => [name, wrap(meaning, 80, indent)]));
-}
-
-function tableOf(volumes: SurveyedVolume[]): string {
-  const shown = columns.filter(({ cell, isOptional }) => !isOptional || volumes.some(cell));
-  const [heading, ...rows] = table(
-    [
-      shown.map(({ heading }) => heading),
-      ...volumes.map((volume) => shown.map(({ cell }) => cell(volume) || "-")),
-    ],
-    shown.flatMap(({ isNumber }, at) => (isNumber ? at : [])),
-  );
-  const lines = volumes.flatMap((volume, at) => [rows[at], ...notesOf(volume).map((note) => `    ${note}`)]);
-  return [heading, ...lines, "", ...legendOf(volumes)].join("\n");
-}
-
-const warningsOf = (warnings: string[]): string[] =>
-  warnings.map((warning) => wrap(`warning: ${warning}`, 80, "  "));
-const paragraphs = (parts: (string | false | undefined)[]): string => parts.filter(Boolean).join("\n\n");
-
-export function describeSurvey({ volumes, config, warnings }: Survey): string {
+export function describeSurvey(survey: Survey): string {
+  const { volumes, config } = survey;
   return paragraphs([
-    volumes.length > 0 ? tableOf(volumes) : "No pod on this node has a persistent volume.",
-    ...warningsOf(warnings),
-    config && `A config to start from, for /etc/volready/config.yaml:\n\n${config.trimEnd()}`,
+    ...byClaim(volumes).map(describeClaim),
+    volumes.length === 0 && "No pod on this node has a persistent volume.",
+    ...conclusionOf(survey, config && `Save this as /etc/volready/config.yaml:\n\n${config}`),
   ]);
 }
 
@@ -166,16 +88,23 @@ function failuresOf(nodes: SurveyedNode[]): string[] {
   );
 }
 
-export function describeClusterSurvey({ nodes, volumes, values, warnings }: ClusterSurvey): string {
-  const withRisks = volumes.slice(mostRows).filter((volume) => risksOf(volume).length > 0);
-  const shown = [...volumes.slice(0, mostRows), ...withRisks.slice(0, mostRows)];
+const needsAttention = (claim: Claim): boolean =>
+  risksOf(claim).length > 0 || Object.keys(claim[0].advice?.settings ?? {}).length > 0;
+
+export function describeClusterSurvey(survey: ClusterSurvey): string {
+  const { nodes, volumes, values } = survey;
+  const claims = byClaim(volumes);
+  const notable = claims.slice(mostClaims).filter(needsAttention);
+  const shown = [...claims.slice(0, mostClaims), ...notable.slice(0, mostClaims)];
   const answered = nodes.filter(({ problem }) => !problem).length;
-  const summary = `Found ${counted(volumes.length, "volume")} on ${answered} of ${counted(nodes.length, "node")}.`;
-  const leftOut = `The table leaves out ${grouped(volumes.length - shown.length)} faster ones, ${grouped(Math.max(withRisks.length - mostRows, 0))} of them with a risk; --json has all.`;
+  const summary = `Found ${counted(claims.length, "volume")} on ${answered} of ${counted(nodes.length, "node")}.`;
+  const leftOut = `This leaves out ${grouped(claims.length - shown.length)} faster ones, ${grouped(Math.max(notable.length - mostClaims, 0))} of them with a risk or a setting; --json has all.`;
   return paragraphs([
-    shown.length > 0 && tableOf(shown),
-    [summary, ...(shown.length < volumes.length ? [leftOut] : []), ...failuresOf(nodes)].join("\n"),
-    ...warningsOf(warnings),
-    values && `Helm values to start from:\n\n${values.trimEnd()}`,
+    ...shown.map(describeClaim),
+    [summary, ...(shown.length < claims.length ? [leftOut] : []), ...failuresOf(nodes)].join("\n"),
+    ...conclusionOf(
+      survey,
+      values && `Save this as values.yaml, and install the chart with it:\n\n${values}`,
+    ),
   ]);
 }

@@ -6,10 +6,11 @@ import { ApiClient, requestLimitMs } from "../../../platform/kubernetes/client.t
 import { PodUnreadable } from "../../../platform/kubernetes/unreadable.ts";
 import { messageOf, Refusal } from "../../../platform/util/errors.ts";
 import { escapeName, quote } from "../../../platform/util/escape.ts";
-import { helmValuesFor } from "../advice.ts";
+import { withAdvice } from "../advice.ts";
 import { listAll, withTimeLimit } from "../api.ts";
 import { readPods } from "../pods.ts";
-import { type SurveyedVolume, surveyedVolume, worstWaitFirst } from "../volume.ts";
+import { annotateCommands, helmValuesFor } from "../values.ts";
+import { type SurveyedVolume, surveyedVolume } from "../volume.ts";
 import { hostPathInPod, type PodOptions } from "./pod.ts";
 import { SurveyRun } from "./run.ts";
 
@@ -37,8 +38,10 @@ export interface ClusterSurvey {
   nodes: SurveyedNode[];
   /** The worst wait first. */
   volumes: SurveyedVolume[];
-  /** Helm values to start from, in YAML. */
+  /** Helm values in YAML, unless there is nothing to gain. */
   values?: string;
+  /** Shell commands that annotate the claims which need a setting. */
+  commands?: string[];
   warnings: string[];
 }
 
@@ -128,10 +131,12 @@ export async function surveyCluster(options: ClusterOptions): Promise<ClusterSur
     const command = `kubectl delete pods -n ${escapeName(namespace)} -l ${run.selector} --force`;
     warnings.add(`some of the survey's pods are left (${run.leftBehind[0]}); remove them with: ${command}`);
   }
+  const advised = withAdvice(volumes);
   return {
     nodes: nodes.sort((a, b) => (a.name < b.name ? -1 : 1)),
-    volumes: worstWaitFirst(volumes),
-    values: helmValuesFor(volumes, options),
+    volumes: advised,
+    values: helmValuesFor(advised, options),
+    commands: annotateCommands(advised, context),
     warnings: [...warnings],
   };
 }
