@@ -20,6 +20,9 @@ const queries: string[] = dashboard.panels.flatMap(({ targets = [] }: Json) =>
   targets.map(({ expr }: Json) => expr),
 );
 
+/** No kubelet runs here, so the queries of its metrics are tested on series that are written out. */
+const ownQueries = queries.filter((query) => !query.includes("storage_operation_"));
+
 async function freePort() {
   const server = createServer().listen(0, "127.0.0.1");
   await once(server, "listening");
@@ -96,6 +99,55 @@ describeWith([fuse, program("promtool")], "monitoring", () => {
     const tests = join(projectRoot, "monitoring/alerts.test.yaml");
     expect(run("promtool", "test", "rules", tests)).toContain("SUCCESS");
     for (const { alert } of alerts) expect(readFileSync(tests, "utf8")).toContain(alert);
+  });
+
+  it("shows the gain as kubelet measured it, with the attempts that kubelet repeated", () => {
+    const ofKubelet = (part, plugin, operation, status, values) => ({
+      series: `storage_operation_duration_seconds_${part}{volume_plugin="kubernetes.io/${plugin}", operation_name="volume_${operation}", status="${status}"}`,
+      values,
+    });
+    // Each driver mounts once a minute. For an hour that takes 100 s, of which kubelet walks for 96 s. Then volready
+    // serves `fast`, whose mounts take an attempt of 30 s that is repeated, and 2 s more.
+    const input_series = [
+      { series: 'volready_csi_serving{driver="fast"}', values: "_x61 1x60" },
+      ofKubelet("count", "csi:fast", "mount", "success", "0+1x120"),
+      ofKubelet("sum", "csi:fast", "mount", "success", "0+100x60 6002+2x59"),
+      ofKubelet("count", "csi:fast", "mount", "fail-unknown", "0x60 1+1x59"),
+      ofKubelet("sum", "csi:fast", "mount", "fail-unknown", "0x60 30+30x59"),
+      ofKubelet("sum", "csi:fast", "apply_access_control", "success", "0+96x60 5760x59"),
+      ofKubelet("count", "csi:other", "mount", "success", "0+1x120"),
+      ofKubelet("sum", "csi:other", "mount", "success", "0+100x120"),
+      ofKubelet("sum", "csi:other", "apply_access_control", "success", "0+96x120"),
+      ofKubelet("sum", "secret", "apply_access_control", "success", "0+1x120"),
+    ];
+    const wanted = [
+      { fast: 100, other: 100 },
+      { fast: 32 },
+      { fast: 96, other: 96 },
+      { fast: 0 },
+      { fast: 32, other: 100 },
+      { fast: 0, other: 96 * 60 },
+    ];
+    const promql_expr_test = queries
+      .filter((query) => !ownQueries.includes(query))
+      .map((query, at) => ({
+        expr: `round(${query.replaceAll("$__range", "110m").replaceAll("$__rate_interval", "5m")})`,
+        eval_time: "120m",
+        exp_samples: Object.entries(wanted[at]).map(([driver, value]) => ({
+          labels: `{driver="${driver}"}`,
+          value,
+        })),
+      }));
+    expect(promql_expr_test).toHaveLength(wanted.length);
+    const file = join(scratch().dir(), "gain.yaml");
+    writeFileSync(file, stringify({ tests: [{ interval: "1m", input_series, promql_expr_test }] }));
+    expect(run("promtool", "test", "rules", file)).toContain("SUCCESS");
+  });
+
+  it("leads from the gain to the slowest claims in one click", () => {
+    const { links } = dashboard.panels.find(({ title }) => title.startsWith("The gain"));
+    const id = Number(/viewPanel=(\d+)/.exec(links[0].url)[1]);
+    expect(dashboard.panels.filter((panel) => panel.id === id)).toMatchObject([{ title: "Slowest claims" }]);
   });
 
   it("uses only metrics that exist, and documents each metric and alert", async () => {
@@ -253,8 +305,8 @@ describeWith([fuse, program("prometheus", "openssl")], "the dashboard, on a flee
 
   it("has an answer to every query", async () => {
     const unanswered = async () => {
-      const counts = await Promise.all(queries.map(async (query) => (await rowsOf(query)).length));
-      return queries.filter((_, at) => counts[at] === 0);
+      const counts = await Promise.all(ownQueries.map(async (query) => (await rowsOf(query)).length));
+      return ownQueries.filter((_, at) => counts[at] === 0);
     };
     await expect.poll(unanswered, patience).toEqual([]);
   });
@@ -298,6 +350,9 @@ describeWith([fuse, program("prometheus", "openssl")], "the dashboard, on a flee
     expect(await column("Longest wait", "value")).toEqual([0]);
     const starts = await panel("Slowest starts");
     expect(starts).toMatchObject([pod]);
+    expect(await panel("Slowest claims")).toEqual([
+      { namespace: "ci", persistentvolumeclaim: "cache", value: starts[0].value },
+    ]);
     expect(starts[0].value).toBeGreaterThanOrEqual(rows[0].value);
   });
 });
