@@ -7,7 +7,7 @@ const layers = [
   ),
   ...["attach", "api", "csi", "nri", "hook"].map(below("adapters")),
   "daemon",
-  ...["survey", "doctor", "cli"].map(below("tools")),
+  ...["survey", "why", "doctor", "cli"].map(below("tools")),
   "index.ts",
 ];
 

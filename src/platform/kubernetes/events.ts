@@ -23,9 +23,20 @@ export interface PodIdentity {
   claim?: string;
 }
 
+/** What `volready why` reads from an event, so that it parses no sentence. Each is the annotation `volready/KEY`. */
+export type EventFacts = Partial<
+  Record<"claim" | "strategy" | "waited-seconds" | "cause" | "advice", string>
+>;
+
 export interface PodEvents {
   /** Never throws or waits. */
-  post(pod: PodIdentity, type: "Normal" | "Warning", reason: string, message: string): void;
+  post(
+    pod: PodIdentity,
+    type: "Normal" | "Warning",
+    reason: string,
+    message: string,
+    facts?: EventFacts,
+  ): void;
 }
 
 type EventType = Parameters<PodEvents["post"]>[1];
@@ -44,14 +55,16 @@ export class EventPoster implements PodEvents {
     this.#log = log;
   }
 
-  post(pod: PodIdentity, type: EventType, reason: string, fullMessage: string): void {
+  post(pod: PodIdentity, type: EventType, reason: string, fullMessage: string, facts?: EventFacts): void {
     const message = fullMessage.slice(0, maxMessageLength);
     if (!this.#admit(`${pod.uid} ${type}`, `${pod.claim} ${reason} ${message}`)) return;
     const time = new Date().toISOString().replace(/\.\d+/, "");
     const event = { type, reason, message, firstTimestamp: time, lastTimestamp: time, count: 1 };
     this.#waiting++;
     void this.#queue.run(async () => {
-      await this.#send(pod, event).catch((error) => this.#complain(messageOf(error)));
+      await this.#send(pod, event, { claim: pod.claim, ...facts }).catch((error) =>
+        this.#complain(messageOf(error)),
+      );
       this.#waiting--;
       await sleep(pauseMs, undefined, { ref: false });
     });
@@ -71,14 +84,17 @@ export class EventPoster implements PodEvents {
     return true;
   }
 
-  async #send({ namespace, name, uid }: PodIdentity, event: object): Promise<void> {
+  async #send({ namespace, name, uid }: PodIdentity, event: object, facts: EventFacts): Promise<void> {
     const signal = AbortSignal.timeout(requestLimitMs);
     const host = await this.#nodeName(signal);
     const prefix = name.slice(0, 236).replace(/[.-]+$/, "");
+    const annotations = Object.fromEntries(
+      Object.entries(facts).map(([key, text]) => [`volready/${key}`, text]),
+    );
     const body = {
       apiVersion: "v1",
       kind: "Event",
-      metadata: { namespace, name: `${prefix}.${randomBytes(8).toString("hex")}` },
+      metadata: { namespace, name: `${prefix}.${randomBytes(8).toString("hex")}`, annotations },
       involvedObject: { apiVersion: "v1", kind: "Pod", namespace, name, uid },
       source: { component: "volready", host },
       reportingComponent: "volready",

@@ -1,5 +1,41 @@
-// The survey's reads from the API server. Unlike the daemon's, they keep whole objects and are made once.
-import type { ApiClient } from "../../platform/kubernetes/client.ts";
+// The reads of a command that a person runs. Unlike the daemon's, they keep whole objects and are made once.
+import { homedir } from "node:os";
+import { delimiter, join, resolve } from "node:path";
+import { messageOf, Refusal } from "../util/errors.ts";
+import { fromKubeconfig } from "./access.ts";
+import { ApiClient } from "./client.ts";
+import { PodUnreadable } from "./unreadable.ts";
+
+/** Where kubectl looks, though kubectl would merge several files. */
+function usersKubeconfig(): string {
+  const [first, ...others] = (process.env.KUBECONFIG ?? "").split(delimiter).filter(Boolean);
+  if (others.length === 0) return first ?? join(homedir(), ".kube/config");
+  throw new Refusal("invalid-request", "KUBECONFIG lists several files", {
+    remedy: "name one with --kubeconfig",
+  });
+}
+
+export interface ClusterFlags {
+  kubeconfig?: string;
+  context?: string;
+}
+
+export async function connectAsUser(
+  { kubeconfig, context }: ClusterFlags,
+  sockets?: number,
+): Promise<ApiClient> {
+  const access = await fromKubeconfig(resolve(kubeconfig ?? usersKubeconfig()), context).catch((error) => {
+    throw new Refusal("invalid-request", messageOf(error), { remedy: "see --kubeconfig and --context" });
+  });
+  return new ApiClient(async () => access, process.env, sockets);
+}
+
+export function refusalOf(error: unknown, remedyIfDenied: string): unknown {
+  if (!(error instanceof PodUnreadable)) return error;
+  const { status, message } = error;
+  if (status === undefined || status === 429 || status >= 500) return new Refusal("unavailable", message);
+  return new Refusal("invalid-request", message, { remedy: status === 403 ? remedyIfDenied : undefined });
+}
 
 interface Page<T> {
   items?: T[];

@@ -25,6 +25,10 @@ export function escapeName(name: string | Buffer): string {
   return escaped;
 }
 
+/** For text from another machine, whose names should be escaped already. It escapes only what is not. */
+export const printable = (text: string): string =>
+  text.replace(unsafeCharacters, (found) => (found === "\\" ? found : escapeText(found)));
+
 export function unescapeName(escaped: string): Buffer {
   const bytes = Buffer.from(escaped)
     .toString("latin1")

@@ -3,6 +3,7 @@ import { type Commands, runProgram } from "./program.ts";
 // Only the module of the command in hand is started, so the guard holds none of the daemon.
 const modules: [names: string[], load: Commands][] = [
   [["survey"], () => import("./commands/survey.ts")],
+  [["why"], () => import("./commands/why.ts")],
   [["prepare", "check", "usage"], () => import("./commands/tree.ts")],
   [["track", "untrack", "volumes"], () => import("./commands/volumes.ts")],
   [["jobs", "cancel"], () => import("./commands/jobs.ts")],

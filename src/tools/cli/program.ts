@@ -9,6 +9,7 @@ export type Commands = () => Promise<{ register(program: Command): void }>;
 const overview = `
 Examples:
   volready survey --cluster                 see what a cluster would gain
+  volready why shop/postgres-0              learn why a pod waits, or waited
   volready prepare /mnt/data --group 2000   give a volume to a pod's group
   volready check /mnt/data --group 2000     see what differs
   volready usage /mnt/data                  bytes and inodes

@@ -9,6 +9,7 @@ import type {
   V1Volume,
 } from "@kubernetes/client-node";
 import { type ApiClient, apiPath } from "../../platform/kubernetes/client.ts";
+import { listAll, objectReader } from "../../platform/kubernetes/one-off.ts";
 import {
   changePolicyOf,
   claimNameOf,
@@ -18,7 +19,6 @@ import {
 } from "../../platform/kubernetes/pod-spec.ts";
 import { messageOf } from "../../platform/util/errors.ts";
 import { escapeName } from "../../platform/util/escape.ts";
-import { listAll, objectReader } from "./api.ts";
 import type { PodLabel } from "./label.ts";
 import type { Target } from "./targets.ts";
 

@@ -1,11 +1,10 @@
-import { homedir } from "node:os";
-import { delimiter, join, resolve } from "node:path";
+import { resolve } from "node:path";
 import { type Command, Option } from "commander";
 import * as z from "zod/mini";
 import { version } from "../../../package.ts";
 import { absolutePath, decimalNumber } from "../../../platform/config/values.ts";
 import { parseRequest } from "../../../platform/schema/request.ts";
-import { explanationOf, Refusal } from "../../../platform/util/errors.ts";
+import { explanationOf } from "../../../platform/util/errors.ts";
 import { counted } from "../../../platform/util/format.ts";
 import { defaultKubeletDir } from "../../../platform/util/paths.ts";
 import type { Answer, Measuring } from "../../survey/apart.ts";
@@ -108,15 +107,6 @@ async function run(flags: Flags): Promise<void> {
   printResult(flags, result, describeSurvey(result));
 }
 
-/** Where kubectl looks, though kubectl would merge several files. */
-function usersKubeconfig(): string {
-  const [first, ...others] = (process.env.KUBECONFIG ?? "").split(delimiter).filter(Boolean);
-  if (others.length === 0) return resolve(first ?? join(homedir(), ".kube/config"));
-  throw new Refusal("invalid-request", "KUBECONFIG lists several files", {
-    remedy: "name one with --kubeconfig",
-  });
-}
-
 async function runOnCluster(flags: Flags, settings: Settings): Promise<void> {
   const { surveyCluster } = await import("../../survey/cluster/cluster.ts");
   const { describeClusterSurvey } = await import("../text/survey.ts");
@@ -129,7 +119,6 @@ async function runOnCluster(flags: Flags, settings: Settings): Promise<void> {
     surveyCluster({
       ...flags,
       ...settings,
-      kubeconfig: settings.kubeconfig ?? usersKubeconfig(),
       timeoutSeconds: settings.timeout,
       signal,
       onStart: (all) => tell(`Surveying ${counted(all, "node")}`),

@@ -2,7 +2,7 @@
 import type { JobRecord } from "../../../platform/schema/jobs.ts";
 import { counted, duration, grouped } from "../../../platform/util/format.ts";
 import { wrap } from "../../../platform/util/wrap.ts";
-import { table } from "./layout.ts";
+import { factLines, table } from "./layout.ts";
 import { describeShare, describeStrategy, problems, warningLines } from "./results.ts";
 
 const stateOf = (job: JobRecord): string => (job.refusal ? "refused" : job.state);
@@ -73,11 +73,7 @@ export function describeJob(job: JobRecord): string {
     Caller: `${caller.door}${caller.pid ? `, pid ${caller.pid}, uid ${caller.uid}` : ""}${job.joins ? `, and ${counted(job.joins, "later request")}` : ""}`,
     Cause: job.cause,
   };
-  const indent = " ".repeat(11);
-  const lines = Object.entries(facts).flatMap(([name, value]) =>
-    value ? `${name}:`.padEnd(indent.length) + wrap(value, 80, indent) : [],
-  );
-  return [...lines, ...problems(job), ...warningLines(job)].join("\n");
+  return [...factLines(facts), ...problems(job), ...warningLines(job)].join("\n");
 }
 
 export function cancelOutcome({ id, state, path, scanned }: JobRecord): string {

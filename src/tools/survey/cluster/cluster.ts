@@ -1,22 +1,24 @@
 // Surveys many nodes at once through the API server, with one short-lived pod on each.
 import { setMaxListeners } from "node:events";
 import type { V1Node } from "@kubernetes/client-node";
-import { fromKubeconfig } from "../../../platform/kubernetes/access.ts";
-import { ApiClient, requestLimitMs } from "../../../platform/kubernetes/client.ts";
-import { PodUnreadable } from "../../../platform/kubernetes/unreadable.ts";
+import { type ApiClient, requestLimitMs } from "../../../platform/kubernetes/client.ts";
+import {
+  type ClusterFlags,
+  connectAsUser,
+  listAll,
+  refusalOf,
+  withTimeLimit,
+} from "../../../platform/kubernetes/one-off.ts";
 import { messageOf, Refusal } from "../../../platform/util/errors.ts";
 import { escapeName, quote } from "../../../platform/util/escape.ts";
 import { withAdvice } from "../advice.ts";
-import { listAll, withTimeLimit } from "../api.ts";
 import { readPods } from "../pods.ts";
 import { annotateCommands, helmValuesFor } from "../values.ts";
 import { type SurveyedVolume, surveyedVolume } from "../volume.ts";
 import { hostPathInPod, type PodOptions } from "./pod.ts";
 import { SurveyRun } from "./run.ts";
 
-interface ClusterOptions extends PodOptions {
-  kubeconfig: string;
-  context?: string;
+interface ClusterOptions extends PodOptions, ClusterFlags {
   /** A label selector for the nodes. */
   selector?: string;
   /** Where the pods run. */
@@ -64,13 +66,6 @@ async function surveyNode(client: ApiClient, run: SurveyRun, node: V1Node, signa
   return { volumes: await Promise.all(rows), problems };
 }
 
-function refusalOf(error: unknown, remedyIfDenied: string): unknown {
-  if (!(error instanceof PodUnreadable)) return error;
-  const { status, message } = error;
-  if (status === undefined || status === 429 || status >= 500) return new Refusal("unavailable", message);
-  return new Refusal("invalid-request", message, { remedy: status === 403 ? remedyIfDenied : undefined });
-}
-
 /** Refuses what would fail on every node, before any pod exists. */
 async function nodesToSurvey(client: ApiClient, run: SurveyRun, options: ClusterOptions): Promise<V1Node[]> {
   const signal = withTimeLimit(options.signal, 3 * requestLimitMs);
@@ -88,11 +83,8 @@ async function nodesToSurvey(client: ApiClient, run: SurveyRun, options: Cluster
 }
 
 export async function surveyCluster(options: ClusterOptions): Promise<ClusterSurvey> {
-  const { kubeconfig, context, namespace, timeoutSeconds } = options;
-  const access = await fromKubeconfig(kubeconfig, context).catch((error) => {
-    throw new Refusal("invalid-request", messageOf(error), { remedy: "see --kubeconfig and --context" });
-  });
-  const client = new ApiClient(async () => access, process.env, sockets);
+  const { context, namespace, timeoutSeconds } = options;
+  const client = await connectAsUser(options, sockets);
   const run = new SurveyRun(client, namespace, options);
   const nodes: SurveyedNode[] = [];
   const volumes: SurveyedVolume[] = [];

@@ -1,6 +1,6 @@
 // What the survey's pod prints on a node, and the command that started it reads from the pod's log.
 import { version } from "../../../package.ts";
-import { escapeName } from "../../../platform/util/escape.ts";
+import { printable } from "../../../platform/util/escape.ts";
 import { type Answer, type Measuring, measureEach } from "../apart.ts";
 import { findTargets, type Target } from "../targets.ts";
 
@@ -26,7 +26,7 @@ export async function reportNode(
 /** A node's report goes to a terminal, so it may hold no control character even if that node was broken into. */
 export function checkedReport(log: unknown): NodeReport {
   const report = JSON.parse(JSON.stringify(log), (_, value: unknown) =>
-    typeof value === "string" ? value.replace(/\p{Cc}/gu, (found) => escapeName(found)) : value,
+    typeof value === "string" ? printable(value) : value,
   );
   if (report?.version === version) return report;
   throw new Error(

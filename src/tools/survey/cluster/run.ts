@@ -2,9 +2,9 @@
 import { randomBytes } from "node:crypto";
 import type { V1Pod } from "@kubernetes/client-node";
 import { type ApiClient, apiPath, requestLimitMs } from "../../../platform/kubernetes/client.ts";
+import { listAll, withTimeLimit } from "../../../platform/kubernetes/one-off.ts";
 import { Condition, repeat } from "../../../platform/util/async.ts";
 import { messageOf } from "../../../platform/util/errors.ts";
-import { listAll, withTimeLimit } from "../api.ts";
 import { failureOf, type PodOptions, runLabel, surveyPod } from "./pod.ts";
 import { checkedReport, type NodeReport } from "./report.ts";
 
