@@ -1,5 +1,7 @@
 #include "walk/directory.h"
 
+#include <fcntl.h>
+
 #include <cerrno>
 #include <vector>
 
@@ -74,10 +76,13 @@ void DirectoryCache::keep(Directory& directory, const Handle& handle) {
 }
 
 int DirectoryCache::openChild(int parent, const char* name, sys::Fd& out) {
-  const int error = sys::openDirectory(parent, name, out);
-  if (error != EMFILE && error != ENFILE) return error;
-  trim(0);
-  return sys::openDirectory(parent, name, out);
+  int error = sys::openDirectory(parent, name, out);
+  if (error == EMFILE || error == ENFILE) {
+    trim(0);
+    error = sys::openDirectory(parent, name, out);
+  }
+  if (error == 0 && !readsAhead_) posix_fadvise(out.get(), 0, 0, POSIX_FADV_RANDOM);
+  return error;
 }
 
 // ENOENT if the name leads elsewhere, and EXDEV if a mount hides what it leads to.

@@ -73,6 +73,8 @@ class DirectoryCache {
   int acquire(Directory& directory, Handle& out);
   // Opens a child directory, giving up kept descriptors if the process has run out.
   int openChild(int parent, const char* name, sys::Fd& out);
+  // From now on, a listing makes the kernel read no block but the directory's own.
+  void stopReadingAhead() { readsAhead_ = false; }
 
  private:
   friend class Directory;
@@ -83,6 +85,7 @@ class DirectoryCache {
 
   const Budget& budget_;
   const sys::Storage storage_;
+  bool readsAhead_ = true;
   std::mutex mutex_;
   std::list<Directory*> recentFirst_;  // Never the root, which stays open.
 };

@@ -24,7 +24,7 @@ describeWith([() => whyNoGuest(), disk("xfs")], "the inode scan in a guest", () 
   const fill = "chgrp -R 2000 /mnt; chmod -R ug+rwXs /mnt; touch /mnt/{1..9}; chmod g+w /mnt/[1-6]";
 
   it.each([
-    ["ext4", "-F -O quota,project,orphan_file -E quotatype=usrquota:grpquota:prjquota", "e2fsck -nf"],
+    ["ext4", "-F -b 4096 -O quota,project,orphan_file -E quotatype=usrquota:grpquota:prjquota", "e2fsck -nf"],
     ["xfs", "-f", "xfs_repair -n"],
   ])("leaves alone the inodes in which %s keeps its quotas", async (type, mkfs, fsck) => {
     await guest.output(
@@ -40,7 +40,7 @@ describeWith([() => whyNoGuest(), disk("xfs")], "the inode scan in a guest", () 
 
   it("finds the inodes of block groups that ext4 gained while it was mounted", async () => {
     await guest.output(`
-      mkfs.ext4 -qF -b 1024 -N 64 /dev/vda 16M; mount /dev/vda /mnt; ${fill}
+      mkfs.ext4 -qF -b 4096 -g 2048 -N 64 /dev/vda 16M; mount /dev/vda /mnt; ${fill}
       resize2fs /dev/vda; touch /mnt/new-{1..200}`);
     expect(JSON.parse(await guest.output(always))).toMatchObject({ strategy: "scanned", changed: 203 });
     expect(await guest.output(`${notPrepared}; umount /mnt`)).toBe("");

@@ -13,7 +13,15 @@ import { examineVolume } from "../../src/tools/doctor/volume.ts";
 import { commands, disks, labelA, routes, stateDirOf } from "../support/engine.ts";
 import { mountFuse } from "../support/fuse.ts";
 import { underMemoryLimit } from "../support/memory-limit.ts";
-import { imageOf, mountBind, mountDisk, mountTmpfs, remountDisk, unmount } from "../support/mounts.ts";
+import {
+  deviceOf,
+  imageOf,
+  mountBind,
+  mountDisk,
+  mountTmpfs,
+  remountDisk,
+  unmount,
+} from "../support/mounts.ts";
 import { describeWith, disk, fuse, program, useScratch } from "../support/needs.ts";
 import { du, labelOf, markOf, notPreparedFor, snapshot, touchedBetween } from "../support/oracle.ts";
 import { projectRoot, run, shell, sized, until } from "../support/run.ts";
@@ -53,7 +61,6 @@ const harms = (seed: number) => `
   chgrp -h 7 link long-link`;
 
 const namesIn = (root: string) => Number(shell(root, "find . -printf x | wc -c"));
-const deviceOf = (root: string) => run("findmnt", "-no", "SOURCE", root).trim();
 const capped = { maxCallsPerSecond: 1_000_000 };
 
 interface Layout {
@@ -69,16 +76,16 @@ const layouts: Layout[] = [
   { type: "xfs", mkfs: "-i size=2048,sparse=0 -d agcount=2" },
   { type: "xfs", mkfs: "-d size=320m", grow: "xfs_growfs ." },
   { type: "ext4", mkfs: "-b 4096" },
-  { type: "ext4", mkfs: "-b 1024 -I 128" },
-  { type: "ext4", mkfs: "-b 2048 -I 1024 -O inline_data" },
+  { type: "ext4", mkfs: "-b 4096 -I 128" },
+  { type: "ext4", mkfs: "-b 4096 -I 1024 -O inline_data" },
   { type: "ext4", mkfs: "-b 4096 -i 16384 -O bigalloc -C 16384" },
-  { type: "ext4", mkfs: "-b 1024 -g 1024 -O meta_bg,^resize_inode" },
-  { type: "ext4", mkfs: "-O orphan_file,fast_commit,metadata_csum_seed,sparse_super2" },
-  { type: "ext4", mkfs: "-O ^metadata_csum,uninit_bg,^64bit,^flex_bg" },
-  { type: "ext4", mkfs: "-O ^metadata_csum,^uninit_bg,^has_journal,^extent,^64bit" },
+  { type: "ext4", mkfs: "-b 4096 -g 512 -O meta_bg,^resize_inode" },
+  { type: "ext4", mkfs: "-b 4096 -O orphan_file,fast_commit,metadata_csum_seed,sparse_super2" },
+  { type: "ext4", mkfs: "-b 4096 -O ^metadata_csum,uninit_bg,^64bit,^flex_bg" },
+  { type: "ext4", mkfs: "-b 4096 -O ^metadata_csum,^uninit_bg,^has_journal,^extent,^64bit" },
   {
     type: "ext4",
-    mkfs: "-b 1024 -g 1024",
+    mkfs: "-b 4096 -g 1024",
     grow: `here=$PWD; cd /; umount $here; truncate -s 2G $image; resize2fs -f $image; mount -o noinit_itable $image $here`,
   },
 ];

@@ -79,7 +79,7 @@ describeWith([canPack, disk("ext4"), program("umoci", "skopeo", "runc")], "the i
   });
 
   it("scans ext4 with its own libext2fs, once it has the node's /dev as readDevices gives it", async () => {
-    const path = mountDisk(scratch(), "ext4", { megabytes: 64 });
+    const path = mountDisk(scratch(), "ext4", { megabytes: 64, mkfsArgs: ["-b", "4096"] });
     // A directory that was made a moment ago and lacks the setgid bit would send the job to a walk.
     await bash(path, "chgrp -R 2000 .; chmod 2775 . lost+found; install -m 644 /dev/null new");
     const binds = { "/mnt/data": path, "/var/lib/volready": scratch().dir(), "/host/dev": "/dev" };

@@ -12,6 +12,7 @@ export interface DiskOptions {
 }
 
 export const imageOf = (mountPoint: string): string => `${mountPoint}.img`;
+export const deviceOf = (mountPoint: string): string => run("findmnt", "-no", "SOURCE", mountPoint).trim();
 
 /** A fresh filesystem on a loop device, which is freed with the mount. */
 export function mountDisk(scratch: Scratch, type: DiskType, options: DiskOptions = {}): string {

@@ -74,7 +74,9 @@ describeWith(needs, "a node with systemd and SELinux enforcing", () => {
 
     it("scans a disk of each kind from inside its sandbox", async () => {
       const ext4 = `${podVolumes}/ext4`;
-      await output(`mkfs.ext4 -q /dev/vdb; mkdir ${ext4}; mount /dev/vdb ${ext4}; chcon -t var_t ${ext4}`);
+      await output(
+        `mkfs.ext4 -q -b 4096 /dev/vdb; mkdir ${ext4}; mount /dev/vdb ${ext4}; chcon -t var_t ${ext4}`,
+      );
       await post("prepare", { path: ext4, group: 2000 });
       for (const path of [disk, ext4]) {
         await output(`install -m 644 /dev/null ${path}/new`);

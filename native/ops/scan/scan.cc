@@ -51,6 +51,10 @@ class Scan {
     if (mount_ == nullptr || mount_->fsType != "ext4") return;
     try {
       source();
+      // To list a directory that has no index, such as lost+found, ext4 reads its device ahead, and the
+      // further the more is cached before it (ext4_readdir). Behind our long reads, that would run on into
+      // file data.
+      tree_.directories.stopReadingAhead();
       tree_.beforeReading = [ext4 = ext4_, access](uint64_t ino) {
         // A prime, so that it falls anywhere in the block groups, which are often only partly used.
         constexpr uint64_t kInodesPerWriteback = 1021;

@@ -4,6 +4,9 @@
 
 #if __has_include(<ext2fs/ext2fs.h>)
 #include <fcntl.h>
+#include <linux/fs.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -19,8 +22,8 @@ namespace {
 constexpr uint32_t kSliceBytes = 1U << 20U;
 // Cloud disks count up to this much as one operation.
 constexpr uint32_t kLongestOperation = 256U << 10U;
-// To read through a gap of this size costs about as much as another operation.
-constexpr uint32_t kWidestGap = 64U << 10U;
+// To read through a gap of this size in a table costs about as much as another operation.
+constexpr uint32_t kWidestGapInTable = 64U << 10U;
 
 // Bytes of the device, from `first` up to, but not including, `end`.
 struct Run {
@@ -29,27 +32,43 @@ struct Run {
 };
 
 // `run` must not start before the last of `runs`.
-void joinOrAppend(std::vector<Run>& runs, Run run) {
-  if (runs.empty() || run.first > runs.back().end + kWidestGap) {
+void joinOrAppend(std::vector<Run>& runs, Run run, uint32_t widestGap) {
+  if (runs.empty() || run.first > runs.back().end + widestGap) {
     runs.push_back(run);
   } else {
     runs.back().end = std::max(runs.back().end, run.end);
   }
 }
 
-Fd openWithoutReadAhead(uint64_t number) {
+// The entries of a node of an extent tree, or none if it is not a node of that depth.
+template <typename Entry>
+std::span<const Entry> entriesOf(const void* node, size_t size, uint16_t depth) {
+  const auto* header = static_cast<const ext3_extent_header*>(node);
+  if (header->eh_magic != EXT3_EXT_MAGIC || header->eh_depth != depth ||
+      header->eh_entries >= size / sizeof(Entry))
+    return {};
+  return {reinterpret_cast<const Entry*>(header + 1), header->eh_entries};
+}
+
+// A read of the result brings no block into the cache but those that it asks for.
+Fd openForExactReads(uint64_t number) {
   Fd node;
   Fd device;
   if (pinBlockDevice(number, node) != 0 || reopenForReading(node.get(), device) != 0)
     throw Doubt("no-device");
-  // The kernel's own read-ahead would run on into the unused part of each table.
-  posix_fadvise(device.get(), 0, 0, POSIX_FADV_RANDOM);
+  // The mount has given the device its own block size. The cache is filled in whole pages, so a smaller block
+  // would bring its neighbours along.
+  int blockSize = 0;
+  if (ioctl(device.get(), BLKBSZGET, &blockSize) != 0) throw Doubt("no-device");
+  if (blockSize < sysconf(_SC_PAGESIZE)) throw Doubt("small-blocks");
+  // This turns off the kernel's own read-ahead, and with it the folios that are larger than a block.
+  if (posix_fadvise(device.get(), 0, 0, POSIX_FADV_RANDOM) != 0) throw Doubt("no-device");
   return device;
 }
 
 class Ext4Tables : public Ext4Source {
  public:
-  explicit Ext4Tables(uint64_t device) : device_(openWithoutReadAhead(device)) {
+  explicit Ext4Tables(uint64_t device) : device_(openForExactReads(device)) {
     for (uint32_t group = 0; group < layout_.groupCount(); ++group) count_ += layout_.group(group).inUse;
   }
 
@@ -149,7 +168,7 @@ class Ext4Tables : public Ext4Source {
     std::vector<Run> runs;
     for (uint64_t at = first; at < end; ++at) {
       const uint64_t offset = group.tableOffset + at * size;
-      if (mayBeInUse(at)) joinOrAppend(runs, {offset, offset + size});
+      if (mayBeInUse(at)) joinOrAppend(runs, {offset, offset + size}, kWidestGapInTable);
     }
     for (const Run piece : startReading(runs)) {
       const Bytes bytes = read(piece);
@@ -179,40 +198,40 @@ class Ext4Tables : public Ext4Source {
     return pieces;
   }
 
-  void cacheSlice(uint64_t slice) const noexcept try {
+  void cacheSlice(uint64_t slice) noexcept try {
     std::vector<Run> extents;
     forEachInode(slice, [&](uint32_t ino, ext2_inode_large& inode) {
-      if (!S_ISDIR(inode.i_mode) || (inode.i_flags & EXT4_EXTENTS_FL) == 0 || !layout_.isIntact(ino, inode))
-        return;
-      collectExtents(inode.i_block, sizeof inode.i_block, extents);
+      if (!S_ISDIR(inode.i_mode) || (inode.i_flags & EXT4_EXTENTS_FL) == 0) return;
+      // Only a checksum shows that the inode was not copied amid a change, with extents that lead anywhere.
+      if (layout_.hasChecksums() && layout_.isIntact(ino, inode)) collectExtents(ino, inode, extents);
     });
     std::ranges::sort(extents, {}, &Run::first);
     std::vector<Run> runs;
-    for (const Run extent : extents) joinOrAppend(runs, extent);
+    // What lies between two directories may be a file's data.
+    for (const Run extent : extents) joinOrAppend(runs, extent, 0);
     startReading(runs);
   } catch (const std::exception&) {
     // The walk reads the same blocks next, and reports a failure under the name of its entry.
     return;
   }
 
-  // Takes a node of a directory's extent tree. It goes down one level at most, which covers some 1,300
-  // extents.
-  void collectExtents(const void* node, size_t size, std::vector<Run>& out, bool isRoot = true) const {
-    const auto* header = static_cast<const ext3_extent_header*>(node);
-    if (header->eh_magic != EXT3_EXT_MAGIC || header->eh_entries >= size / sizeof(ext3_extent)) return;
+  // Goes down one level of the directory's extent tree at most, which covers some 1,300 extents.
+  void collectExtents(uint32_t ino, const ext2_inode_large& directory, std::vector<Run>& out) {
     const auto blocks = [&](uint64_t high, uint32_t low, uint32_t count) {
       const uint64_t first = (high << 32U | low) * layout_.blockSize();
       return Run{first, first + uint64_t{count} * layout_.blockSize()};
     };
-    if (header->eh_depth == 0) {
-      for (const auto& extent :
-           std::span(reinterpret_cast<const ext3_extent*>(header + 1), header->eh_entries))
+    const auto collect = [&](const void* node, size_t size) {
+      for (const auto& extent : entriesOf<ext3_extent>(node, size, 0))
         out.push_back(blocks(extent.ee_start_hi, extent.ee_start, extent.ee_len));
-    } else if (isRoot) {
-      for (const auto& child :
-           std::span(reinterpret_cast<const ext3_extent_idx*>(header + 1), header->eh_entries))
-        collectExtents(read(blocks(child.ei_leaf_hi, child.ei_leaf, 1)).get(), layout_.blockSize(), out,
-                       false);
+    };
+    collect(directory.i_block, sizeof directory.i_block);
+    for (const auto& child : entriesOf<ext3_extent_idx>(directory.i_block, sizeof directory.i_block, 1)) {
+      const Bytes leaf = read(blocks(child.ei_leaf_hi, child.ei_leaf, 1));
+      // A directory gives up no block until it is removed. After that, anyone may have written the leaf.
+      const auto now = readOne(ino);
+      if (!now || now->generation != directory.i_generation) return;
+      collect(leaf.get(), layout_.blockSize());
     }
   }
 

@@ -1,6 +1,16 @@
 // ext4's inode tables, read from its block device. ext4 keeps its metadata in that device's page cache, and
 // copies each change of an inode there before the call returns. So a buffered read also sees what has not
 // reached the disk yet. The device is opened for reading only.
+//
+// File data is written past that cache, so a cached block that comes to hold some goes stale, and a backup
+// that copies the device gets the old content. Nothing is ever read, therefore, but these blocks:
+// - the superblock, the group descriptors, the inode bitmaps and the used part of each table, which never
+// hold
+//   data. The unused part is left out, because the kernel zeroes it past the cache too.
+// - those of directories. They may hold data later, but the kernel itself reads them all into the cache when
+// it
+//   removes the directory (ext4_empty_dir).
+// There is thus nothing to clean up, and a kill leaves no more behind than a walk's end.
 #pragma once
 
 #include <memory>

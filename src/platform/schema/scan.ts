@@ -17,6 +17,7 @@ export const whyNotScannedSchema = z.enum([
   "no-library",
   "mapped-mount",
   "low-memory",
+  "small-blocks",
   "unknown-feature",
   "unreadable",
 ]);

@@ -87,6 +87,10 @@ const scanObstacles: Partial<Record<WhyNotScanned, [string, string]>> = {
     "XFS allows no scan through a mapped mount, and this process cannot make a plain one",
     "install idmap.conf, as a mapping itself needs",
   ],
+  "small-blocks": [
+    "its blocks are smaller than a page of memory, so a read of its device would leave file data in the cache",
+    "nothing, unless a restart is too slow; then move the data to XFS, or to an ext4 with larger blocks",
+  ],
   "unknown-feature": [
     "it has a feature that the scan does not know, such as ea_inode",
     "nothing, unless a restart is too slow; `dumpe2fs -h` lists the features",
