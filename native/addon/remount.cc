@@ -5,6 +5,7 @@
 #include "addon/background.h"
 #include "addon/convert.h"
 #include "addon/exports.h"
+#include "sys/mounts/mount_point.h"
 
 namespace {
 
@@ -16,8 +17,7 @@ sys::IdSwap swapAt(const Napi::Object& mapping, const char* key) {
 
 ops::Remount remountOf(const Napi::Object& given) {
   ops::Remount remount;
-  remount.directory = bytesOf(given.Get("directory"));
-  remount.name = bytesOf(given.Get("name"));
+  remount.path = bytesOf(given.Get("path"));
   remount.fsType = textAt(given, "fsType");
   remount.source = bytesOf(given.Get("source"));
   if (const auto major = numberAt(given, "major").value_or(0)) {
@@ -44,8 +44,13 @@ Napi::Value mountAnew(const Napi::CallbackInfo& info) {
                       [remount = remountOf(info[0].As<Napi::Object>())] { ops::mountAnew(remount); });
 }
 
+Napi::Value removeSpareMount(const Napi::CallbackInfo& info) {
+  return inBackground(info.Env(), [path = bytesOf(info[0])] { sys::MountPoint(path).removeSpare(); });
+}
+
 }  // namespace
 
 void exportRemount(Napi::Env env, Napi::Object exports) {
   exports["mountAnew"] = Napi::Function::New<mountAnew>(env);
+  exports["removeSpareMount"] = Napi::Function::New<removeSpareMount>(env);
 }

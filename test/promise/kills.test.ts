@@ -10,7 +10,7 @@ import { shell, until } from "../support/run.ts";
 import { killAt } from "./kill-at.ts";
 import { startNode } from "./node.ts";
 
-const mountCalls = ["open_tree", "mount_setattr", "umount2", "move_mount"];
+const mountCalls = ["mkdirat", "move_mount", "?renameat", "?renameat2"];
 const recordCalls = [
   "fsetxattr",
   "setxattr",

@@ -71,25 +71,31 @@ export function contextCases(nodeOf: () => SelinuxNode): void {
 
   if (!stress) return;
 
-  it("leaves alone a mount that is in use, and takes no context that the policy lacks", async () => {
+  it("puts back a mount that is in use, and takes no context that the policy lacks", async () => {
     await mount("xfs");
     const before = await state();
-    expect(await shell(`cd /mnt/v; ! ${command(second)} 2>&1`)).toMatch(/umount/);
+    expect(await shell(`cd /mnt/v; ! ${command(second)} 2>&1`)).toMatch(/fsmount/);
     expect(await failure("s0:c1024")).toMatch(/fsconfig/);
     expect(await state()).toBe(before);
   });
 
-  // The first fsmount is a trial. Not covered: the instants between umount and rmdir, and mkdir and move_mount.
-  it.each(["fsmount:when=1", "umount2", "setxattr", "fsmount:when=2", "mkdirat"])(
-    "leaves no bare directory, and no hidden mount, when it is killed at %s",
-    async (step) => {
-      await mount("xfs");
-      const [call, when = "when=1"] = step.split(":");
-      const outcome = await shell(`
-        strace -f -o /dev/null -e trace=${call} -e inject=${call}:signal=KILL:${when} ${command(second)} || echo $?
-        if [ -e /mnt/v ]; then umount /mnt/v; fi
-        while [ -e /sys/fs/xfs/$(basename $(readlink /dev/disk/xfs)) ]; do sleep 0.5; done`);
-      expect(outcome).toBe("137");
-    },
-  );
+  // The kill comes just before the call. The first fsmount is a trial.
+  it.each([
+    ["fsmount:when=1", "mounted"],
+    ["unlinkat", "mounted"],
+    ["setxattr", "lost"],
+    ["fsmount:when=2", "lost"],
+    ["mkdirat", "lost"],
+    ["renameat", "lost"],
+  ])("leaves no bare directory when it is killed at %s, and the mount is then %s", async (step, state) => {
+    await mount("xfs");
+    const [call, when = "when=1"] = step.split(":");
+    const outcome = await shell(`
+      strace -f -o /dev/null -e trace=${call} -e inject=${call}:signal=KILL:${when} ${command(second)} || echo $?
+      if [ -e /mnt/v ]; then cat /mnt/v/sub/file; fi
+      node /share/mount-anew.cjs /mnt/v
+      if [ -e /mnt/v ]; then umount /mnt/v; fi
+      while [ -e /sys/fs/xfs/$(basename $(readlink /dev/disk/xfs)) ]; do sleep 0.5; done`);
+    expect(outcome).toBe(state === "lost" ? "137\nlost" : "137\nhello\nmounted");
+  });
 }

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "sys/error.h"
+#include "sys/mounts/mount_point.h"
 #include "sys/open.h"
 #include "walk/walker.h"
 
@@ -43,26 +44,22 @@ class OwnerSampler : public walk::Visitor {
 
 }  // namespace
 
-// MOVE_MOUNT_BENEATH (Linux 6.5) would close the gap between the two mounts, but a crash would then leave
-// both.
-sys::Fd replaceWithMappedMount(int rootFd, const std::string& name, sys::IdSwap users, sys::IdSwap groups) {
+sys::Fd replaceWithMappedMount(int rootFd, const std::string& path, sys::IdSwap users, sys::IdSwap groups) {
+  const sys::MountPoint point(path);
+  sys::Stat opened;
+  sys::Stat atPath;
+  sys::check("stat", sys::stat(sys::Target::pinned(rootFd), opened));
+  sys::check("stat", sys::stat(sys::Target::pinned(point.pin().get()), atPath));
+  sys::check("stat of the mount", opened.isMountRoot && atPath.mountId == opened.mountId ? 0 : EINVAL);
+
   sys::Fd userNamespace;
   sys::Fd mapped;
-  sys::Fd plain;
-  sys::Fd parent;
   sys::Fd root;
   sys::check("clone", sys::makeUserNamespace(users, groups, userNamespace));
   sys::check("open_tree", sys::cloneMount(rootFd, mapped));
   sys::check("mount_setattr", sys::mapIds(mapped.get(), userNamespace.get()));
-  sys::check("open_tree", sys::cloneMount(rootFd, plain));
   sys::check("open", sys::openDirectory(mapped.get(), ".", root));
-  sys::check("open", sys::pin(rootFd, "..", parent));
-
-  sys::check("umount", sys::detachMount(rootFd));
-  if (const int error = sys::attachMount(mapped.get(), parent.get(), name.c_str())) {
-    sys::check("remount", sys::attachMount(plain.get(), parent.get(), name.c_str()));
-    throw sys::Error("move_mount", error);
-  }
+  point.put(mapped.get());
   return root;
 }
 
@@ -76,6 +73,7 @@ void probeMapping() {
   // Only a kernel that has the call gets as far as the descriptor.
   const int error = sys::mapIds(-1, userNamespace.get());
   if (error != EBADF) sys::check("mount_setattr", error);
+  sys::probeMountPoints();
 }
 
 std::vector<uint32_t> sampleOwners(int rootFd) {

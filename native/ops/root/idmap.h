@@ -8,9 +8,9 @@
 
 namespace ops {
 
-// Replaces the mount whose root is `rootFd`, which has `name` in its parent, by one that swaps the IDs.
-// Returns the new root, open. After an error a plain mount is in place, unless the error's `op` is "remount".
-sys::Fd replaceWithMappedMount(int rootFd, const std::string& name, sys::IdSwap users, sys::IdSwap groups);
+// Replaces the mount at `path`, whose root is `rootFd`, by one that swaps the IDs. Returns the new root,
+// open. After an error the old mount is in place.
+sys::Fd replaceWithMappedMount(int rootFd, const std::string& path, sys::IdSwap users, sys::IdSwap groups);
 
 // Throws what this process lacks to do that on any filesystem. Changes nothing.
 void probeMapping();

@@ -9,6 +9,7 @@
 #include "sys/error.h"
 #include "sys/inode.h"
 #include "sys/mounts/mount_api.h"
+#include "sys/mounts/mount_point.h"
 #include "sys/mounts/remount.h"
 #include "sys/open.h"
 #include "sys/thread.h"
@@ -93,34 +94,31 @@ class Unlabelling {
 
 class Remounter {
  public:
-  explicit Remounter(const Remount& remount) : remount_(remount), device_(openDevice(remount)) {
-    Fd root;
-    sys::check("open", sys::pinTrustedDirectory(remount.directory.c_str(), parent_));
-    sys::check("open", sys::pin(parent_.get(), remount.name.c_str(), root));
-    identity_ = identityOf(root.get());
-    sys::check("open_tree", sys::cloneMount(root.get(), old_));
-  }
+  explicit Remounter(const Remount& remount)
+      : remount_(remount),
+        device_(openDevice(remount)),
+        point_(remount.path),
+        identity_(identityOf(point_.pin().get())) {}
 
   // The new mount shares the old one's superblock, so it is ready before the old one goes.
-  void keepContext() {
-    const Fd fresh = build(remount_.oldContext);
-    sys::check("umount", sys::unmount(parent_.get(), remount_.name, true));
-    orPutBack([&] { attach(fresh); });
-  }
+  void keepContext() { attach(build(remount_.oldContext)); }
 
   // A context belongs to the superblock, which lives until the last mount of the device has gone.
   void changeContext() {
     // While nothing is lost yet: the kernel takes the new context, and the way back works.
     configure(remount_.newContext);
     build(remount_.oldContext);
-    // `old_` keeps the superblock, so this returns at once and the bare directory is there for only a moment.
-    sys::check("umount", sys::unmount(parent_.get(), remount_.name, false));
-    orPutBack([&] {
-      removeMountPoint();
+    sys::check("open_tree", sys::cloneMount(point_.pin().get(), old_));
+    // This also unmounts the copies in namespaces that get no propagation, which would keep the superblock.
+    point_.remove();
+    try {
       if (remount_.oldContext.empty()) unlabelling_.apply(old_.get(), remount_);
       old_ = Fd();
       attach(buildOnceFree(remount_.newContext));
-    });
+    } catch (...) {
+      putBack();
+      throw;
+    }
   }
 
  private:
@@ -156,38 +154,10 @@ class Remounter {
     }
   }
 
-  // A driver cannot bind a missing directory into a pod, should this process die now. The removal also
-  // unmounts the copies in namespaces that get no propagation, which would keep the superblock.
-  void removeMountPoint() {
-    sys::Stat stat;
-    if (sys::stat(Target::named(parent_.get(), remount_.name.c_str()), stat) != 0) return;
-    if (unlinkat(parent_.get(), remount_.name.c_str(), AT_REMOVEDIR) == 0) removedMode_ = stat.permissions();
-  }
-
-  void attach(const Fd& mount) {
-    const char* name = remount_.name.c_str();
-    // If this fails, so does the next call, unless kubelet has just made the directory.
-    if (removedMode_) mkdirat(parent_.get(), name, *removedMode_);
-    if (const int error = sys::attachMount(mount.get(), parent_.get(), name)) {
-      if (removedMode_) unlinkat(parent_.get(), name, AT_REMOVEDIR);
-      throw sys::Error("move_mount", error);
-    }
+  void attach(const Fd& mount) const {
+    point_.put(mount.get());
     // It cannot fail on a mount that was just attached.
     sys::setPropagation(mount.get(), remount_.isShared ? MS_SHARED : MS_PRIVATE);
-  }
-
-  template <typename Step>
-  void orPutBack(Step step) {
-    try {
-      step();
-    } catch (...) {
-      try {
-        putBack();
-      } catch (const sys::Error& error) {
-        throw sys::Error("remount", error.code);
-      }
-      throw;
-    }
   }
 
   void putBack() {
@@ -206,11 +176,10 @@ class Remounter {
   const Remount& remount_;
   // A loop device, or one whose removal was deferred, would go with its last mount.
   Fd device_;
+  sys::MountPoint point_;
   std::pair<uint64_t, uint64_t> identity_;
-  Fd parent_;
   // A copy of the mount as it was, attached nowhere.
   Fd old_;
-  std::optional<mode_t> removedMode_;
   Unlabelling unlabelling_;
 };
 

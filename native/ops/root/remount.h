@@ -12,8 +12,7 @@ namespace ops {
 
 struct Remount {
   // The mount as it is, from the mount table.
-  std::string directory;
-  std::string name;
+  std::string path;
   std::string fsType;
   std::string source;
   // Nothing for btrfs, whose mounts show a device number that no disk has.
@@ -31,7 +30,7 @@ struct Remount {
   std::vector<std::vector<std::string>> subPaths;
 };
 
-// It blocks, and throws sys::Error. The old mount is then in place, unless the error's `op` is "remount".
+// It blocks, and throws sys::Error. The old mount is then in place, or else the path is gone.
 void mountAnew(const Remount& remount);
 
 }  // namespace ops

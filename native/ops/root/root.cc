@@ -196,8 +196,7 @@ uint64_t Root::addModeBits(uint32_t bits) const {
 }
 
 void Root::mapMount(sys::IdSwap users, sys::IdSwap groups) {
-  const std::string path = realPathOf(fd());
-  sys::Fd mapped = replaceWithMappedMount(fd(), path.substr(path.rfind('/') + 1), users, groups);
+  sys::Fd mapped = replaceWithMappedMount(fd(), realPathOf(fd()), users, groups);
   unlock();
   fd_ = std::move(mapped);
 }

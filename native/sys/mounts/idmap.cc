@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sched.h>
-#include <sys/mount.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -11,7 +10,6 @@
 #include <string>
 #include <vector>
 
-#include "sys/inode.h"
 #include "sys/mounts/mount_api.h"
 #include "sys/thread.h"
 
@@ -81,10 +79,6 @@ int cloneReadOnly(int fd, Fd& out) {
 
 int mapIds(int clone, int userNamespace) {
   return setAttributes(clone, {kMountAttrIdmap, 0, 0, static_cast<uint64_t>(userNamespace)});
-}
-
-int detachMount(int fd) {
-  return errorOf([&] { return umount2(procPath(fd).c_str(), MNT_DETACH); });
 }
 
 int attachMount(int clone, int parent, const char* name) {

@@ -21,8 +21,6 @@ int cloneMount(int fd, Fd& out);
 int cloneReadOnly(int fd, Fd& out);
 // EINVAL where the filesystem cannot be mapped, and EPERM where the mount is mapped already.
 int mapIds(int clone, int userNamespace);
-// Does not wait for the mount's users, who keep it until they are done.
-int detachMount(int fd);
 int attachMount(int clone, int parent, const char* name);
 
 }  // namespace sys

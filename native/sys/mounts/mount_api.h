@@ -43,9 +43,10 @@ inline int cloneTree(int fd, const char* path, unsigned flags, Fd& out) {
       out);
 }
 
-inline int setAttributes(int mount, MountAttr attributes) {
-  return errorOf(
-      [&] { return syscall(SYS_mount_setattr, mount, "", AT_EMPTY_PATH, &attributes, sizeof attributes); });
+inline int setAttributes(int mount, MountAttr attributes, unsigned flags = 0) {
+  return errorOf([&] {
+    return syscall(SYS_mount_setattr, mount, "", AT_EMPTY_PATH | flags, &attributes, sizeof attributes);
+  });
 }
 
 }  // namespace sys

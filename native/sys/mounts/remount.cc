@@ -5,7 +5,6 @@
 
 #include <thread>
 
-#include "sys/inode.h"
 #include "sys/mounts/idmap.h"
 #include "sys/mounts/mount_api.h"
 #include "sys/open.h"
@@ -57,11 +56,6 @@ int bindDirectory(int mount, const std::string& path, Fd& out) {
 
 int setPropagation(int mount, uint64_t propagation) {
   return setAttributes(mount, {0, 0, propagation, 0});
-}
-
-int unmount(int parent, const std::string& name, bool lazily) {
-  const std::string path = procPath(parent) + '/' + name;
-  return errorOf([&] { return umount2(path.c_str(), UMOUNT_NOFOLLOW | (lazily ? MNT_DETACH : 0)); });
 }
 
 }  // namespace sys

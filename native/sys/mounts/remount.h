@@ -19,7 +19,5 @@ int mountFilesystem(int configuration, uint32_t attributes, Fd& out);
 int bindDirectory(int mount, const std::string& path, Fd& out);
 // Of an attached mount: MS_SHARED, MS_SLAVE or MS_PRIVATE.
 int setPropagation(int mount, uint64_t propagation);
-// Unless `lazily`, EBUSY while the mount or a propagated copy of it is in use.
-int unmount(int parent, const std::string& name, bool lazily);
 
 }  // namespace sys

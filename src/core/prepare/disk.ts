@@ -13,6 +13,7 @@ import type { Root } from "../../platform/tree/root.ts";
 import { scanFor } from "../../platform/tree/scan.ts";
 import { refuseSystemDirectory } from "../../platform/tree/system-dirs.ts";
 import { runWalk } from "../../platform/tree/walk.ts";
+import { MountLost } from "../../platform/util/errors.ts";
 import { isAtOrBelow, podMountOf } from "../../platform/util/paths.ts";
 import { rememberCount, withEstimates } from "../quota/estimate.ts";
 import type { DesiredState } from "./desired.ts";
@@ -247,11 +248,11 @@ export class DiskTree implements Tree {
   async #thenReopen(replaceMount: () => Promise<void>): Promise<void> {
     const failure: unknown[] = [];
     await replaceMount().catch((error: unknown) => failure.push(error));
-    if ((failure[0] as { syscall?: string } | undefined)?.syscall === "remount") throw failure[0];
+    if (failure[0] instanceof MountLost) throw failure[0];
     const old = this.#open;
     // The old use ends last, so that an unpublish never finds the path unused in between.
-    this.#open = await this.#reopen().catch((error: Error) => {
-      throw Object.assign(error, { syscall: "remount" });
+    this.#open = await this.#reopen().catch((error: unknown) => {
+      throw new MountLost(this.path, error);
     });
     this.isLocked = false;
     await old.close();

@@ -2,8 +2,7 @@
 import type { PrepareOptions } from "../../platform/schema/options.ts";
 import type { PrepareResult } from "../../platform/schema/results.ts";
 import { type Clock, systemClock } from "../../platform/util/clock.ts";
-import { explanationOf, Refusal } from "../../platform/util/errors.ts";
-import { quote } from "../../platform/util/escape.ts";
+import { explanationOf, MountLost, Refusal } from "../../platform/util/errors.ts";
 import type { DesiredState } from "./desired.ts";
 import type { Observed, Plan, Pods, Skip, View, ViewChange, ViewStep } from "./model.ts";
 import { plan } from "./plan.ts";
@@ -133,10 +132,7 @@ async function changeView(
       await tree.map(step.mapping);
     }
   } catch (error) {
-    if ((error as { syscall?: string }).syscall === "remount") {
-      const problem = `the mount at ${quote(tree.path)} could not be put back (${explanationOf(error)})`;
-      throw new Refusal("unavailable", problem, { remedy: "it must be mounted again" });
-    }
+    if (error instanceof MountLost) throw error;
     result.warn(`the mount's ${change} could not be changed: ${explanationOf(error)}`);
     if (isNamedOnRoot) await tree.writeLastMapping(observed.lastMapping).catch(() => {});
     return hooks.afterRemount(view, change);

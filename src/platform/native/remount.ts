@@ -3,8 +3,7 @@ import { loadAddon } from "./addon.ts";
 
 /** native/ops/root/remount.h says what each field is. */
 interface Remount {
-  directory: Buffer;
-  name: Buffer;
+  path: Buffer;
   fsType: string;
   source: Buffer;
   major?: number;
@@ -19,4 +18,10 @@ interface Remount {
   subPaths: string[][];
 }
 
-export const remountAddon = () => loadAddon<{ mountAnew(remount: Remount): Promise<void> }>();
+interface RemountAddon {
+  mountAnew(remount: Remount): Promise<void>;
+  /** Takes away what a killed change of the mount at `path` has left beside it, if anything. */
+  removeSpareMount(path: string): Promise<void>;
+}
+
+export const remountAddon = (): RemountAddon => loadAddon<RemountAddon>();

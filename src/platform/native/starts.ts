@@ -4,8 +4,8 @@ import type { RootHandle } from "./engine.ts";
 
 interface StartsAddon {
   /**
-   * Replaces the root's mount. The handle then leads through the new one, and holds no lock. After an error a
-   * plain mount is in place, unless the error's `syscall` is `remount`.
+   * Replaces the root's mount. The handle then leads through the new one, and holds no lock. After an error the
+   * old mount is in place.
    */
   mapMount(root: RootHandle, mapping: IdMapping): Promise<void>;
   /** Rejects with what this process lacks to map a mount. */

@@ -1,13 +1,14 @@
 // Replacing a volume's mount by a new mount of the same device, and what stands in the way of changing mounts.
 import { readFile } from "node:fs/promises";
 import { release } from "node:os";
-import { basename, dirname } from "node:path";
+import { basename, dirname, join } from "node:path";
+import { mountTable } from "../native/mounts.ts";
 import { remountAddon } from "../native/remount.ts";
 import { startsAddon } from "../native/starts.ts";
 import type { IdMapping } from "../schema/results.ts";
-import { errnoOf, explanationOf, Refusal } from "../util/errors.ts";
+import { errnoOf, explanationOf, MountLost, Refusal } from "../util/errors.ts";
 import { escapeName, quote } from "../util/escape.ts";
-import { bytesOf, namesOf, splitPattern } from "../util/paths.ts";
+import { absolutePath, bytesOf, namesOf, splitPattern } from "../util/paths.ts";
 import { blockFilesystems, contextOf, type Mount, mountHolding, parseMountinfo } from "./mountinfo.ts";
 
 /** The MOUNT_ATTR_ flags of linux/mount.h, by their names in the mount table. */
@@ -37,6 +38,22 @@ function optionsOf({ fsType, superOptions }: Mount): string[] {
 const currentMounts = async (): Promise<readonly Mount[]> =>
   parseMountinfo(await readFile("/proc/self/mountinfo", "latin1"));
 
+/**
+ * Takes away the spare directory or mount that a killed change of the mount at `path` may have left beside it, and
+ * says whether `path` is a mount point. Only a change of context can lose a mount. The path itself is not touched,
+ * since its mount may be hung. A change that is under way at the same path fails, and does no harm.
+ */
+export async function mendMount(path: string): Promise<"mounted" | "lost"> {
+  const [directory = dirname(path)] = await mountTable().resolveLinks([dirname(absolutePath(path))]);
+  const listed = join(directory.toString(), basename(path));
+  try {
+    await remountAddon().removeSpareMount(listed);
+  } catch (error) {
+    if (errnoOf(error) !== "ENOENT") throw error;
+  }
+  return mountTable().mountPointOf(listed) === listed ? "mounted" : "lost";
+}
+
 interface RemountOptions {
   /** The mapping that the mount has now. Without it, a change of context that fails may put it back unmapped. */
   mapping?: IdMapping;
@@ -49,8 +66,8 @@ interface RemountOptions {
  * this SELinux context or none. This process must hold no descriptor of it. The context is compared as text,
  * so spell it as the policy does. It can change only while nothing else uses the filesystem.
  *
- * After a failure the mount is as it was, unless the error's `syscall` is `remount`: then the mount point is
- * gone too, so that no driver takes the bare directory for the volume.
+ * After a failure the mount is as it was, unless the error is `MountLost`: then the mount point is gone too, so that
+ * no driver takes the bare directory for the volume.
  */
 export async function mountAnew(
   path: string,
@@ -77,9 +94,8 @@ export async function mountAnew(
   }
 
   const [major, minor] = mount.device.split(":").map(Number);
-  await remountAddon().mountAnew({
-    directory: bytesOf(dirname(point)),
-    name: bytesOf(basename(point)),
+  const mounting = remountAddon().mountAnew({
+    path: bytesOf(point),
     fsType: mount.fsType,
     source: bytesOf(mount.source),
     major,
@@ -92,6 +108,10 @@ export async function mountAnew(
     oldContext,
     newContext: context,
     subPaths: subPaths.map(namesOf).filter((names) => !names.includes("..")),
+  });
+  await mounting.catch(async (error: unknown) => {
+    const state = await mendMount(path).catch(() => "lost");
+    throw state === "lost" ? new MountLost(path, error) : error;
   });
 }
 

@@ -1,4 +1,4 @@
-import { escapeName } from "./escape.ts";
+import { escapeName, quote } from "./escape.ts";
 
 /** Each way to refuse a request, with its HTTP status and the CLI's exit status. */
 export const refusalKinds = {
@@ -42,6 +42,15 @@ export class Refusal extends Error {
 
   toJSON(): { error: { code: RefusalCode; message: string } } {
     return { error: { code: this.code, message: this.message } };
+  }
+}
+
+/** A change of a mount failed, and the volume is no longer to be found at its path. */
+export class MountLost extends Refusal {
+  constructor(path: string, cause: unknown) {
+    super("unavailable", `the mount at ${quote(path)} could not be put back (${explanationOf(cause)})`, {
+      remedy: "it must be mounted again",
+    });
   }
 }
 
