@@ -1,6 +1,6 @@
-import { status } from "@grpc/grpc-js";
 import type { ProxyConfig } from "../../platform/config/csi.ts";
 import { quote } from "../../platform/util/escape.ts";
+import { status } from "./grpc.ts";
 import {
   nodeCapabilities,
   nodeMethods,

@@ -1,5 +1,5 @@
-import { status } from "@grpc/grpc-js";
 import { Counter, Histogram, type Registry } from "prom-client";
+import { status } from "./grpc.ts";
 import type { CutReason } from "./server.ts";
 
 const publishOutcomes = [

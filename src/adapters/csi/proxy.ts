@@ -1,5 +1,5 @@
 // Serves kubelet's calls for one driver. It outlives reloads and sockets, since its publisher holds state.
-import { status } from "@grpc/grpc-js";
+
 import { needsPods, type ProxyConfig, proxyName, readsPods } from "../../platform/config/csi.ts";
 import type { Cluster } from "../../platform/kubernetes/cluster.ts";
 import { NoKubeconfig } from "../../platform/kubernetes/unreadable.ts";
@@ -8,6 +8,7 @@ import { waitAtMost } from "../../platform/util/async.ts";
 import { explanationOf } from "../../platform/util/errors.ts";
 import { gapMs } from "../attach/driver-socket.ts";
 import type { ProxyContext } from "./context.ts";
+import { status } from "./grpc.ts";
 import { nodeMethods, type PublishRequest, readPublish, readStage, readVolumePath } from "./messages.ts";
 import { methodName } from "./metrics.ts";
 import { Publisher, stopWalksMs } from "./publish/publisher.ts";

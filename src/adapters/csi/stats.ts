@@ -1,12 +1,13 @@
 // For a directory on a shared disk a driver reports the whole disk. A tracked volume reports its own size.
-import { Metadata, status } from "@grpc/grpc-js";
+
 import type { Opener } from "../../platform/tree/opener.ts";
 import type { ProxyContext } from "./context.ts";
+import { status } from "./grpc.ts";
 import { readUsage, readVolumePath, usageUnits, type VolumeUsage, withUsage } from "./messages.ts";
 import { type Answer, askDriver, type Call } from "./upstream.ts";
 
 const emptyAnswer = (): Answer => ({
-  status: { code: status.OK, details: "", metadata: new Metadata() },
+  status: { code: status.OK, details: "" },
   response: Buffer.alloc(0),
 });
 

@@ -1,11 +1,24 @@
 // The driver's side of a proxy. Each call gets a connection of its own, as kubelet's do, so a driver that
 // starts late or restarts is reached at once, with no back-off to wait out.
-import { Client, credentials, Metadata, type StatusObject, status } from "@grpc/grpc-js";
+import http2, { type ClientHttp2Stream, type IncomingHttpHeaders } from "node:http2";
+import { connect } from "node:net";
 import { within } from "../../platform/util/async.ts";
+import { errnoOf } from "../../platform/util/errors.ts";
+import {
+  framed,
+  type Metadata,
+  maxMessageBytes,
+  metadataOf,
+  onlyMessage,
+  type Status,
+  status,
+  statusOf,
+  trailersOf,
+} from "./grpc.ts";
 import type { Hindrance } from "./standing.ts";
 
-export const maxMessageBytes = 16 << 20;
-const asIs = (bytes: Buffer): Buffer => bytes;
+/** `grpc-timeout` has at most eight digits. A call that has longer, over a day, is sent with no deadline. */
+const longestTimeoutMs = 99_999_999;
 
 /** A call with one request and one response, as kubelet made it. */
 export interface Call {
@@ -19,7 +32,7 @@ export interface Call {
 }
 
 export interface Answer {
-  status: StatusObject;
+  status: Status;
   headers?: Metadata;
   /** Present when the status is OK. */
   response?: Buffer;
@@ -30,89 +43,97 @@ export interface Answer {
 /** An answer of the proxy's own. The round trip through UTF-8 mends a surrogate pair that was cut. */
 export function ownAnswer(code: status, message: string): Answer {
   const details = Buffer.from(`volready: ${message}`).toString();
-  return { status: { code, details, metadata: new Metadata() } };
+  return { status: { code, details } };
 }
 
 /** Tells kubelet that the volume may be mounted: it retries, and later unpublishes. */
 export const tryAgain = (message: string): Answer => ownAnswer(status.ABORTED, message);
 
-const transportHeaders = [
-  "accept-encoding",
-  "content-length",
-  "content-type",
-  "date",
-  "grpc-accept-encoding",
-  "grpc-encoding",
-  "grpc-timeout",
-  "te",
-];
-
-/** Drops what describes one hop's transport; the next hop writes its own. */
-export function endToEnd(metadata: Metadata): Metadata {
-  const kept = metadata.clone();
-  for (const name of transportHeaders) kept.remove(name);
-  return kept;
-}
-
 /** One connection for each call in flight. */
 export const callsAtDrivers = new Set<object>();
 
-function disconnect(client: Client): void {
-  callsAtDrivers.delete(client);
-  client.close();
+interface OpenCall {
+  stream: ClientHttp2Stream;
+  /** The driver's, or UNAVAILABLE if the call ended without any. */
+  trailers: Promise<IncomingHttpHeaders>;
 }
 
-function connect(socket: string): Client {
-  const client = new Client(`unix:${socket}`, credentials.createInsecure(), {
-    "grpc.use_local_subchannel_pool": 1,
-    "grpc.enable_retries": 0,
-    "grpc.enable_channelz": 0,
-    "grpc.enable_http_proxy": 0,
-    "grpc.max_receive_message_length": maxMessageBytes,
+/** Opens a call of any kind at the driver, and hangs up once `use` has ended. */
+export async function withCall<T>(
+  socket: string,
+  headers: IncomingHttpHeaders,
+  use: (call: OpenCall) => Promise<T>,
+): Promise<T> {
+  let failure = "it hung up";
+  const connection = connect(socket).on("error", (error) => {
+    failure = errnoOf(error) ?? failure;
   });
-  callsAtDrivers.add(client);
-  return client;
+  const session = http2.connect("http://localhost", { createConnection: () => connection });
+  callsAtDrivers.add(session.on("error", () => {}));
+  try {
+    const stream = session.request({ ...headers, ":method": "POST", ":authority": "localhost" });
+    const ended = new Promise<IncomingHttpHeaders | undefined>((resolve) => {
+      let received: IncomingHttpHeaders | undefined;
+      stream.on("response", (first, flags) => {
+        if (flags & http2.constants.NGHTTP2_FLAG_END_STREAM) received = first;
+      });
+      stream.on("trailers", (last) => {
+        received = last;
+      });
+      for (const event of ["end", "error", "close"]) stream.on(event, () => resolve(received));
+    });
+    const silence = () => ownAnswer(status.UNAVAILABLE, `the driver gave no answer (${failure})`).status;
+    return await use({ stream, trailers: ended.then((received) => received ?? trailersOf(silence())) });
+  } finally {
+    callsAtDrivers.delete(session);
+    session.destroy();
+  }
 }
 
-export function askDriver(socket: string, call: Call): Promise<Answer> {
+async function answerOf({ stream, trailers }: OpenCall): Promise<Answer> {
+  let headers: Metadata | undefined;
+  stream.on("response", (received, flags) => {
+    if (!(flags & http2.constants.NGHTTP2_FLAG_END_STREAM)) headers = metadataOf(received);
+  });
+  const response = await onlyMessage(stream);
+  if (response === "too-large") {
+    return ownAnswer(status.RESOURCE_EXHAUSTED, `the driver's answer exceeds ${maxMessageBytes >> 20} MiB`);
+  }
+  const outcome = statusOf(await trailers);
+  if (outcome.code !== status.OK) return { status: outcome, headers };
+  if (Buffer.isBuffer(response)) return { status: outcome, headers, response };
+  return ownAnswer(status.UNAVAILABLE, "the driver's answer is not one uncompressed message");
+}
+
+export async function askDriver(socket: string, call: Call): Promise<Answer> {
   const { method, request, metadata, deadline, signal } = call;
-  if (signal.aborted) return Promise.resolve(ownAnswer(status.CANCELLED, "the caller has gone"));
-  const client = connect(socket);
-  return new Promise<Answer>((resolve) => {
-    let headers: Metadata | undefined;
-    let outcome: { error: StatusObject | null; response?: Buffer } | undefined;
-    const pending = client.makeUnaryRequest(
-      method,
-      asIs,
-      asIs,
-      request,
-      endToEnd(metadata),
-      { deadline },
-      (error, response) => {
-        outcome = { error, response };
-      },
-    );
-    const cancel = (): void => pending.cancel();
+  const callerGone = ownAnswer(status.CANCELLED, "the caller has gone");
+  const timeUp = ownAnswer(status.DEADLINE_EXCEEDED, "the driver has not answered in time");
+  const leftMs = Math.ceil(deadline - Date.now());
+  if (signal.aborted) return callerGone;
+  if (leftMs <= 0) return timeUp;
+  const hasDeadline = leftMs <= longestTimeoutMs;
+  const headers = {
+    ...metadata,
+    ":path": method,
+    "content-type": "application/grpc",
+    te: "trailers",
+    ...(hasDeadline && { "grpc-timeout": `${leftMs}m` }),
+  };
+  return withCall(socket, headers, async (open) => {
+    const cancel = (): void => void open.stream.destroy();
     signal.addEventListener("abort", cancel);
-    pending.on("metadata", (received: Metadata) => {
-      headers = endToEnd(received);
-    });
-    pending.on("status", (received: StatusObject) => {
-      signal.removeEventListener("abort", cancel);
-      const { code, details, metadata: trailers } = outcome?.error ?? received;
-      resolve({
-        status: { code, details, metadata: endToEnd(trailers) },
-        headers,
-        response: outcome?.response,
-      });
-    });
-  }).finally(() => disconnect(client));
+    open.stream.end(framed(request));
+    const answer = await within(hasDeadline ? leftMs : Number.POSITIVE_INFINITY, answerOf(open));
+    signal.removeEventListener("abort", cancel);
+    return signal.aborted && !answer?.response ? callerGone : (answer ?? timeUp);
+  });
 }
 
 /** A call that volready makes by itself. */
 export function ownCall(method: string, request: Buffer, patienceMs: number): Call {
   const { signal } = new AbortController();
-  return { method, request, metadata: new Metadata(), deadline: Date.now() + patienceMs, signal };
+  return { method, request, metadata: {}, deadline: Date.now() + patienceMs, signal };
 }
 
 export const askEmpty = (socket: string, method: string, patienceMs: number): Promise<Answer> =>

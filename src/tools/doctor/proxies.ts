@@ -2,8 +2,8 @@
 import { accessSync, constants } from "node:fs";
 import { get } from "node:http";
 import { text } from "node:stream/consumers";
-import { status } from "@grpc/grpc-js";
 import { DriverSocket } from "../../adapters/attach/driver-socket.ts";
+import { status } from "../../adapters/csi/grpc.ts";
 import { nodeCapabilities, nodeMethods, readCapabilities } from "../../adapters/csi/messages.ts";
 import { PluginRegistry } from "../../adapters/csi/proxies/registry.ts";
 import { askEmpty } from "../../adapters/csi/upstream.ts";

@@ -1,7 +1,7 @@
-import { status } from "@grpc/grpc-js";
 import type { ProxyConfig, ProxyEntry } from "../../../platform/config/csi.ts";
 import type { Cluster } from "../../../platform/kubernetes/cluster.ts";
 import type { Cause } from "../../../platform/schema/daemon.ts";
+import { status } from "../grpc.ts";
 import { nodeMethods } from "../messages.ts";
 import type { CsiProxy } from "../proxy.ts";
 import { askEmpty } from "../upstream.ts";

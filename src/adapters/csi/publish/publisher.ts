@@ -2,7 +2,6 @@
 // unpublishes. So wherever a mount may exist, the proxy itself fails only with ABORTED or UNAVAILABLE.
 import { existsSync } from "node:fs";
 import { dirname } from "node:path";
-import { Metadata, status } from "@grpc/grpc-js";
 import type { JobResult } from "../../../core/jobs/job.ts";
 import type { PodSpec } from "../../../core/workers/pod.ts";
 import { PodUnreadable } from "../../../platform/kubernetes/pods.ts";
@@ -11,6 +10,7 @@ import { Refusal } from "../../../platform/util/errors.ts";
 import { escapeName } from "../../../platform/util/escape.ts";
 import { addCapabilities, driverSetsGroup, noCapabilities, withoutGroup } from "../capabilities.ts";
 import type { ProxyContext } from "../context.ts";
+import { status } from "../grpc.ts";
 import {
   nodeMethods,
   type PublishRequest,
@@ -136,7 +136,7 @@ export class Publisher {
     const lastHeard = held && (this.#lastCapabilities ?? held.capabilities);
     if (!lastHeard) return answer;
     return {
-      status: { code: status.OK, details: "", metadata: new Metadata() },
+      status: { code: status.OK, details: "" },
       response: Buffer.from(lastHeard, "base64"),
     };
   }

@@ -1,6 +1,5 @@
 // NodeStage and NodeUnstage. A volume's view is set on its stage, so that every target inherits it.
 import { mkdir } from "node:fs/promises";
-import { status } from "@grpc/grpc-js";
 import protobuf from "protobufjs";
 import type { PodStart, View } from "../../../core/prepare/model.ts";
 import type { PodSpec } from "../../../core/workers/pod.ts";
@@ -10,6 +9,7 @@ import { explanationOf } from "../../../platform/util/errors.ts";
 import { escapeName } from "../../../platform/util/escape.ts";
 import { stage, withoutGroup } from "../capabilities.ts";
 import type { ProxyContext } from "../context.ts";
+import { status } from "../grpc.ts";
 import {
   nodeMethods,
   type PublishRequest,
