@@ -9,9 +9,10 @@ import { type Rig, startRig } from "../csi/rig.ts";
 import { heldTree } from "../daemon/setup.ts";
 import { type ControlPlane, startControlPlane } from "../kubelet/control-plane.ts";
 import { kubernetesPrograms } from "../kubelet/node.ts";
+import { documented } from "../packages/documented.ts";
 import { runCli } from "../support/cli.ts";
 import { describeWith, fuse, program, useScratch } from "../support/needs.ts";
-import { until } from "../support/run.ts";
+import { shell, until } from "../support/run.ts";
 
 const namespace = "default";
 
@@ -57,11 +58,16 @@ describeWith([fuse, program("micromamba", "openssl")], "volready why", () => {
       { policy: "pod" },
       { kubernetes: { kubeconfig: api.adminKubeconfig, nodeName: "one" } },
     );
-    const metadata = { name: "volready-abc", labels: { "app.kubernetes.io/name": "volready" } };
-    const spec = { nodeName: "one", containers: [{ name: "daemon", image: "none" }] };
-    const agent = await api.core.createNamespacedPod({ namespace: "kube-system", body: { metadata, spec } });
-    agent.status.conditions = [{ type: "Ready", status: "True" }];
-    await api.core.replaceNamespacedPodStatus({ namespace: "kube-system", name: metadata.name, body: agent });
+    for (const [name, nodeName] of [
+      ["volready-aaa", "three"],
+      ["volready-abc", "one"],
+    ]) {
+      const metadata = { name, labels: { "app.kubernetes.io/name": "volready" } };
+      const spec = { nodeName, containers: [{ name: "daemon", image: "none" }] };
+      const body = await api.core.createNamespacedPod({ namespace: "kube-system", body: { metadata, spec } });
+      body.status.conditions = [{ type: "Ready", status: "True" }];
+      await api.core.replaceNamespacedPodStatus({ namespace: "kube-system", name, body });
+    }
   });
 
   async function addClaim(name: string, source: object = { csi: { driver: "test", volumeHandle: name } }) {
@@ -178,6 +184,14 @@ describeWith([fuse, program("micromamba", "openssl")], "volready why", () => {
       volumes: [{ inTheWay: "The claim does not exist." }],
       notes: ["FailedScheduling: no \\x1b[2J\\xe2\\x80\\xaenode"],
     });
+  });
+
+  it("is backed by a manual whose commands find volready's pod on the same node", async () => {
+    await addPod("placed", []);
+    const commands = ["node=", "agent="].map((start) => documented("troubleshooting", start)).join("\n");
+    const setUp = `export HOME=$PWD KUBECONFIG=${api.adminKubeconfig} PATH=${await kubernetesPrograms()}/bin:$PATH`;
+    const script = `${setUp}; ${commands.replace("NAMESPACE POD", "default placed")}; echo $agent`;
+    expect(shell(scratch().dir(), script)).toBe("pod/volready-abc\n");
   });
 
   it("gives a clear error for an unknown pod, a missing kubeconfig, a refusal and a bad name", async () => {
