@@ -18,6 +18,8 @@ import { AnswerTooLarge, codeOf, PodUnreadable } from "./unreadable.ts";
 
 export const requestLimitMs = 20_000;
 const maxAnswerMiB = 16;
+/** Parsed, a value may take 50 times its bytes. No object that etcd can store has this many. */
+const maxAnswerValues = 1_000_000;
 const maxRetryAfterSeconds = 60;
 const pooling = { keepAlive: true, timeout: 30_000 };
 
@@ -118,15 +120,31 @@ class Connection {
   }
 }
 
+/** Counts the commas and opening brackets outside strings, since JSON.parse can be neither limited nor stopped. */
+function hasTooManyValues(json: Buffer): boolean {
+  if (json.length <= maxAnswerValues) return false;
+  const [quote, backslash, comma, bracket, brace] = Buffer.from('"\\,[{');
+  let values = 0;
+  let isInString = false;
+  for (let at = 0; at < json.length && values <= maxAnswerValues; at++) {
+    const byte = json[at];
+    if (byte === quote) isInString = !isInString;
+    else if (byte === backslash) at++;
+    else if (!isInString && (byte === comma || byte === bracket || byte === brace)) values++;
+  }
+  return values > maxAnswerValues;
+}
+
 /** The JSON documents in an answer. There is only one, but in a watch, where each takes a line. */
 async function* documentsIn<T>(response: http.IncomingMessage, what: string, oneEachLine: boolean) {
   let parts: Buffer[] = [];
   let length = 0;
   const take = (last: Buffer): T => {
-    const text = Buffer.concat([...parts, last]).toString();
+    const json = Buffer.concat([...parts, last]);
     parts = [];
     length = 0;
-    return JSON.parse(text);
+    if (hasTooManyValues(json)) throw new AnswerTooLarge(`the answer for ${what} has over a million values`);
+    return JSON.parse(json.toString());
   };
   for await (let chunk of response as AsyncIterable<Buffer>) {
     for (let end = oneEachLine ? chunk.indexOf("\n") : -1; end >= 0; end = chunk.indexOf("\n")) {
