@@ -6,7 +6,7 @@ import {
   readCapabilities,
   readPublish,
   readUsage,
-  readVolumePath,
+  readVolume,
   withCapabilities,
   withoutMountGroup,
   withUsage,
@@ -104,8 +104,8 @@ it("never takes a path that was cut short for a whole one", () => {
       const read = readPublish(bytes.subarray(0, cut % bytes.length));
       expect([undefined, "", expected.targetPath]).toContain(read?.targetPath);
       const path = nested(2, `/${expected.targetPath}`);
-      expect(readVolumePath(path)).toBe(`/${expected.targetPath}`);
-      expect(readVolumePath(path.subarray(0, cut % path.length))).toBeUndefined();
+      expect(readVolume(path)?.path).toBe(`/${expected.targetPath}`);
+      expect(readVolume(path.subarray(0, cut % path.length))?.path || undefined).toBeUndefined();
     }),
     seeded,
   );
@@ -121,7 +121,7 @@ it("never throws, whatever the bytes", () => {
   fc.assert(
     fc.property(fc.oneof(damaged, small, fc.uint8Array().map(Buffer.from)), (bytes) => {
       expect(() => {
-        for (const read of [readPublish, readVolumePath, readCapabilities, readUsage]) read(bytes);
+        for (const read of [readPublish, readVolume, readCapabilities, readUsage]) read(bytes);
         withUsage(bytes, []);
         withoutMountGroup(nodeMethods.publish, bytes);
       }).not.toThrow();

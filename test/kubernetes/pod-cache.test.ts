@@ -25,21 +25,19 @@ async function setUp() {
   const cluster = connectCluster({ kubeletDir: scratch().dir(), kubernetes }, log);
   scratch().defer(() => cluster.close());
   const { pods } = cluster;
-  const gone = [];
-  pods.onGone(({ uid }) => gone.push(uid));
   const untilCached = ({ uid }) =>
     until("the pod is cached", () => pods.cached().find((pod) => pod.uid === uid));
   const follow = async () => {
     pods.follow();
     await until("it watches", () => api.watchCount() === 1);
   };
-  return { api, pods, gone, warnings, follow, untilCached, rotateToken };
+  return { api, pods, warnings, follow, untilCached, rotateToken };
 }
 
 describeWith([program("openssl")], "the cache of pods", () => {
   describe.concurrent("with a list and a watch", () => {
     it("hears of new, deleted and finished pods, and asks for none", async ({ expect }) => {
-      const { api, pods, gone, follow, untilCached } = await setUp();
+      const { api, pods, follow, untilCached } = await setUp();
       const old = api.addPod();
       api.addPod({}, "default", { phase: "Succeeded" });
       api.addPod({ nodeName: "node-two" });
@@ -57,8 +55,8 @@ describeWith([program("openssl")], "the cache of pods", () => {
       });
       api.deletePod(old);
       api.changePod(young, { status: { phase: "Failed" } });
-      await until("both are gone", () => gone.length === 2);
-      expect([gone, pods.cached(), api.lists().length]).toEqual([[old.uid, young.uid], [], 1]);
+      await until("both are gone", () => pods.cached().length === 0);
+      expect(api.lists()).toHaveLength(1);
     });
 
     it("goes on from its last version after a dropped connection, with a rotated token", async ({
@@ -74,8 +72,8 @@ describeWith([program("openssl")], "the cache of pods", () => {
       expect(api.requests.findLast(({ url }) => url.includes("watch=")).url).toContain("resourceVersion=v1&");
     });
 
-    it("lists again once its version has expired, and tells what went meanwhile", async ({ expect }) => {
-      const { api, gone, follow, untilCached } = await setUp();
+    it("lists again once its version has expired, and drops what went meanwhile", async ({ expect }) => {
+      const { api, pods, follow, untilCached } = await setUp();
       const old = api.addPod();
       await follow();
       api.dropWatches();
@@ -83,7 +81,7 @@ describeWith([program("openssl")], "the cache of pods", () => {
       const young = api.addPod();
       api.expireVersions();
       await untilCached(young);
-      expect(gone).toEqual([old.uid]);
+      expect(pods.cached().map(({ uid }) => uid)).toEqual([young.uid]);
       expect(api.lists().map(({ url }) => url.includes("resourceVersion"))).toEqual([true, false]);
     });
 

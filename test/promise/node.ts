@@ -108,6 +108,8 @@ export async function startNode(
     return {
       name,
       target,
+      metadata,
+      requestWith,
       /** Where the driver mounts the volume when it stages. */
       stage: profile.stagesAt?.(volume.stage, directory) ?? volume.stage,
       publish,
@@ -142,5 +144,5 @@ export async function startNode(
   const untilIdle = () =>
     until("every job has ended", async () => (await isIdle()) || sleep(100, false), 300_000);
 
-  return { rig, profile, schedule, isIdle, untilIdle };
+  return { api, rig, profile, schedule, isIdle, untilIdle };
 }

@@ -5,7 +5,7 @@ import { once } from "node:events";
 import { mkdirSync, readdirSync, statSync, writeFileSync } from "node:fs";
 import { beforeAll, expect, it, onTestFinished } from "vitest";
 import { startsAddon } from "../../src/platform/native/starts.ts";
-import { mendMount } from "../../src/platform/tree/remount.ts";
+import { mendMount } from "../../src/platform/tree/mount-points.ts";
 import { openRoot } from "../../src/platform/tree/root.ts";
 import { killAt } from "../promise/kill-at.ts";
 import { mountBind, mountDisk, mountTmpfs, unmount } from "../support/mounts.ts";

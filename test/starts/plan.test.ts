@@ -1,9 +1,9 @@
 // The planner, as a table. Each row changes a volume that is prepared for group 2000, or the pod that asks for it.
 import { readFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
+import { assertTransition, transitions } from "../../src/core/jobs/task.ts";
 import { formatMark, parseMark } from "../../src/core/prepare/mark-format.ts";
 import { plan } from "../../src/core/prepare/plan.ts";
-import { assertTransition, transitions } from "../../src/core/workers/state.ts";
 import { projectRoot } from "../support/run.ts";
 
 const label = "system_u:object_r:container_file_t:s0:c1";
@@ -256,14 +256,14 @@ describe("the plan for a volume", () => {
 });
 
 describe("a volume's state", () => {
-  const task = { occasion: "start", pods: [{ facts: {} }] };
+  const task = { occasion: "start", pods: [{ state: { is: "held" } }] };
   const states = Object.keys(transitions);
 
   it("changes only as docs/architecture.md draws it", () => {
     const drawn = readFileSync(`${projectRoot}docs/architecture.md`, "utf8").matchAll(/^ +(\w+) --> (\w+)/gm);
     const isAllowed = (from, to) => {
       try {
-        assertTransition({ is: from, task }, { is: to, task });
+        assertTransition({ ...task, phase: { is: from } }, { is: to });
         return true;
       } catch {
         return false;
@@ -276,14 +276,13 @@ describe("a volume's state", () => {
   });
 
   it.each([
-    ["planning", "walking", { ...task }, "one task at a time"],
-    ["planning", "remounting", { ...task, pods: [{ facts: { since: 1 } }] }, "never replaced"],
+    ["idle", "walking", task, "cannot go from idle to walking"],
+    ["planning", "remounting", { ...task, pods: [{ state: { is: "running", since: 1 } }] }, "never replaced"],
     ["walking", "sweeping", { ...task, occasion: "request" }, "only when its walk has ended"],
   ])(
     "refuses to break an invariant from %s to %s, with an error that lets kubelet try again",
     (from, to, next, words) => {
-      const before = { is: from, task: words.startsWith("one") ? task : next };
-      expect(() => assertTransition(before, { is: to, task: next })).toThrow(
+      expect(() => assertTransition({ ...next, phase: { is: from } }, { is: to })).toThrow(
         expect.objectContaining({ code: "unavailable", message: expect.stringContaining(words) }),
       );
     },

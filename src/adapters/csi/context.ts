@@ -1,6 +1,9 @@
+import type { VolumePod } from "../../core/records/record.ts";
 import type { Services } from "../../core/services/services.ts";
 import type { Volumes } from "../../core/volumes/types.ts";
-import type { ProxyConfig } from "../../platform/config/csi.ts";
+import type { WorkerContext } from "../../core/workers/context.ts";
+import { VolumeWorker } from "../../core/workers/worker.ts";
+import { type ProxyConfig, proxyName } from "../../platform/config/csi.ts";
 import type { Cluster, PodEvents } from "../../platform/kubernetes/cluster.ts";
 import type { ProxyMetrics } from "./metrics.ts";
 
@@ -13,3 +16,25 @@ export interface ProxyContext {
   podEvents: PodEvents;
   metrics: ProxyMetrics;
 }
+
+/** A reload changes the proxy's config and cluster while a sweep goes on, so both are read at each use. */
+export const workerContextOf = (context: ProxyContext): WorkerContext => ({
+  services: context.services,
+  volumes: context.volumes,
+  caller: { door: "csi" },
+  get cluster() {
+    return context.cluster;
+  },
+  get bestEffort() {
+    return context.config.onFailure === "continue";
+  },
+});
+
+export const workerOf = (context: ProxyContext, volumeId: string): VolumeWorker =>
+  new VolumeWorker(
+    workerContextOf(context),
+    context.services.records.of(proxyName(context.config), volumeId),
+  );
+
+export const podsOf = ({ config, services }: ProxyContext): VolumePod[] =>
+  services.records.pods().filter(({ volume }) => volume.source === proxyName(config));

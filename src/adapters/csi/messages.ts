@@ -12,12 +12,6 @@ const { root } = protobuf.parse(`
     bool readonly = 6;
     repeated Pair volume_context = 8;
   }
-  message Stage {
-    string volume_id = 1;
-    string staging_path = 3;
-    VolumeCapability volume_capability = 4;
-    repeated Pair volume_context = 6;
-  }
   message Pair { string key = 1; string value = 2; }
   message VolumeCapability { Mount mount = 2; AccessMode access_mode = 3; }
   message Mount { string fs_type = 1; repeated string mount_flags = 2; string volume_mount_group = 3; }
@@ -65,8 +59,8 @@ export interface VolumeUsage {
 interface PublishMessage {
   volumeId: string;
   stagingPath: string;
-  targetPath?: string;
-  readonly?: boolean;
+  targetPath: string;
+  readonly: boolean;
   volumeContext: { key: string; value: string }[];
   volumeCapability: {
     mount: { fsType: string; mountFlags: string[]; volumeMountGroup: string } | null;
@@ -116,20 +110,15 @@ function decode<T>(name: string, bytes: Buffer): T | undefined {
 
 const encode = (name: string, message: object): Uint8Array => root.lookupType(name).encode(message).finish();
 
-export const readPublish = (bytes: Buffer): PublishRequest | undefined => readRequest("Publish", bytes);
-
-/** Its `targetPath` is the staging path. */
-export const readStage = (bytes: Buffer): PublishRequest | undefined => readRequest("Stage", bytes);
-
-function readRequest(name: "Publish" | "Stage", bytes: Buffer): PublishRequest | undefined {
-  const message = decode<PublishMessage>(name, bytes);
+export function readPublish(bytes: Buffer): PublishRequest | undefined {
+  const message = decode<PublishMessage>("Publish", bytes);
   if (!message) return undefined;
   const mount = message.volumeCapability?.mount ?? undefined;
   return {
     volumeId: message.volumeId,
     stagingPath: message.stagingPath,
-    targetPath: message.targetPath ?? message.stagingPath,
-    readOnly: message.readonly ?? false,
+    targetPath: message.targetPath,
+    readOnly: message.readonly,
     accessMode: message.volumeCapability?.accessMode?.mode ?? 0,
     mount: mount && {
       fsType: mount.fsType,
@@ -140,10 +129,9 @@ function readRequest(name: "Publish" | "Stage", bytes: Buffer): PublishRequest |
   };
 }
 
-/** The path in an unpublish, unstage or stats request; all keep it in the same field. */
-export function readVolumePath(bytes: Buffer): string | undefined {
-  return decode<{ path: string }>("VolumePath", bytes)?.path || undefined;
-}
+/** The volume and the path in an unpublish, unstage or stats request; all keep them in the same fields. */
+export const readVolume = (bytes: Buffer): { volumeId: string; path: string } | undefined =>
+  decode("VolumePath", bytes);
 
 export const unpublishRequest = (volumeId: string, path: string): Buffer =>
   Buffer.from(encode("VolumePath", { volumeId, path }));

@@ -1,4 +1,5 @@
 import { Counter, Histogram, type Registry } from "prom-client";
+import { strategySchema } from "../../platform/schema/results.ts";
 import { status } from "./grpc.ts";
 import type { CutReason } from "./server.ts";
 
@@ -24,6 +25,9 @@ export interface ProxyMetrics {
   called(method: string, code: status, seconds: number): void;
   published(outcome: PublishOutcome): void;
   cut(reason: CutReason): void;
+  waited(strategy: string, seconds: number): void;
+  lockedOut(): void;
+  missedMount(): void;
 }
 
 // Callers choose the method's name, and a label must be bounded.
@@ -65,12 +69,37 @@ export function registerCsiMetrics(registry: Registry): (proxy: string) => Proxy
     labelNames: ["proxy", "reason"],
     registers: [registry],
   });
+  const waits = new Histogram({
+    name: "volready_csi_pod_wait_seconds",
+    help: "Time from a pod's first publish call for a volume to the answer that let it start, over all retries.",
+    labelNames: ["proxy", "strategy"],
+    buckets: [0.05, 0.25, 1, 2.5, 10, 30, 120, 600, 3600],
+    registers: [registry],
+  });
+  const lockouts = new Counter({
+    name: "volready_csi_lockouts_total",
+    help: "Running pods whose volume was given to another group.",
+    labelNames: ["proxy"],
+    registers: [registry],
+  });
+  const missedMounts = new Counter({
+    name: "volready_csi_missed_mounts_total",
+    help: "Volumes that kubelet mounted for a pod while volready was away.",
+    labelNames: ["driver"],
+    registers: [registry],
+  });
   return (proxy) => {
     // increase() misses the first event of a series that did not start at zero.
     for (const outcome of publishOutcomes) publishes.inc({ proxy, outcome }, 0);
     for (const reason of planWarnings) warnings.inc({ proxy, reason }, 0);
     for (const reason of cutReasons) cuts.inc({ proxy, reason }, 0);
+    for (const strategy of strategySchema.options) waits.zero({ proxy, strategy });
+    lockouts.inc({ proxy }, 0);
+    missedMounts.inc({ driver: proxy }, 0);
     return {
+      missedMount: () => missedMounts.inc({ driver: proxy }),
+      waited: (strategy, seconds) => waits.observe({ proxy, strategy }, seconds),
+      lockedOut: () => lockouts.inc({ proxy }),
       cut: (reason) => cuts.inc({ proxy, reason }),
       warned: (reason) => warnings.inc({ proxy, reason }),
       called(path, code, seconds) {

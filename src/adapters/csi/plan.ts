@@ -6,6 +6,7 @@ import type { Size } from "../../core/volumes/store/record.ts";
 import type { ProxyEntry } from "../../platform/config/csi.ts";
 import { canonicalLabel, labelInPolicy } from "../../platform/host/selinux.ts";
 import type { Claim, PodIdentity } from "../../platform/kubernetes/cluster.ts";
+import { isUnconfined, mountLabelOf, subPathsOf } from "../../platform/kubernetes/mount-label.ts";
 import {
   changePolicyOf,
   fileLabelOf,
@@ -26,12 +27,6 @@ import {
   settingsFor,
 } from "../../platform/kubernetes/settings.ts";
 import { isDenied, NoKubeconfig } from "../../platform/kubernetes/unreadable.ts";
-import {
-  findWaitingPod,
-  isUnconfined,
-  mountLabelOf,
-  subPathsOf,
-} from "../../platform/kubernetes/waiting-pod.ts";
 import { limits, type PrepareRequest } from "../../platform/schema/request.ts";
 import { within } from "../../platform/util/async.ts";
 import { messageOf, Refusal } from "../../platform/util/errors.ts";
@@ -59,8 +54,6 @@ export interface PublishPlan {
   size?: Size;
 }
 
-export const podUidOf = (target: string): string | undefined => kubeletTarget.exec(target)?.[1];
-
 const layersOf = (entry: ProxyEntry) => [entry, ...entry.rules];
 
 export const mapsMounts = (entry: ProxyEntry): boolean =>
@@ -87,35 +80,6 @@ export async function planPublish(
   return new Planner(publish, context, signal, { reference, directory, ...options }).plan(publish.mount);
 }
 
-/** The plan of the pod that a volume is staged for, if the stage may need a view. Throws as `planPublish` does. */
-export async function planStage(
-  stage: PublishRequest,
-  context: ProxyContext,
-  signal: AbortSignal,
-): Promise<PublishPlan | undefined> {
-  const { config, cluster } = context;
-  if (!stage.mount || !(mapsMounts(config) || labelsByMount(config))) return undefined;
-  const found = cluster.configured
-    ? await findWaitingPod(cluster, stage.volumeId, signal, config.driver)
-    : undefined;
-  if (found) {
-    const readOnly = found.volumes.every(({ persistentVolumeClaim }) => persistentVolumeClaim?.readOnly);
-    const subject = { reference: { uid: found.pod.uid }, directory: found.volumeName, isStage: true };
-    return new Planner({ ...stage, readOnly }, context, signal, subject).plan(stage.mount);
-  }
-  // With no pod to go by, the entry's own settings hold. The publish changes the view if the pod needs another.
-  const label = config.label === "pod" ? undefined : config.label;
-  const blind = {
-    ...context,
-    config: { ...config, rules: [], label, owner: undefined, policy: "on-root-mismatch" as const },
-    cluster: { ...cluster, configured: false },
-  };
-  const plan = await new Planner(stage, blind, signal, { reference: {}, directory: "", isStage: true }).plan(
-    stage.mount,
-  );
-  return plan && { ...plan, users: [], start: { ...plan.start, context: plan.start.context ?? "any" } };
-}
-
 type Mount = NonNullable<PublishRequest["mount"]>;
 type Settings = ReturnType<typeof settingsFor>;
 
@@ -127,8 +91,6 @@ interface Subject {
   view?: View;
   /** The pod has waited long enough for its attributes and annotations to be mended. */
   ignoresBadValues?: boolean;
-  /** A stage lies outside `allowedPaths`, and leaves the warnings to the publish. */
-  isStage?: boolean;
 }
 
 class Planner {
@@ -220,7 +182,7 @@ class Planner {
   }
 
   #admit(): void {
-    if (!this.#subject.isStage) this.#context.services.allowedPaths.admit(this.#publish.targetPath);
+    this.#context.services.allowedPaths.admit(this.#publish.targetPath);
   }
 
   #isAdmitted(): boolean {
@@ -374,7 +336,6 @@ class Planner {
 
   #warn(reason: PlanWarning, message: string): void {
     const { services, metrics, podEvents } = this.#context;
-    if (this.#subject.isStage) return;
     services.log.warn({ path: escapeName(this.#publish.targetPath), reason }, message);
     metrics.warned(reason);
     const post = (pod?: Pod): void => {

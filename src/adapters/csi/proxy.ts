@@ -1,4 +1,4 @@
-// Serves kubelet's calls for one driver. It outlives reloads and sockets, since its publisher holds state.
+// Serves kubelet's calls for one driver. It outlives reloads and sockets.
 
 import { needsPods, type ProxyConfig, proxyName, readsPods } from "../../platform/config/csi.ts";
 import type { Cluster } from "../../platform/kubernetes/cluster.ts";
@@ -7,11 +7,14 @@ import type { Cause } from "../../platform/schema/daemon.ts";
 import { waitAtMost } from "../../platform/util/async.ts";
 import { explanationOf } from "../../platform/util/errors.ts";
 import { gapMs } from "../attach/driver-socket.ts";
+import { stage } from "./capabilities.ts";
 import type { ProxyContext } from "./context.ts";
 import { status } from "./grpc.ts";
-import { nodeMethods, type PublishRequest, readPublish, readStage, readVolumePath } from "./messages.ts";
+import { nodeMethods, type PublishRequest, readPublish, readVolume } from "./messages.ts";
 import { methodName } from "./metrics.ts";
+import { labelsByMount, mapsMounts } from "./plan.ts";
 import { Publisher, stopWalksMs } from "./publish/publisher.ts";
+import { Upkeep } from "./publish/upkeep.ts";
 import { finish, type Interceptor, intercept, relay } from "./relay.ts";
 import type { CallHandler, CutReason, IncomingCall } from "./server.ts";
 import { type Hindrance, Standing } from "./standing.ts";
@@ -36,6 +39,7 @@ export class CsiProxy {
   onPublished = (): void => {};
   readonly #context: ProxyContext;
   readonly #publisher: Publisher;
+  readonly #upkeep: Upkeep;
   readonly #interceptors: Map<string, Interceptor>;
   readonly #standing = new Standing(() => performance.now());
   #passthrough: boolean;
@@ -49,10 +53,11 @@ export class CsiProxy {
   constructor(context: ProxyContext) {
     this.#context = context;
     this.#passthrough = context.config.passthrough;
+    this.#upkeep = new Upkeep(context);
     this.configure(context.config, context.cluster);
     this.#publisher = new Publisher(context);
     this.#interceptors = new Map<string, Interceptor>([
-      [nodeMethods.stage, (call) => this.#stage(call)],
+      [nodeMethods.stage, (call) => stage(context.config, call)],
       [nodeMethods.unstage, (call) => this.#publisher.stages.unstage(call)],
       [nodeMethods.publish, (call) => this.#publish(call)],
       [nodeMethods.unpublish, (call) => this.#unpublish(call)],
@@ -88,32 +93,29 @@ export class CsiProxy {
       cluster,
       podEvents: cluster.podEvents,
     });
+    if (this.#isReached) this.#startUpkeep();
   }
 
   /** For when kubelet's calls come here. Walks run only then, since an unpublish must be able to stop them. */
   startWalks(): void {
     if (this.#isReached) return;
     this.#isReached = true;
-    if (this.#passthrough) return;
-    this.#hasPublished = true;
+    this.#startUpkeep();
     this.tick();
-    void this.#publisher.resumeSweeps();
   }
 
   /** For when kubelet is about to reach the driver directly. A walk would then run behind kubelet's own. */
   async stopWalks(): Promise<void> {
     this.#isReached = false;
-    await waitAtMost(stopWalksMs, this.#publisher.stopWalks());
+    await waitAtMost(stopWalksMs, this.#upkeep.stop());
   }
 
   /** Call it every second. */
   tick(): void {
     const { cluster } = this.#context;
     const isAtWork = this.#isReached && !this.#passthrough;
-    if (isAtWork && cluster.configured) {
-      cluster.pods.follow();
-      this.#publisher.unpublishForgotten();
-    }
+    if (isAtWork && cluster.configured) cluster.pods.follow();
+    if (isAtWork) this.#upkeep.tick();
     this.#standing.tick(isAtWork ? this.#unreadablePods(cluster.pods.problem) : undefined);
     this.#logStanding();
   }
@@ -153,6 +155,14 @@ export class CsiProxy {
     return this.#standsAside
       ? "standing aside, so kubelet walks"
       : "not serving, so pods wait (onFailure: fail)";
+  }
+
+  #startUpkeep(): void {
+    const { config } = this.#context;
+    if (this.#passthrough) return;
+    this.#hasPublished = true;
+    this.#upkeep.start();
+    if (mapsMounts(config) || labelsByMount(config)) void this.#publisher.stages.findLimits();
   }
 
   #unreadablePods(failure: unknown): Hindrance | undefined {
@@ -235,13 +245,6 @@ export class CsiProxy {
     return this.#standsAside && !request?.mount?.group;
   }
 
-  #stage(call: Call): Promise<Answer> {
-    const { config } = this.#context;
-    return this.#onlyPasses(readStage(call.request))
-      ? askDriver(config.upstream, call)
-      : this.#publisher.stages.stage(call);
-  }
-
   async #publish(call: Call): Promise<Answer> {
     const request = readPublish(call.request);
     const target = request?.targetPath ?? "";
@@ -263,7 +266,7 @@ export class CsiProxy {
   }
 
   #unpublish(call: Call): Promise<Answer> {
-    this.#standing.passed(readVolumePath(call.request) ?? "");
+    this.#standing.passed(readVolume(call.request)?.path ?? "");
     return this.#publisher.unpublish(call);
   }
 }

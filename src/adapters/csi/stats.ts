@@ -3,7 +3,7 @@
 import type { Opener } from "../../platform/tree/opener.ts";
 import type { ProxyContext } from "./context.ts";
 import { status } from "./grpc.ts";
-import { readUsage, readVolumePath, usageUnits, type VolumeUsage, withUsage } from "./messages.ts";
+import { readUsage, readVolume, usageUnits, type VolumeUsage, withUsage } from "./messages.ts";
 import { type Answer, askDriver, type Call } from "./upstream.ts";
 
 const emptyAnswer = (): Answer => ({
@@ -17,7 +17,7 @@ export async function answerStats({ config, services, volumes }: ProxyContext, c
   // Any other error is news about the volume's health, which kubelet should hear.
   const answer = fromDriver.status.code === status.UNIMPLEMENTED ? emptyAnswer() : fromDriver;
   const reported = answer.response && readUsage(answer.response);
-  const path = readVolumePath(call.request);
+  const path = readVolume(call.request)?.path;
   if (!answer.response || !reported || !path) return fromDriver;
 
   const volume = await volumes.find(path).catch(() => undefined);

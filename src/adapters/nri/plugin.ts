@@ -58,7 +58,6 @@ export class Plugin implements Handlers {
     for (const { sandbox } of this.#pods.values()) if (!ids.has(sandbox.id)) this.podEnds(sandbox);
     // The runtime also lists finished pods. One that has yet to start is taken on at its first container.
     for (const { sandbox, live } of listed) if (live.length > 0) this.#podOf(sandbox)?.takeUp(live);
-    this.#context.volumes.forgetPods((uid) => !this.#pods.has(uid)).catch(this.#logError);
     void this.#catchUp();
   }
 
@@ -73,7 +72,6 @@ export class Plugin implements Handlers {
     this.#pods.delete(uid);
     const ending: Promise<void> = pod
       .end()
-      .finally(() => this.#context.volumes.forgetPods((other) => other === uid && !this.#pods.has(uid)))
       .catch(this.#logError)
       .finally(() => this.#ending.get(uid) === ending && this.#ending.delete(uid));
     this.#ending.set(uid, ending);

@@ -1,11 +1,14 @@
 // One pod, from its sandbox's start to its stop: its volumes are looked up once, and each is served once.
+
+import type { VolumePod } from "../../core/records/record.ts";
+import { nameOf } from "../../core/workers/report.ts";
 import { waitAtMost } from "../../platform/util/async.ts";
 import { messageOf } from "../../platform/util/errors.ts";
 import type { PluginContext } from "./context.ts";
 import type { Container, Sandbox } from "./messages.ts";
-import { mayUseServedVolume, planPod } from "./plan.ts";
+import { mayUseServedVolume, planPod, type VolumePlan } from "./plan.ts";
 import { warn } from "./report.ts";
-import { ServedVolume } from "./volume.ts";
+import { end, enrol, hasFailed, noteRunning, serve } from "./volume.ts";
 
 /** Less than kubelet's pause between two tries, so that a silent API server holds a container at most once. */
 const lookUpMs = 10_000;
@@ -29,7 +32,8 @@ export class ServedPod {
   readonly #after: Promise<void> | undefined;
   /** The containers that have been let through, or were found running. */
   readonly #started = new Set<string>();
-  #volumes?: ServedVolume[];
+  /** Each with the pod as that volume's record has it. */
+  #volumes?: Map<VolumePlan, VolumePod>;
   #lookUp?: Promise<void>;
   #lookUpProblem = "the API server does not answer";
   /** A container that may have needed us has started before its volumes were known. */
@@ -81,20 +85,21 @@ export class ServedPod {
 
   async end(): Promise<void> {
     this.#hasEnded = true;
-    await Promise.all([this.#after, ...(this.#volumes ?? []).map((volume) => volume.end())]);
+    const ended = Array.from(this.#volumes ?? [], ([plan, pod]) => end(this.#context, pod, plan));
+    await Promise.all([this.#after, ...ended]);
   }
 
   async #judge(container: Container, waitMs: number): Promise<Verdict> {
     if (!this.#volumes && !mayUseServedVolume(this.#context, this.sandbox, container))
       return { outcome: "not-served" };
-    const mounted = (): ServedVolume[] => this.#volumesOf(container.name);
+    const mounted = (): VolumePod[] => this.#volumesOf(container.name);
     const isDoubtful = !this.#volumes && this.#api.isSilent;
     const served = async (): Promise<void> => {
       await this.lookUp();
-      for (const volume of mounted()) {
+      for (const pod of mounted()) {
         // The first call may only join an earlier try, which then finds the directory missing.
-        await volume.serve();
-        await volume.serve();
+        await serve(this.#context, pod);
+        await serve(this.#context, pod);
       }
     };
     // The runtime starts no other container meanwhile, so one that was held already gets its answer at once.
@@ -109,20 +114,27 @@ export class ServedPod {
       warn(this.#context, this.sandbox, "VolumeNotPrepared", message);
       return { outcome: "failed" };
     }
-    const unfinished = mounted().find(({ state }) => state !== "ready" && state !== "failed");
-    if (unfinished)
-      return { outcome: "held", reason: `volready is still preparing ${unfinished.describeProgress()}` };
-    if (mounted().length === 0) return { outcome: "not-served" };
-    return { outcome: mounted().some(({ state }) => state === "failed") ? "failed" : "ready" };
+    const unfinished = mounted().find(({ live }) => !live.preparation?.outcome);
+    if (unfinished) {
+      const progress = unfinished.live.preparation?.describeProgress() ?? "its job is starting";
+      return {
+        outcome: "held",
+        reason: `volready is still preparing the ${nameOf(unfinished)}: ${progress}`,
+      };
+    }
+    const outcomes = mounted().flatMap(({ live }) => live.preparation?.outcome ?? []);
+    return { outcome: outcomes.length === 0 ? "not-served" : outcomes.some(hasFailed) ? "failed" : "ready" };
   }
 
-  #volumesOf(container: string): ServedVolume[] {
-    return this.#volumes?.filter(({ plan }) => plan.containers.includes(container)) ?? [];
+  #volumesOf(container: string): VolumePod[] {
+    return [...(this.#volumes ?? [])].flatMap(([{ containers }, pod]) =>
+      containers.includes(container) ? pod : [],
+    );
   }
 
   #noteStarted(container: string): void {
     this.#started.add(container);
-    for (const volume of this.#volumesOf(container)) volume.noteRunning();
+    for (const pod of this.#volumesOf(container)) noteRunning(this.#context, pod);
   }
 
   /** Never rejects. */
@@ -134,11 +146,10 @@ export class ServedPod {
       const pod = await context.cluster().pods.read(this.sandbox, timeUp.signal);
       const plans = await planPod(context, pod, timeUp.signal);
       if (this.#after) await waitAtMost(lookUpMs, this.#after);
-      this.#volumes = this.#hasEnded
-        ? []
-        : plans.map((plan) => new ServedVolume(context, plan, this.sandbox.id));
+      const served = this.#hasEnded ? [] : plans;
+      this.#volumes = new Map(served.map((plan) => [plan, enrol(context, this.sandbox.id, plan)]));
       for (const name of this.#started) this.#noteStarted(name);
-      for (const volume of this.#volumes) void volume.serve({ mayBeMissing: true });
+      for (const pod of this.#volumes.values()) void serve(context, pod, { mayBeMissing: true });
     } catch (error) {
       this.#lookUpProblem = messageOf(error);
     } finally {

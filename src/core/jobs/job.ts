@@ -8,6 +8,7 @@ import type { CheckResult, JobState, PrepareResult } from "../../platform/schema
 import { Condition } from "../../platform/util/async.ts";
 import { explanationOf, messageOf, Refusal } from "../../platform/util/errors.ts";
 import { escapeName } from "../../platform/util/escape.ts";
+import { duration } from "../../platform/util/format.ts";
 
 export type JobResult = PrepareResult | CheckResult;
 
@@ -23,6 +24,9 @@ export interface JobSpec {
   /** Must close its descriptors before it settles, and end soon after `job.signal` is aborted. */
   run(job: Job): Promise<JobResult>;
 }
+
+/** Stops a job only because it is in the way, or because its mount or the daemon is going. Its work is still owed. */
+export class Displaced extends Refusal {}
 
 /** How long a caller waits to learn whether a job is refused, before the job is handed out anyway. */
 const decisionMs = 1000;
@@ -72,6 +76,10 @@ export class Job {
 
   get signal(): AbortSignal {
     return this.#stopper.signal;
+  }
+
+  get wasDisplaced(): boolean {
+    return this.signal.reason instanceof Displaced;
   }
 
   get seconds(): number {
@@ -143,6 +151,16 @@ export class Job {
     const { scanned, changed, failed } = this.#result ?? this.counters;
     const live = this.step === "walking" || this.step === "sweeping" ? this.counters : { threads: 0 };
     return { ...live, scanned, changed, failed, seconds: this.seconds };
+  }
+
+  /** What a pod that waits for this job is told, as a clause. */
+  describeProgress(): string {
+    if (this.step === "queued")
+      return `job ${this.id} is waiting for its turn${this.waitingFor ? `: ${this.waitingFor}` : ""}`;
+    const { scanned, changed, seconds, shareDone, secondsLeft } = this.progress();
+    const share = shareDone === undefined ? "" : `, about ${Math.floor(shareDone * 100)}% done`;
+    const left = secondsLeft === undefined ? "" : ` with ${duration(secondsLeft)} left`;
+    return `${scanned} entries scanned and ${changed} changed in ${Math.round(seconds)} s${share}${left} (job ${this.id})`;
   }
 
   record(): JobRecord {

@@ -4,7 +4,7 @@ import type { Opener } from "../../platform/tree/opener.ts";
 import { Refusal } from "../../platform/util/errors.ts";
 import { quote } from "../../platform/util/escape.ts";
 import { absolutePath, isAtOrBelow } from "../../platform/util/paths.ts";
-import { Job, type JobSpec } from "./job.ts";
+import { Displaced, Job, type JobSpec } from "./job.ts";
 import type { JobReporter } from "./reporter.ts";
 
 export class JobManager {
@@ -51,13 +51,13 @@ export class JobManager {
 
   /** Cancels all work at or below `path`, and waits for its descriptors to close. */
   async releasePath(path: string): Promise<void> {
-    const reason = new Refusal("unavailable", `${quote(path)} is being unmounted`, { path });
+    const reason = new Displaced("unavailable", `${quote(path)} is being unmounted`, { path });
     await Promise.all([this.#cancelBelow(absolutePath(path), reason), this.#opener.release(path, reason)]);
   }
 
   /** Cancels everything, and takes no more. */
   async stop(): Promise<void> {
-    const reason = new Refusal("unavailable", "the daemon is stopping", {
+    const reason = new Displaced("unavailable", "the daemon is stopping", {
       remedy: "ask again once it is back",
     });
     this.#stopping = reason;

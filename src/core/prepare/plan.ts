@@ -88,7 +88,7 @@ function reasonsFor(
 ): WalkReason[] {
   if (pods.occasion === "stage") return [];
   const status = statusOf(reading.owed, parts);
-  if (pods.occasion === "resume") return status === "sweep" ? ["sweep-unfinished"] : [];
+  if (pods.occasion === "resume") return status && status !== "interrupted" ? [reasonOfStatus[status]] : [];
   const reasons: WalkReason[] = [];
   if (!rootMatches) reasons.push("root-differs");
   if (desired.policy === "always") reasons.push("policy-always");
@@ -151,7 +151,7 @@ function headStartOf(
   const needsRelabel = decisions.label === "walk" && observed.root.label !== desired.label;
   const rootIsRight = observed.root.isDirectory && reading.hasWantedIds && !needsRelabel;
   if (occasion === "request" || !rootIsRight || because === "interrupted") return undefined;
-  if (podsRun(pods) && because === "sweep-unfinished") return 0;
+  if (occasion === "resume" || (podsRun(pods) && because === "sweep-unfinished")) return 0;
   // A mapping is there to spare the pod a walk, so the sweep that it owes never makes the pod wait.
   const followsMapping =
     (start?.idmap ?? "off") !== "off" &&

@@ -15,7 +15,7 @@ export interface PodHooks extends EarlyStart {
   /** Awaited before the mount is replaced, during which its path is a bare directory for a moment. */
   beforeRemount(intended: View): Promise<void>;
   /** Called once a change of view has ended, whether or not it worked. */
-  afterRemount(view: View, failed?: ViewChange): Promise<void>;
+  afterRemount(view: View, failed?: { change: ViewChange; warning: string }): Promise<void>;
 }
 
 /** A pod that the volume's view would deny. It must not start. */
@@ -133,9 +133,10 @@ async function changeView(
     }
   } catch (error) {
     if (error instanceof MountLost) throw error;
-    result.warn(`the mount's ${change} could not be changed: ${explanationOf(error)}`);
+    const warning = `the mount's ${change} could not be changed: ${explanationOf(error)}`;
+    result.warn(warning);
     if (isNamedOnRoot) await tree.writeLastMapping(observed.lastMapping).catch(() => {});
-    return hooks.afterRemount(view, change);
+    return hooks.afterRemount(view, { change, warning });
   }
   await hooks.afterRemount(next);
 }

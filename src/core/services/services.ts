@@ -3,15 +3,14 @@ import { Registry } from "prom-client";
 import type { Config } from "../../platform/config/schema.ts";
 import { Opener } from "../../platform/tree/opener.ts";
 import { protectKubeletDir } from "../../platform/tree/system-dirs.ts";
-import { systemClock } from "../../platform/util/clock.ts";
 import { JobManager } from "../jobs/manager.ts";
 import { JobMetrics, watchJobs } from "../jobs/metrics.ts";
 import { JobReporter } from "../jobs/reporter.ts";
-import type { Walks } from "../jobs/walks.ts";
-import { resolveDesiredState } from "../prepare/desired.ts";
+import { Turns } from "../jobs/turns.ts";
+import { Walks } from "../jobs/walks.ts";
 import { DiskTree } from "../prepare/disk.ts";
-import { watchWaitingPods } from "../workers/metrics.ts";
-import { Workers } from "../workers/workers.ts";
+import { watchWaitingPods } from "../records/metrics.ts";
+import { Records } from "../records/records.ts";
 import { type AllowedPaths, allowPaths } from "./allowed-paths.ts";
 import { Events } from "./events.ts";
 
@@ -24,9 +23,9 @@ export interface Services {
   allowedPaths: AllowedPaths;
   opener: Opener;
   jobs: JobManager;
-  /** The same object as `workers`, for the parts that have no pods. */
+  turns: Turns;
   walks: Walks;
-  workers: Workers;
+  records: Records;
 }
 
 export function createServices(config: Config, log: Logger): Services {
@@ -36,17 +35,14 @@ export function createServices(config: Config, log: Logger): Services {
   const opener = new Opener({ patterns: [...config.allowedPaths, ...config.discover] });
   const reporter = new JobReporter(log, new JobMetrics(registry), events);
   const jobs = new JobManager(opener, reporter, config.limits.history);
-  const { limits, stateDir, threads, maxCallsPerSecond, ioPriority } = config;
-  const workers = new Workers({
-    clock: systemClock,
-    jobs,
+  const { stateDir } = config;
+  const turns = new Turns({
+    config,
     reporter,
-    limits,
-    pacing: { threads, maxCallsPerSecond, ioPriority },
     open: (path, opening) => DiskTree.open(opener, path, opening, stateDir),
-    resolve: resolveDesiredState,
   });
-  watchWaitingPods(registry, workers);
+  const records = new Records(stateDir, log);
+  watchWaitingPods(registry, records);
   watchJobs(registry, jobs, opener);
   return {
     config,
@@ -56,7 +52,8 @@ export function createServices(config: Config, log: Logger): Services {
     allowedPaths: allowPaths(config.allowedPaths),
     opener,
     jobs,
-    walks: workers,
-    workers,
+    turns,
+    walks: new Walks(jobs, turns),
+    records,
   };
 }

@@ -31,7 +31,10 @@ const warningPollSeconds = 0.5;
 const scansPerLookAtSizes = 6;
 
 export async function startVolumes(
-  services: Pick<Services, "config" | "log" | "registry" | "events" | "opener" | "jobs" | "walks">,
+  services: Pick<
+    Services,
+    "config" | "log" | "registry" | "events" | "opener" | "jobs" | "walks" | "records"
+  >,
   cluster: () => Cluster,
 ): Promise<Volumes> {
   const { log, registry, events, opener, jobs, walks } = services;
@@ -41,7 +44,7 @@ export async function startVolumes(
   const stopper = new AbortController();
   const stopping = stopper.signal;
 
-  const store = await VolumeStore.open(stateDir);
+  const store = await VolumeStore.open(stateDir, services.records);
   const metrics = createVolumeMetrics(registry);
   const files = new ProjectFiles(config, () => store.listing());
   const locator = new Locator(opener);
@@ -124,7 +127,6 @@ export async function startVolumes(
     untrack: (path, requester) => tracker.untrack(absolutePath(path), requester),
     detach: (path) => tracker.detach(absolutePath(path)),
     hold: (path, work) => tracker.hold(absolutePath(path), work),
-    forgetPods: (hasEnded) => tracker.forgetPods(hasEnded),
     async find(path) {
       const volume = store.at(absolutePath(path)).find((each) => each.seen);
       if (volume) await meter.refresh(volume);

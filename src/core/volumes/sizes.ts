@@ -1,12 +1,12 @@
 // `limit: size`: learns each volume's size, follows its expansion, and tells its pods where it is not enforced.
 import type { Logger } from "pino";
-import type { Cluster } from "../../platform/kubernetes/cluster.ts";
+import type { Cluster, PodIdentity } from "../../platform/kubernetes/cluster.ts";
 import { parseQuantity } from "../../platform/schema/quantity.ts";
 import { messageOf } from "../../platform/util/errors.ts";
 import { escapeName } from "../../platform/util/escape.ts";
 import { size as inWords } from "../../platform/util/format.ts";
 import type { Reconciler } from "./steps/reconciler.ts";
-import type { PodRecord, Size } from "./store/record.ts";
+import type { Size } from "./store/record.ts";
 import type { VolumeStore } from "./store/store.ts";
 import type { TrackedVolume } from "./store/volume.ts";
 
@@ -46,7 +46,7 @@ export class Sizes {
     const { log, store, reconciler } = this.#parts;
     for (const volume of store.all()) {
       const { persistentVolume } = volume.entry.size ?? {};
-      if (!persistentVolume || !volume.entry.pods || !volume.entry.project || volume.busy) continue;
+      if (!persistentVolume || volume.pods.length === 0 || !volume.entry.project || volume.busy) continue;
       const size = await this.withCapacity({ persistentVolume });
       if (size.bytes === undefined || size.bytes === volume.entry.size?.bytes || volume.busy) continue;
       await volume.inTurn(async () => {
@@ -54,12 +54,12 @@ export class Sizes {
         await reconciler.reconcile(volume, {});
       });
       log.info({ path: escapeName(volume.path), bytes: size.bytes }, "the volume's size has changed");
-      for (const pod of volume.entry.pods ?? []) this.report(volume, pod);
+      for (const pod of volume.pods) this.report(volume, pod);
     }
   }
 
   /** Posts an event if the pod's volume is not held to its size, or is over it. */
-  report(volume: TrackedVolume, pod: PodRecord): void {
+  report(volume: TrackedVolume, pod: PodIdentity): void {
     const { size } = volume.entry;
     // A whole filesystem ends at its own size.
     if (!size || volume.method?.by === "statfs") return;

@@ -13,12 +13,11 @@ import type { Submission, Walks } from "../jobs/walks.ts";
 import { resolveDesiredState } from "../prepare/desired.ts";
 import { markFor } from "../quota/mark.ts";
 import type { Sizes } from "./sizes.ts";
-import { type Admission, type Admitted, withoutPods } from "./steps/admission.ts";
+import type { Admission, Admitted } from "./steps/admission.ts";
 import { isForPod } from "./steps/eligibility.ts";
 import type { Reconciler } from "./steps/reconciler.ts";
 import { interrupted, type Tagger } from "./steps/tagger.ts";
 import { orErrno } from "./store/locator.ts";
-import type { PodRecord } from "./store/record.ts";
 import type { VolumeStore } from "./store/store.ts";
 import type { TrackedVolume } from "./store/volume.ts";
 import type { Requester } from "./types.ts";
@@ -39,7 +38,8 @@ interface Parts {
   sizes: Sizes;
 }
 
-const sourceOf = ({ caller }: Requester): Source => (caller.door === "daemon" ? "discover" : caller.door);
+const sourceOf = ({ caller }: Pick<Requester, "caller">): Source =>
+  caller.door === "daemon" ? "discover" : caller.door;
 
 /** `Volumes` says what each method promises. */
 export class Tracker {
@@ -135,14 +135,6 @@ export class Tracker {
     return work;
   }
 
-  async forgetPods(hasEnded: (uid: string) => boolean): Promise<void> {
-    const { store } = this.#parts;
-    const isOver = ({ uid, source }: PodRecord): boolean => source === "nri" && hasEnded(uid);
-    for (const volume of store.all()) {
-      if (volume.entry.pods?.some(isOver)) await store.update(volume, (entry) => withoutPods(entry, isOver));
-    }
-  }
-
   async #track(
     { path, name, limitBytes: given, limitInodes }: TrackRequest,
     requester: Requester,
@@ -177,8 +169,7 @@ export class Tracker {
         await reconciler.reconcile(volume, { caller: requester.caller, signal });
         if (isNew) this.#logTracked(volume, requester);
         signal.throwIfAborted();
-        const pod = volume.entry.pods?.find(({ uid }) => uid === requester.pod?.uid);
-        if (pod) sizes.report(volume, pod);
+        if (requester.pod) sizes.report(volume, requester.pod);
         return volume;
       }, signal);
     });
@@ -256,7 +247,7 @@ export class Tracker {
     return store.withInode(found).find(({ seen }) => seen?.facts.device === found.device);
   }
 
-  #logTracked(volume: TrackedVolume, { caller }: Requester): void {
+  #logTracked(volume: TrackedVolume, { caller }: Pick<Requester, "caller">): void {
     const { path, state, method, reason, projectId, limitBytes, limitInodes } = volume.describe();
     this.#parts.log.info(
       { caller, path, state, method, reason, projectId, limitBytes, limitInodes },

@@ -18,8 +18,8 @@ export interface Requester extends Pick<Submission, "patient"> {
   /** The leading part of the path that may hold symlinks. Default: all but the last name. */
   trustedPrefix?: string;
   /** The pod that uses the volume. It is named in the volume's metrics, and gets the events about its size. */
-  pod?: Pick<PodIdentity, "namespace" | "name" | "claim"> & { uid?: string };
-  /** The pod runs already, so nothing is tagged behind it. */
+  pod?: PodIdentity;
+  /** Some pod runs on the volume already, so nothing is tagged behind it. */
   isRunning?: boolean;
   /** `limit: size`. A pod's request without it takes that limit away. */
   size?: Size;
@@ -46,8 +46,6 @@ export interface Volumes {
   detach(path: string): Promise<void>;
   /** Gives what `work` gives. Meanwhile the mount at `path` may be replaced, so the scan must not judge its volume. */
   hold<T>(path: string, work: Promise<T>): Promise<T>;
-  /** Takes the pods that have ended out of the volumes that NRI tracked. The volumes stay until they are deleted. */
-  forgetPods(hasEnded: (uid: string) => boolean): Promise<void>;
   /** The volume tracked at `path`, with a fresh figure from counters or the last walk's. No walk. */
   find(path: string): Promise<Volume | undefined>;
   list(): Promise<Volume[]>;

@@ -25,8 +25,6 @@ export interface Pod {
   startTime?: number;
   /** When a container last started, in milliseconds since 1970. Absent where the status does not tell. */
   lastStart?: number | "never";
-  /** Set once the pod has been deleted, while kubelet still winds it down. */
-  terminating?: true;
   /** Set once the pod needs its volumes no more: it has finished, or was deleted and has no container running. */
   isOver?: true;
   /** Its `volumes` are those that volready may serve: claims, inline CSI volumes and emptyDirs. */
@@ -63,7 +61,6 @@ export function summarize(pod: V1Pod): Pod {
     name: metadata.name ?? "",
     startTime: status?.startTime && new Date(status.startTime).getTime(),
     lastStart: lastStartOf(statuses, status?.phase),
-    terminating: metadata.deletionTimestamp && true,
     isOver:
       hasFinished(pod) ||
       (metadata.deletionTimestamp && !statuses.some(({ state }) => state?.running)) ||

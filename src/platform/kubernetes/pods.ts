@@ -50,7 +50,6 @@ export class PodCache {
   readonly #changed = new Condition();
   /** Ends the pause between two watches, so that a failure is soon followed by a list. */
   readonly #troubled = new Condition();
-  readonly #goneListeners = new Set<(pod: Pod) => void>();
   readonly #listing = new SharedCall((signal) => this.#list(signal), requestLimitMs);
   readonly #probing = new SharedCall((signal) => this.#probe(signal), requestLimitMs);
   #byUid = new Map<string, Pod>();
@@ -103,12 +102,6 @@ export class PodCache {
   /** What is in the cache now. It asks nothing, and is empty until the first list has ended. */
   cached(): Pod[] {
     return [...this.#byUid.values()];
-  }
-
-  /** Calls `listener` for each cached pod that finishes or is removed. Returns the function that ends this. */
-  onGone(listener: (pod: Pod) => void): () => void {
-    this.#goneListeners.add(listener);
-    return () => this.#goneListeners.delete(listener);
   }
 
   async read({ uid, name, namespace }: PodReference, signal: AbortSignal): Promise<Pod> {
@@ -207,13 +200,11 @@ export class PodCache {
     this.#watching?.abort();
     try {
       const { pods, version } = await this.#readPages(signal);
-      const before = this.cached();
       this.#byUid = pods;
       this.#version = version;
       this.#hasListed = true;
       this.#listPatienceMs = slowAnswerMs;
       this.#failure = undefined;
-      for (const pod of before) if (!pods.has(pod.uid)) this.#tellGone(pod);
     } catch (error) {
       throw this.#fail(error);
     }
@@ -293,17 +284,11 @@ export class PodCache {
     this.#isProbeOutdone = true;
     if (type === "BOOKMARK") return;
     const uid = uidOf(object);
-    const known = this.#byUid.get(uid);
     if (type === "DELETED" || hasFinished(object)) {
       this.#byUid.delete(uid);
-      if (known) this.#tellGone(known);
     } else {
       this.#byUid.set(uid, summarize(object));
       this.#changed.notify();
     }
-  }
-
-  #tellGone(pod: Pod): void {
-    for (const listener of this.#goneListeners) listener(pod);
   }
 }

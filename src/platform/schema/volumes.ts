@@ -29,8 +29,8 @@ export type Source = z.infer<typeof sourceSchema>;
 export const resourceSchema = z.enum(["bytes", "inodes"]);
 export type Resource = z.infer<typeof resourceSchema>;
 
-export const volumeStateSchema = z.enum(["active", "tagging", "unmounted", "releasing"]);
-export type VolumeState = z.infer<typeof volumeStateSchema>;
+export const trackingStateSchema = z.enum(["active", "tagging", "unmounted", "releasing"]);
+export type TrackingState = z.infer<typeof trackingStateSchema>;
 
 /** `statfs` is for a volume that is a whole filesystem. */
 export const volumeMethodSchema = z.enum(["quota", "statfs", "walk"]);
@@ -39,7 +39,7 @@ export const volumeSchema = z.object({
   path: z.string(),
   name: z.optional(z.string()),
   source: sourceSchema,
-  state: volumeStateSchema,
+  state: trackingStateSchema,
   method: volumeMethodSchema,
   /** Why the volume is walked. */
   reason: z.optional(z.string()),

@@ -1,14 +1,13 @@
 // Replacing a volume's mount by a new mount of the same device, and what stands in the way of changing mounts.
 import { readFile } from "node:fs/promises";
 import { release } from "node:os";
-import { basename, dirname, join } from "node:path";
-import { mountTable } from "../native/mounts.ts";
 import { remountAddon } from "../native/remount.ts";
 import { startsAddon } from "../native/starts.ts";
 import type { IdMapping } from "../schema/results.ts";
 import { errnoOf, explanationOf, MountLost, Refusal } from "../util/errors.ts";
 import { escapeName, quote } from "../util/escape.ts";
-import { absolutePath, bytesOf, namesOf, splitPattern } from "../util/paths.ts";
+import { bytesOf, namesOf, splitPattern } from "../util/paths.ts";
+import { mendMount } from "./mount-points.ts";
 import { blockFilesystems, contextOf, type Mount, mountHolding, parseMountinfo } from "./mountinfo.ts";
 
 /** The MOUNT_ATTR_ flags of linux/mount.h, by their names in the mount table. */
@@ -37,22 +36,6 @@ function optionsOf({ fsType, superOptions }: Mount): string[] {
 
 const currentMounts = async (): Promise<readonly Mount[]> =>
   parseMountinfo(await readFile("/proc/self/mountinfo", "latin1"));
-
-/**
- * Takes away the spare directory or mount that a killed change of the mount at `path` may have left beside it, and
- * says whether `path` is a mount point. Only a change of context can lose a mount. The path itself is not touched,
- * since its mount may be hung. A change that is under way at the same path fails, and does no harm.
- */
-export async function mendMount(path: string): Promise<"mounted" | "lost"> {
-  const [directory = dirname(path)] = await mountTable().resolveLinks([dirname(absolutePath(path))]);
-  const listed = join(directory.toString(), basename(path));
-  try {
-    await remountAddon().removeSpareMount(listed);
-  } catch (error) {
-    if (errnoOf(error) !== "ENOENT") throw error;
-  }
-  return mountTable().mountPointOf(listed) === listed ? "mounted" : "lost";
-}
 
 interface RemountOptions {
   /** The mapping that the mount has now. Without it, a change of context that fails may put it back unmapped. */
@@ -110,8 +93,7 @@ export async function mountAnew(
     subPaths: subPaths.map(namesOf).filter((names) => !names.includes("..")),
   });
   await mounting.catch(async (error: unknown) => {
-    const state = await mendMount(path).catch(() => "lost");
-    throw state === "lost" ? new MountLost(path, error) : error;
+    throw (await mendMount(path)) === "mounted" ? error : new MountLost(path, error);
   });
 }
 

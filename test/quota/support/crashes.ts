@@ -7,10 +7,10 @@ import { AsyncLocalStorage } from "node:async_hooks";
 import fs, { mkdirSync, writeFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { pino } from "pino";
+import { Walks } from "../../../src/core/jobs/walks.ts";
 import { createServices } from "../../../src/core/services/services.ts";
 import { readQuotaUsage } from "../../../src/core/usage/quota.ts";
 import { startVolumes } from "../../../src/core/volumes/service.ts";
-import { Workers } from "../../../src/core/workers/workers.ts";
 import { configSchema } from "../../../src/platform/config/schema.ts";
 import { quotaAddon } from "../../../src/platform/native/quota.ts";
 import { Opener } from "../../../src/platform/tree/opener.ts";
@@ -74,7 +74,7 @@ async function crash() {
   countSteps(Object.getPrototypeOf(handle), "appendFile");
   countSteps(fs.promises, "rename");
   countSteps(quotaAddon(), "setProjectMark", "setLimits", "clearRootProject");
-  countSteps(Workers.prototype, "submit");
+  countSteps(Walks.prototype, "submit");
   await handle.close();
 
   const copies = [];

@@ -1,10 +1,11 @@
-// Runs in the guest, and calls the volumes module as the CSI proxy does. Prints what it saw, as JSON.
+// Runs in the guest, and drives tracking as a CSI proxy does. Prints what it saw, as JSON.
 import { execFileSync, spawnSync } from "node:child_process";
 import { mkdirSync, readFileSync, renameSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { pino } from "pino";
 import { createServices } from "../../../src/core/services/services.ts";
 import { startVolumes } from "../../../src/core/volumes/service.ts";
+import { VolumeWorker } from "../../../src/core/workers/worker.ts";
 import { configSchema } from "../../../src/platform/config/schema.ts";
 import { quotaAddon } from "../../../src/platform/native/quota.ts";
 
@@ -35,19 +36,31 @@ async function start(name, firstProjectId, more = {}) {
     ...more.quota,
   };
   const services = createServices(
-    configSchema.parse({ stateDir: home, ...more, quota }),
+    configSchema.parse({ stateDir: home, allowedPaths: ["/mnt"], ...more, quota }),
     pino({ level: "silent" }),
   );
   const volumes = await startVolumes(services, () => cluster);
-  const publish = (source, target, requester = {}) => {
+  const context = { services, volumes, cluster, ...csi, bestEffort: true };
+  const workerAt = (target) => new VolumeWorker(context, services.records.of("test", target));
+  /** Mounts the volume, and puts its pod on record. */
+  const hold = (source, target, plan) => {
     sh(`mkdir -p ${target}; mount --bind ${source} ${target}`);
+    const worker = workerAt(target);
+    const held = worker.arrive(target, target);
+    worker.replan(held, plan, "");
+    void worker.hold(held);
+    return { worker, held };
+  };
+  const publish = (source, target, requester = {}) => {
+    hold(source, target, { request: { path: target }, pod: requester.pod });
     return volumes.track({ path: target }, { ...csi, ...requester });
   };
   const unpublish = async (target) => {
-    await volumes.detach(target);
+    const worker = workerAt(target);
+    await worker.remove(worker.arrive(target, target));
     sh(`umount ${target}`);
   };
-  return { ...services, ...quota, volumes, publish, unpublish };
+  return { ...services, ...quota, volumes, hold, publish, unpublish };
 }
 
 async function publishAgain() {
@@ -116,7 +129,7 @@ async function hangWhileChoosingAnId() {
 }
 
 async function startFast(type, firstProjectId) {
-  const { volumes, jobs, walks, workers, unpublish } = await start(`fast-${type}`, firstProjectId);
+  const { volumes, jobs, walks, hold, unpublish } = await start(`fast-${type}`, firstProjectId);
   const target = "/mnt/target";
   const prepared = (name, files) => {
     sh(`umask 2; install -d -g 2000 -m 2775 /mnt/${type}/${name}; cd /mnt/${type}/${name}
@@ -124,15 +137,12 @@ async function startFast(type, firstProjectId) {
     return `/mnt/${type}/${name}`;
   };
   const publish = async (source, group, fastStart) => {
-    sh(`mkdir -p ${target}; mount --bind ${source} ${target}`);
     const start = { idmap: "off", isOnlyTarget: true, ...fastStart };
-    await volumes.track({ path: target }, { ...csi, start });
-    const request = { path: target, group, policy: "always" };
-    const ticket = workers.addPod({ ...csi, id: target, request, bestEffort: true, identity: pod, start });
-    const { id } = await volumes.hold(target, ticket.ready);
+    const request = { path: target, group, policy: "always", track: true };
+    const { worker, held } = hold(source, target, { request, pod, start });
+    const { id } = (await worker.prepare(held).ended).result;
     const atStart = await volumes.find(target);
     await jobs.find(id).finished;
-    await workers.removePod(target);
     return { atStart, job: jobs.find(id).record() };
   };
   const du = () => ({

@@ -1,48 +1,40 @@
-// Publish and unpublish. After any status but a few, kubelet believes that nothing is mounted and never
-// unpublishes. So wherever a mount may exist, the proxy itself fails only with ABORTED or UNAVAILABLE.
-import { existsSync } from "node:fs";
-import { dirname } from "node:path";
-import type { JobResult } from "../../../core/jobs/job.ts";
-import type { PodSpec } from "../../../core/workers/pod.ts";
+// Translates NodePublish and NodeUnpublish into the steps of a volume's worker. It keeps nothing of any volume.
+//
+// After any status but a few, kubelet believes that nothing is mounted and never unpublishes. So wherever a mount may
+// exist, the proxy itself fails only with ABORTED or UNAVAILABLE.
+
+import { lchown } from "node:fs/promises";
+import {
+  hasStarted,
+  isUnanswered,
+  type Outcome,
+  type PodPlan,
+  type VolumePod,
+} from "../../../core/records/record.ts";
+import { isSeenRunning, reconcileMounts } from "../../../core/workers/reconcile.ts";
+import { warn } from "../../../core/workers/report.ts";
+import { releaseMount, type VolumeWorker } from "../../../core/workers/worker.ts";
 import { PodUnreadable } from "../../../platform/kubernetes/pods.ts";
 import { BadOverride } from "../../../platform/kubernetes/settings.ts";
+import { isMountPoint, mountAtOrBelow } from "../../../platform/tree/mount-points.ts";
+import { systemClock } from "../../../platform/util/clock.ts";
 import { Refusal } from "../../../platform/util/errors.ts";
 import { escapeName } from "../../../platform/util/escape.ts";
+import { podMountOf } from "../../../platform/util/paths.ts";
 import { addCapabilities, driverSetsGroup, noCapabilities, withoutGroup } from "../capabilities.ts";
-import type { ProxyContext } from "../context.ts";
+import { type ProxyContext, podsOf, workerContextOf, workerOf } from "../context.ts";
 import { status } from "../grpc.ts";
-import {
-  nodeMethods,
-  type PublishRequest,
-  readPublish,
-  readVolumePath,
-  unpublishRequest,
-} from "../messages.ts";
-import { labelsByMount, mapsMounts, type PublishPlan, planPublish } from "../plan.ts";
-import {
-  type Answer,
-  askDriver,
-  budgetMs,
-  type Call,
-  ownAnswer,
-  ownCall,
-  tryAgain,
-  withinCall,
-} from "../upstream.ts";
-import { Attempt, caller } from "./attempt.ts";
-import { endedUnstarted, hasStarted } from "./pod-state.ts";
-import { isHeld, Records, type TargetRecord, targetFormat } from "./records.ts";
-import { PublishReporter } from "./report.ts";
-import { Stages } from "./stages.ts";
-import { isMountPoint, whileStillInUse } from "./target.ts";
+import { nodeMethods, type PublishRequest, readPublish, readVolume, unpublishRequest } from "../messages.ts";
+import { labelsByMount, mapsMounts, planPublish } from "../plan.ts";
+import { type Answer, askDriver, budgetMs, type Call, ownAnswer, tryAgain, withinCall } from "../upstream.ts";
+import { reportFailure, reportStart } from "./report.ts";
+import { lostStage, Stages } from "./stages.ts";
+import { kindOfTarget, whileStillInUse } from "./target.ts";
 
 const podLookUpMs = 20_000;
 const firstHoldMs = 30_000;
 /** How long a pod waits for a bad attribute or annotation to be mended. */
 const badValueMs = 30_000;
-/** kubelet gives an unpublish as long. */
-const unpublishMs = 120_000;
-const forgottenEveryMs = 5000;
 /** Only a walk whose storage hangs takes longer to stop, and it writes nothing meanwhile. */
 export const stopWalksMs = 5000;
 
@@ -60,67 +52,24 @@ const mayBeMounted = ({ status: { code } }: Answer): boolean =>
     status.RESOURCE_EXHAUSTED,
   ].includes(code);
 
+const isOk = (answer: Answer): boolean => answer.status.code === status.OK;
+
+/** One NodePublish, with the pod that it is for. */
+interface Publish {
+  call: Call;
+  request: PublishRequest;
+  worker: VolumeWorker;
+  pod: VolumePod;
+}
+
 export class Publisher {
   readonly stages: Stages;
   readonly #context: ProxyContext;
-  readonly #records: Records<TargetRecord>;
-  readonly #reporter: PublishReporter;
-  /** By target, until kubelet has heard the outcome. */
-  readonly #attempts = new Map<string, Attempt>();
-  /** By target: when its pod's first call came, until one is answered OK. */
-  readonly #waitingSince = new Map<string, number>();
-  /** By target: published volumes that needed nothing, so that publishing one again asks the API server nothing. */
-  readonly #needNothing = new Map<string, string>();
-  readonly #loaded: Promise<void>;
-  #lastCapabilities: string | undefined;
-  #lookForForgottenAt = 0;
+  #lastCapabilities: Answer["response"];
 
   constructor(context: ProxyContext) {
     this.#context = context;
-    this.#records = new Records(targetFormat, context);
-    this.#loaded = this.#records.load();
-    this.#reporter = new PublishReporter(context);
     this.stages = new Stages(context);
-  }
-
-  /** Tells the workers of the running pods, also those of an earlier daemon, and so takes up their sweeps. */
-  async resumeSweeps(): Promise<void> {
-    const { config, services } = this.#context;
-    await this.#loaded;
-    for (const record of this.#records.all()) {
-      // An unpublish may have gone straight to the driver. kubelet then removed the directory above the target,
-      // which is safe to look at even if the target hangs.
-      if (!existsSync(dirname(record.target))) void this.#records.remove(record.target);
-      else if (record.since !== undefined && this.#isAllowed(record.target)) {
-        void services.workers.notePod(this.#specOf(record), record.state !== "published");
-      }
-    }
-    if (mapsMounts(config) || labelsByMount(config)) await this.stages.findLimits();
-  }
-
-  /** Stops all work on this driver's targets, for when kubelet's calls no longer pass here. The records stay. */
-  async stopWalks(): Promise<void> {
-    const targets = [
-      ...this.#records.all().map(({ target }) => target),
-      ...this.#waitingSince.keys(),
-      ...this.#needNothing.keys(),
-    ];
-    this.#needNothing.clear();
-    await Promise.all([...new Set(targets)].map((target) => this.#stopWork(target)));
-  }
-
-  /**
-   * Call it every second. If an earlier daemon died while it held a publish, kubelet may have forgotten the mount.
-   * Once that pod is deleted, nobody else would unpublish it, and its disk could never move.
-   */
-  unpublishForgotten(): void {
-    if (performance.now() < this.#lookForForgottenAt) return;
-    this.#lookForForgottenAt = Number.POSITIVE_INFINITY;
-    void this.#loaded
-      .then(() => Promise.allSettled(this.#records.all().map((record) => this.#unpublishIfForgotten(record))))
-      .then(() => {
-        this.#lookForForgottenAt = performance.now() + forgottenEveryMs;
-      });
   }
 
   /**
@@ -128,299 +77,258 @@ export class Publisher {
    * mounted (csiMountMgr.SetUpAt). So while a publish is held, a silent driver's last answer stands.
    */
   async capabilities(call: Call): Promise<Answer> {
-    await this.#loaded;
-    const { config } = this.#context;
+    const { config, services } = this.#context;
     const answer = await addCapabilities(config, call);
-    if (answer.response) this.#lastCapabilities = answer.response.toString("base64");
-    const held = answer.response ? undefined : this.#records.all().find(isHeld);
-    const lastHeard = held && (this.#lastCapabilities ?? held.capabilities);
-    if (!lastHeard) return answer;
-    return {
-      status: { code: status.OK, details: "" },
-      response: Buffer.from(lastHeard, "base64"),
-    };
+    this.#lastCapabilities = answer.response ?? this.#lastCapabilities;
+    if (answer.response) return answer;
+    await services.records.load();
+    const held = podsOf(this.#context).find((pod) => pod.mountGroup !== undefined && isUnanswered(pod));
+    const stored = held?.capabilities && Buffer.from(held.capabilities, "base64");
+    const response = held && (this.#lastCapabilities ?? stored);
+    return response ? { ...ownAnswer(status.OK, ""), response } : answer;
   }
 
   /** With `onlyPasses`, the volume is left to kubelet. */
   async publish(call: Call, onlyPasses: boolean): Promise<Answer> {
-    const publish = readPublish(call.request);
-    if (!publish) return ownAnswer(status.INVALID_ARGUMENT, "the publish request is no valid protobuf");
-    await this.#loaded;
-    const target = publish.targetPath;
-    if (!this.#waitingSince.has(target)) this.#waitingSince.set(target, performance.now());
-    // kubelet may delegate the group in one try and not in the next. Its own walk must not have ours behind it.
-    const isOtherwise = onlyPasses || this.#records.get(target)?.mountGroup !== (publish.mount?.group ?? "");
-    if (isOtherwise && this.#attempts.has(target))
-      await withinCall(call, stopWalksMs, this.#stopWork(target));
-    const earlier = this.#attempts.get(target);
-    let answer: Answer;
-    if (onlyPasses) answer = await this.#pass(call, target);
-    else answer = await (earlier ? this.#retry(call, earlier) : this.#begin(call, publish));
-    if (mayBeMounted(answer)) return answer;
-    const { code, details } = answer.status;
-    const record = this.#records.get(target);
-    if (code !== status.OK && isHeld(record)) {
-      return tryAgain(`the volume is mounted, but the driver now answers ${status[code]}: ${details}`);
+    const request = readPublish(call.request);
+    if (!request) return ownAnswer(status.INVALID_ARGUMENT, "the publish request is no valid protobuf");
+    const { targetPath: target, volumeId } = request;
+    await this.#context.services.records.load();
+    // The target may be on record for another volume, or under another spelling of kubelet's directory.
+    const isSameTarget = ({ id }: VolumePod): boolean =>
+      (podMountOf(id) ?? id) === (podMountOf(target) ?? target);
+    const stale = podsOf(this.#context).find(
+      (pod) => isSameTarget(pod) && (pod.id !== target || pod.volume.name !== volumeId),
+    );
+    if (stale) await workerOf(this.#context, stale.volume.name).remove(stale, { unmounts: false });
+
+    const worker = workerOf(this.#context, volumeId);
+    const pod = worker.arrive(target, target);
+    const publish = { call, request, worker, pod };
+    pod.live.calls++;
+    try {
+      return await this.#conclude(publish, await this.#serve(publish, onlyPasses));
+    } finally {
+      pod.live.calls--;
     }
-    this.#waitingSince.delete(target);
-    // kubelet will send no unpublish.
-    if (code !== status.OK && record?.state === "publishing") await this.#release(target);
-    return answer;
   }
 
   async unpublish(call: Call): Promise<Answer> {
-    await this.#loaded;
     const { config, services } = this.#context;
-    const target = readVolumePath(call.request);
-    const inUse = target && (await whileStillInUse(call, target, this.#release(target), services.log));
-    return inUse || askDriver(config.upstream, call);
+    const target = readVolume(call.request)?.path;
+    if (!target) return askDriver(config.upstream, call);
+    await services.records.load();
+    const pod = podsOf(this.#context).find(({ id }) => id === target);
+    const released = pod
+      ? workerOf(this.#context, pod.volume.name).remove(pod)
+      : releaseMount(workerContextOf(this.#context), target);
+    return (await whileStillInUse(call, target, released, services.log)) ?? askDriver(config.upstream, call);
   }
 
-  async #unpublishIfForgotten(record: TargetRecord): Promise<void> {
-    const { target, volumeId, plan, state } = record;
-    const { cluster, services } = this.#context;
-    // Whatever this daemon has answered, kubelet remembers. A pod that was never read may be another node's.
-    const mayBeForgotten = (): boolean =>
-      this.#records.get(target) === record && !this.#waitingSince.has(target);
-    if (!(state === "publishing" || isHeld(record)) || !plan.pod || !mayBeForgotten()) return;
-    if (!(await endedUnstarted(cluster, target)) || !mayBeForgotten()) return;
-    const call = ownCall(nodeMethods.unpublish, unpublishRequest(volumeId, target), unpublishMs);
-    const { code } = (await this.unpublish(call)).status;
-    if (code !== status.OK) await this.#records.put(record);
-    services.log.warn(
-      { path: escapeName(target), code: status[code] },
-      "asked the driver to unpublish a volume whose pod was deleted while the daemon was away",
-    );
+  async #serve(publish: Publish, onlyPasses: boolean): Promise<Answer> {
+    const { call, request, worker, pod } = publish;
+    // kubelet may delegate the group in one try and not in the next. Its own walk must not have ours behind it.
+    const isOtherwise = onlyPasses || pod.mountGroup !== (request.mount?.group ?? "");
+    if (isOtherwise && pod.live.preparation) await withinCall(call, stopWalksMs, worker.stopWork(pod));
+    if (!(await this.stages.mend(call, request, worker))) return tryAgain(lostStage);
+    if (onlyPasses) return this.#pass(publish, call);
+    if (!pod.live.preparation) return this.#begin(publish);
+    const published = await askDriver(this.#context.config.upstream, withoutGroup(call));
+    return isOk(published) ? this.#hold(publish, published) : published;
   }
 
-  async #pass(call: Call, target: string): Promise<Answer> {
-    const stored = this.#records.get(target);
-    const answer = await this.#forward(call, stored);
-    if (answer.status.code !== status.OK || !stored) return answer;
-    if (stored.state === "publishing" || isHeld(stored))
-      await this.#records.update(target, { state: "published", since: Date.now(), capabilities: undefined });
+  /** Keeps what kubelet will believe after this answer in line with what is mounted. */
+  async #conclude({ worker, pod }: Publish, answer: Answer): Promise<Answer> {
+    if (mayBeMounted(answer)) return answer;
+    const { code, details } = answer.status;
+    const isOurs = pod.state.is === "held" && pod.mountGroup !== undefined;
+    if (code !== status.OK && (pod.live.preparation || (isOurs && (await isMountPoint(pod.id)))))
+      return tryAgain(`the volume is mounted, but the driver now answers ${status[code]}: ${details}`);
+    pod.live.askedAt = undefined;
+    // kubelet will send no unpublish.
+    if (code !== status.OK && !hasStarted(pod)) await worker.remove(pod);
     return answer;
   }
 
-  async #begin(call: Call, publish: PublishRequest): Promise<Answer> {
-    const { config, cluster } = this.#context;
+  /** For a pod that needs nothing of volready. */
+  async #pass({ worker, pod }: Publish, forwarded: Call): Promise<Answer> {
+    const answer = await this.#forward(forwarded, pod);
+    if (isOk(answer)) await worker.noteStarted(pod, "earlier");
+    return answer;
+  }
+
+  async #begin(publish: Publish): Promise<Answer> {
+    const { config, cluster, metrics } = this.#context;
+    const { call, request, worker, pod } = publish;
     const startedAt = performance.now();
-    const { targetPath: target, volumeId } = publish;
     const isLeftToDriver = await driverSetsGroup(config, call);
     if (typeof isLeftToDriver === "string") return noCapabilities(config, isLeftToDriver);
     const forwarded = isLeftToDriver ? call : withoutGroup(call);
 
-    const mountGroup = publish.mount?.group ?? "";
-    const asked = JSON.stringify([volumeId, mountGroup, publish.readOnly, isLeftToDriver]);
-    const stored = this.#records.get(target);
-    const wasMounted = await isMountPoint(target);
+    await reconcileMounts(worker);
+    const wasMounted = await isMountPoint(pod.id);
     // A view of the target's own goes with its mount, and the pod then starts anew.
-    const known = stored?.volumeId === volumeId && (wasMounted || !stored.hasOwnView) ? stored : undefined;
-    let view = known?.view ?? (await this.stages.viewAt(publish.stagingPath));
-    let plan: PublishPlan | undefined;
+    if (pod.hasOwnView && !wasMounted && !pod.isRemounting) await worker.turnAway(pod);
+    const wasPlanned = pod.mountGroup !== undefined;
+    let plan: PodPlan | undefined;
     try {
-      const timeUp = AbortSignal.timeout(budgetMs(call, podLookUpMs));
-      const waitedMs = startedAt - (this.#waitingSince.get(target) ?? startedAt);
-      const ignoresBadValues = waitedMs >= badValueMs && config.onFailure !== "fail";
-      if (isLeftToDriver || this.#needNothing.get(target) === asked) plan = undefined;
-      // This needs no API server.
-      else if (known?.since !== undefined && known.mountGroup === mountGroup) plan = known.plan;
-      else plan = await planPublish(publish, this.#context, timeUp, { view, ignoresBadValues });
+      plan = isLeftToDriver ? undefined : await this.#plan(publish);
     } catch (error) {
-      return this.#refuse(target, error, startedAt);
+      return this.#refuse(pod, error, startedAt);
     }
-    if (!plan) return this.#onlyForward(forwarded, publish, asked);
+    const mountGroup = request.mount?.group ?? "";
+    if (!plan) {
+      const users = request.readOnly || !request.mount ? [] : undefined;
+      await worker.stopWork(pod);
+      worker.replan(pod, { request: { path: pod.id }, users }, mountGroup);
+      const answer = await this.#pass(publish, forwarded);
+      if (isOk(answer)) metrics.published("not-applicable");
+      return answer;
+    }
 
-    let failed: PodSpec["failed"];
-    if (!wasMounted && known?.since === undefined) {
-      const stage = await this.stages.beforePublish(call, publish, plan);
-      if (stage.problem) return this.#turnAway(plan, stage.problem);
-      ({ view, failed } = stage);
-    }
-    const record: TargetRecord = { state: "publishing", ...known, target, volumeId, mountGroup, plan, view };
     // kubelet may have started the pod while the daemon was away, even if the record says that it is held.
-    const isRunning = wasMounted && record.since === undefined && (await hasStarted(cluster, target));
-    if (isRunning) Object.assign(record, { state: "published", since: 0 });
-    // It is written first, so that a daemon that dies during the driver's call does not take the pod for running.
-    if (!stored) await this.#records.put(record);
-    const answer = await this.#forward(forwarded, stored);
-    if (answer.status.code !== status.OK) return answer;
-
-    const state = record.since === undefined ? "held" : record.state;
-    const written = this.#records.put({ ...record, state, capabilities: this.#lastCapabilities });
-    const start = await this.stages.withinLimits(plan.start);
-    const attempt = new Attempt(
-      this.#context,
-      plan,
-      { ...this.#specOf(record), start, failed },
-      isRunning === undefined && !stored,
-    );
-    this.#attempts.set(target, attempt);
-    await written;
-    return this.#report(call, attempt, answer);
-  }
-
-  async #onlyForward(
-    call: Call,
-    { targetPath: target, readOnly, mount }: PublishRequest,
-    asked: string,
-  ): Promise<Answer> {
-    const { services, metrics } = this.#context;
-    const answer = await this.#forward(call, this.#records.get(target));
-    if (answer.status.code !== status.OK) return answer;
-    this.#needNothing.set(target, asked);
-    if (this.#records.get(target))
-      await Promise.all([this.#records.remove(target), services.workers.removePod(target)]);
-    const pod = { id: target, request: { path: target }, caller, bestEffort: true, runningSince: 0 };
-    if (mount) void services.workers.notePod({ ...pod, users: readOnly ? [] : undefined });
-    metrics.published("not-applicable");
-    return answer;
-  }
-
-  #turnAway(plan: PublishPlan, problem: string): Answer {
-    this.#reporter.failed(plan, { cause: problem }, true);
-    return tryAgain(problem);
-  }
-
-  #isAllowed(target: string): boolean {
-    try {
-      return this.#context.services.allowedPaths.admit(target) !== undefined;
-    } catch {
-      return false;
+    const isRunning = hasStarted(pod) || (wasMounted && (await isSeenRunning(cluster, pod.id)));
+    worker.replan(pod, plan, mountGroup);
+    pod.view ??= worker.volume.stage?.view;
+    // This is stored first, so that a daemon that dies during the driver's call does not take the pod for running.
+    await (isRunning ? worker.noteStarted(pod, "earlier") : worker.hold(pod, this.#lastCapabilities));
+    const problem = wasMounted || isRunning ? undefined : await this.stages.fit(call, request, worker, pod);
+    if (problem) {
+      await worker.turnAway(pod);
+      return this.#block(pod, problem);
     }
+
+    const published = await this.#forward(forwarded, pod);
+    if (!isOk(published)) return published;
+    const kind = await kindOfTarget(pod.id, config.upstream);
+    if (!worker.has(pod)) return tryAgain("the volume is being unmounted");
+    if (kind !== "tree") return this.#withoutTree(publish, kind, published);
+    worker.prepare(pod, { mayBeRunning: isRunning === undefined && !wasPlanned });
+    return this.#hold(publish, published);
   }
 
-  #specOf({ target, plan, since, view, hasOwnView }: TargetRecord): PodSpec {
-    const { config, services } = this.#context;
-    const { track: _, ...request } = plan.request;
-    const records = this.#records;
-    return {
-      id: target,
-      request,
-      caller,
-      ...(this.#isAllowed(target) && services.allowedPaths.admit(target)),
-      bestEffort: config.onFailure === "continue",
-      identity: plan.pod,
-      users: plan.users,
-      runningSince: since,
-      start: plan.start,
+  /** Undefined where there is nothing to do. Throws as `planPublish` does. */
+  async #plan({ call, request, worker, pod }: Publish): Promise<PodPlan | undefined> {
+    const { config } = this.#context;
+    // Reuse the stored settings, so that a second publish survives an outage of the API server.
+    if (hasStarted(pod) && pod.mountGroup === (request.mount?.group ?? "")) return pod.plan.start && pod.plan;
+    const timeUp = AbortSignal.timeout(budgetMs(call, podLookUpMs));
+    const waitedMs = systemClock.elapsed() - (pod.live.askedAt ?? systemClock.elapsed());
+    const ignoresBadValues = waitedMs >= badValueMs && config.onFailure !== "fail";
+    // Some drivers declare that they stage, and mount only at the target.
+    const mayGetView = request.stagingPath && (mapsMounts(config) || labelsByMount(config));
+    const stagingPath = mayGetView && !(await mountAtOrBelow(request.stagingPath)) ? "" : request.stagingPath;
+    const view = pod.view ?? worker.volume.stage?.view;
+    const plan = await planPublish({ ...request, stagingPath }, this.#context, timeUp, {
       view,
-      ownView: hasOwnView ? (view?.mapping?.group.shown ?? Number(request.group)) : undefined,
-      beforeRemount: (intended) =>
-        records.updateOrFail(target, { state: "remounting", view: intended, hasOwnView: true }),
-      afterRemount: (shown, hasChanged) =>
-        records.update(target, { state: "held", view: shown, hasOwnView: hasOwnView || hasChanged }),
-      beforeEarlyStart: (startedAt) => {
-        const state = isHeld(records.get(target)) ? "held" : "sweeping";
-        return records.updateOrFail(target, { state, since: startedAt });
-      },
-      onSwept: (result) => {
-        // A sweep that was cancelled is taken up by the next daemon.
-        if (result.state === "cancelled") return;
-        this.#reporter.sweepEnded(plan, result);
-        if (records.get(target)?.state === "sweeping") void records.update(target, { state: "published" });
-      },
-    };
-  }
-
-  async #retry(call: Call, attempt: Attempt): Promise<Answer> {
-    const answer = await askDriver(this.#context.config.upstream, withoutGroup(call));
-    return answer.status.code === status.OK ? this.#report(call, attempt, answer) : answer;
+      ignoresBadValues,
+    });
+    return plan && { ...plan, start: await this.stages.withinLimits(plan.start) };
   }
 
   /**
-   * An earlier attempt that ended while it was replacing the target's mount may have left none. A driver that
-   * answers from its own memory would then report a bare directory as published, so it is made to start afresh.
+   * An earlier try that ended while it was replacing the target's mount may have left none. A driver that answers
+   * from its own memory would then report the target as published, so it is made to start afresh.
    */
-  async #forward(call: Call, stored: TargetRecord | undefined): Promise<Answer> {
+  async #forward(call: Call, { id: target, volume, isRemounting }: VolumePod): Promise<Answer> {
     const { upstream } = this.#context.config;
-    if (stored?.state !== "remounting") return askDriver(upstream, call);
-    const { target, volumeId } = stored;
-    if (!(await isMountPoint(target))) {
-      await askDriver(upstream, {
-        ...call,
-        method: nodeMethods.unpublish,
-        request: unpublishRequest(volumeId, target),
-      });
-    }
+    if (!isRemounting) return askDriver(upstream, call);
+    if (!(await isMountPoint(target))) await this.#unpublishAtDriver(call, volume.name, target);
     const answer = await askDriver(upstream, call);
-    if (answer.status.code !== status.OK || (await isMountPoint(target))) return answer;
+    if (!isOk(answer) || (await isMountPoint(target))) return answer;
     return tryAgain("the target lost its mount, and the driver has not mounted it again");
   }
 
-  async #report(call: Call, attempt: Attempt, published: Answer): Promise<Answer> {
-    const { config, metrics } = this.#context;
-    const { plan } = attempt;
-    const { path } = plan.request;
+  #unpublishAtDriver(call: Call, volumeId: string, target: string): Promise<Answer> {
+    const request = unpublishRequest(volumeId, target);
+    return askDriver(this.#context.config.upstream, { ...call, method: nodeMethods.unpublish, request });
+  }
+
+  async #withoutTree(publish: Publish, kind: "symlink" | "out-of-sight", published: Answer): Promise<Answer> {
+    const { pod, worker } = publish;
+    const { group, label, track } = pod.plan.request;
+    if (kind === "symlink") {
+      // kubelet's walkDeep starts with lstat.
+      if (group !== undefined) await lchown(pod.id, -1, Number(group));
+      const problem = "is a symlink. As under kubelet, the link gets the group and nothing behind it does";
+      warn(this.#context, pod, "VolumeNotPrepared", problem);
+    } else if (group !== undefined) {
+      const hindrance = { cause: "mounts-out-of-sight", message: mountsOutOfSight } as const;
+      return { ...this.#block(pod, mountsOutOfSight), hindrance };
+    } else if (label !== undefined || track) {
+      return this.#afterFailure(publish, mountsOutOfSight, published);
+    }
+    this.#context.metrics.published("not-applicable");
+    await worker.noteStarted(pod, "now");
+    return published;
+  }
+
+  /** Holds the call while the pod's preparation goes on. */
+  async #hold(publish: Publish, published: Answer): Promise<Answer> {
+    const { call, worker, pod } = publish;
+    const { preparation } = pod.live;
+    if (!preparation) return tryAgain("the volume is being unmounted, or handed back to kubelet");
     // kubelet shows progress, and notices a deleted pod, only between calls. It doubles its pause after each,
     // so the hold doubles too.
-    const result = await withinCall(
-      call,
-      Math.max(firstHoldMs, Date.now() - attempt.createdAt),
-      attempt.ready,
-    );
-    if (!result) {
-      metrics.published("in-progress");
-      return tryAgain(`still preparing the volume: ${attempt.describeProgress()}`);
+    const holdMs = Math.max(firstHoldMs, systemClock.elapsed() - preparation.startedAt);
+    const outcome = await withinCall(call, holdMs, preparation.ended);
+    if (!outcome) {
+      this.#context.metrics.published("in-progress");
+      return tryAgain(`still preparing the volume: ${preparation.describeProgress()}`);
     }
+    if (pod.live.preparation === preparation) worker.forgetPreparation(pod);
+    return this.#answer(publish, outcome, published);
+  }
 
-    if (this.#attempts.get(path) === attempt) this.#attempts.delete(path);
-    attempt.ticket?.forget();
-    const isOutOfSight = attempt.target?.is === "out-of-sight";
-    if (isOutOfSight && plan.request.group !== undefined) {
-      const hindrance = { cause: "mounts-out-of-sight", message: mountsOutOfSight } as const;
-      return { ...this.#turnAway(plan, mountsOutOfSight), hindrance };
-    }
-    const asksWork = plan.request.label !== undefined || plan.request.track;
-    const outcome: JobResult =
-      isOutOfSight && asksWork ? { ...result, state: "failed", cause: mountsOutOfSight } : result;
-    const blocks = outcome.state === "failed" && config.onFailure === "fail";
-    if (outcome.state !== "cancelled" && !blocks) {
-      await this.#letPodStart(attempt, outcome);
+  async #answer(publish: Publish, outcome: Outcome, published: Answer): Promise<Answer> {
+    const { call, worker, pod } = publish;
+    if (outcome.is === "failed" || outcome.is === "missing")
+      return this.#afterFailure(publish, outcome.cause, published);
+    if (outcome.is === "worked") {
+      const { state, cause } = outcome.result;
+      if (state === "failed" && this.#context.config.onFailure === "fail")
+        return this.#afterFailure(publish, cause, published);
+      const { askedAt = systemClock.elapsed() } = pod.live;
+      const waitedSeconds = outcome.wasRunning
+        ? undefined
+        : Math.round(systemClock.elapsed() - askedAt) / 1000;
+      await worker.noteStarted(pod, "now");
+      reportStart(this.#context, pod, outcome, waitedSeconds);
       return published;
     }
-    if (attempt.ticket?.isViewInTheWay) await this.#takeBack(call, path);
-    // An early start may be on record that never came about.
-    if (!attempt.isRunning) await this.#records.update(path, { since: undefined });
-    if (blocks) this.#reporter.failed(plan, outcome, true);
-    const message = `${blocks ? "cannot prepare the volume" : "the volume is not prepared yet"}: ${outcome.cause}`;
-    if (blocks || attempt.hasGivenWay) return tryAgain(message);
-    return { ...tryAgain(message), hindrance: { cause: "refused-publish", message } };
+    // A target keeps the view that it was mounted with, so the pod's next try must begin at the stage.
+    if (
+      outcome.is === "view-in-the-way" &&
+      isOk(await this.#unpublishAtDriver(call, pod.volume.name, pod.id))
+    )
+      await worker.turnAway(pod);
+    const message = `the volume is not prepared yet: ${outcome.cause}`;
+    const hindrance =
+      outcome.is === "hindered" ? ({ cause: "refused-publish", message } as const) : undefined;
+    return { ...tryAgain(message), hindrance };
   }
 
-  /** A target keeps the view that it was mounted with, so the pod's next try must begin at the stage. */
-  async #takeBack(call: Call, target: string): Promise<void> {
-    const { config, services } = this.#context;
-    const request = unpublishRequest(this.#records.get(target)?.volumeId ?? "", target);
-    await services.workers.removePod(target);
-    const answer = await askDriver(config.upstream, { ...call, method: nodeMethods.unpublish, request });
-    if (answer.status.code === status.OK) await this.#records.remove(target);
+  async #afterFailure(
+    { worker, pod }: Publish,
+    cause: string | undefined,
+    published: Answer,
+  ): Promise<Answer> {
+    const blocks = this.#context.config.onFailure === "fail";
+    if (!blocks) await worker.noteStarted(pod, "now");
+    reportFailure(this.#context, pod, cause, blocks);
+    return blocks ? tryAgain(`cannot prepare the volume: ${cause}`) : published;
   }
 
-  async #letPodStart(attempt: Attempt, result: JobResult): Promise<void> {
-    const { plan, target, ticket, isRunning } = attempt;
-    const { path, group } = plan.request;
-    const state = ticket?.isAhead ? "sweeping" : "published";
-    await this.#records.update(path, { state, since: ticket?.since ?? Date.now(), capabilities: undefined });
-
-    const record = this.#records.get(path);
-    const since = isRunning ? undefined : this.#waitingSince.get(path);
-    const waited = since && Math.round(performance.now() - since) / 1000;
-    this.#reporter.podStarts(plan, target, result, waited, record?.view);
-    const wasWalked = result.strategy === "walked" || result.strategy === "scanned";
-    if (wasWalked && group !== undefined && target?.is === "open" && target.gid !== group) {
-      this.#reporter.regrouped(
-        plan,
-        this.#records.all().filter(({ volumeId }) => volumeId === record?.volumeId),
-      );
-    }
+  #block(pod: VolumePod, problem: string): Answer {
+    reportFailure(this.#context, pod, problem, true);
+    return tryAgain(problem);
   }
 
   /** Nothing was forwarded, but a restarted kubelet also publishes what is mounted already. */
-  #refuse(target: string, error: unknown, since: number): Answer {
+  #refuse({ id }: VolumePod, error: unknown, since: number): Answer {
     if (!(error instanceof PodUnreadable || error instanceof Refusal)) throw error;
     const { services, metrics } = this.#context;
-    services.log.warn({ path: escapeName(target), cause: error.message }, "a publish was not forwarded");
+    services.log.warn({ path: escapeName(id), cause: error.message }, "a publish was not forwarded");
     const hindrance = { cause: "refused-publish", message: error.message, since } as const;
     if (error instanceof Refusal) {
       metrics.published("failed-blocked");
@@ -429,35 +337,5 @@ export class Publisher {
     }
     metrics.published("pod-unreadable");
     return { ...ownAnswer(status.UNAVAILABLE, `cannot read the pod: ${error.message}`), hindrance };
-  }
-
-  /** Resolves once no job has the target open. */
-  async #stopWork(target: string): Promise<void> {
-    const { workers, jobs } = this.#context.services;
-    const attempt = this.#attempts.get(target);
-    this.#attempts.delete(target);
-    attempt?.stop();
-    await Promise.all([workers.removePod(target), attempt && jobs.releasePath(target)]);
-  }
-
-  async #release(target: string): Promise<void> {
-    const { services, volumes } = this.#context;
-    this.#waitingSince.delete(target);
-    this.#needNothing.delete(target);
-    const removed = this.#records.remove(target);
-    try {
-      const released = Promise.all([
-        this.#stopWork(target),
-        services.jobs.releasePath(target),
-        volumes.detach(target),
-        removed,
-      ]);
-      services.log.debug({ path: escapeName(target) }, "letting go of the volume");
-      await released;
-      // The job may have put the volume on record before it ended.
-      await volumes.detach(target);
-    } catch (error) {
-      services.log.error({ path: escapeName(target), err: error }, "cannot let go of a volume");
-    }
   }
 }

@@ -1,34 +1,25 @@
-// NodeStage and NodeUnstage. A volume's view is set on its stage, so that every target inherits it.
+// A volume's view is set on its stage before the first target is bound to it, so that every target inherits it.
+// NodeStage names no pod, so that is done within the pod's NodePublish.
+
 import { mkdir } from "node:fs/promises";
 import protobuf from "protobufjs";
-import type { PodStart, View } from "../../../core/prepare/model.ts";
-import type { PodSpec } from "../../../core/workers/pod.ts";
-import type { StageOutcome } from "../../../core/workers/workers.ts";
+import type { PodStart } from "../../../core/prepare/model.ts";
+import type { VolumePod } from "../../../core/records/record.ts";
+import type { VolumeWorker } from "../../../core/workers/worker.ts";
+import { isMountPoint, mendMount, mountAtOrBelow } from "../../../platform/tree/mount-points.ts";
 import { whyMountsCannotBeMapped, whyMountsStayPrivate } from "../../../platform/tree/remount.ts";
-import { explanationOf } from "../../../platform/util/errors.ts";
-import { escapeName } from "../../../platform/util/escape.ts";
-import { stage, withoutGroup } from "../capabilities.ts";
-import type { ProxyContext } from "../context.ts";
+import { withoutGroup } from "../capabilities.ts";
+import { type ProxyContext, workerOf } from "../context.ts";
 import { status } from "../grpc.ts";
-import {
-  nodeMethods,
-  type PublishRequest,
-  readStage,
-  readVolumePath,
-  unpublishRequest,
-} from "../messages.ts";
-import { labelsByMount, mapsMounts, type PublishPlan, planStage } from "../plan.ts";
-import { type Answer, askDriver, budgetMs, type Call, tryAgain } from "../upstream.ts";
-import { caller } from "./attempt.ts";
-import { Records, type StageRecord, stageFormat } from "./records.ts";
-import { isMountPoint, whileStillInUse } from "./target.ts";
+import { nodeMethods, type PublishRequest, readVolume, unpublishRequest } from "../messages.ts";
+import { labelsByMount, mapsMounts } from "../plan.ts";
+import { type Answer, askDriver, type Call } from "../upstream.ts";
+import { whileStillInUse } from "./target.ts";
 
-/** The publish looks for the pod again, so a stage does not wait long for it. */
-const podLookUpMs = 3000;
+/** NodeStageVolumeRequest's numbers for the fields of NodePublishVolumeRequest. */
+const stageFieldOf: Record<number, number> = { 1: 1, 2: 2, 3: 3, 5: 4, 7: 5, 8: 6 };
 
-/** NodePublishVolumeRequest's numbers for the fields of NodeStageVolumeRequest. A stage has secrets of its own. */
-const stageFieldOf: Record<number, number> = { 1: 1, 2: 2, 3: 3, 5: 4, 8: 6 };
-
+/** No secret is ever stored, so those of the publish stand in for the stage's. Most classes give both the same. */
 function stageRequestFor(publish: Buffer): Buffer {
   const reader = new protobuf.Reader(publish);
   const writer = protobuf.Writer.create();
@@ -41,21 +32,14 @@ function stageRequestFor(publish: Buffer): Buffer {
   return Buffer.from(writer.finish());
 }
 
+export const lostStage = "the volume's stage lost its mount, and the driver has not mounted it again";
+
 export class Stages {
   readonly #context: ProxyContext;
-  readonly #records: Records<StageRecord>;
-  readonly #loaded: Promise<void>;
   #limits: Promise<{ cannotMap: boolean; cannotLabel: boolean }> | undefined;
 
   constructor(context: ProxyContext) {
     this.#context = context;
-    this.#records = new Records(stageFormat, context);
-    this.#loaded = this.#records.load();
-  }
-
-  async viewAt(stagingPath: string): Promise<View | undefined> {
-    await this.#loaded;
-    return this.#records.get(stagingPath)?.view;
   }
 
   /** Leaves out of `start` what this process cannot do to a mount. That is logged once, so that it stands out. */
@@ -94,104 +78,59 @@ export class Stages {
     return this.#limits;
   }
 
-  /** Whatever fails here, the volume ends as the driver staged it. */
-  async stage(call: Call): Promise<Answer> {
-    const { config, services } = this.#context;
-    const request = readStage(call.request);
-    const stageAgain = (): Promise<Answer> => stage(config, call);
-    const answer = await stageAgain();
-    if (!request?.mount || answer.status.code !== status.OK) return answer;
-
-    const timeUp = AbortSignal.timeout(budgetMs(call, podLookUpMs));
-    const plan = await planStage(request, this.#context, timeUp).catch((error: unknown) => {
-      services.log.debug(
-        { path: escapeName(request.stagingPath), cause: explanationOf(error) },
-        "the stage's view is left to the publish",
-      );
+  /** Makes the stage fit a held pod that is about to be published. Resolves with the reason if the pod must wait. */
+  async fit(
+    call: Call,
+    publish: PublishRequest,
+    worker: VolumeWorker,
+    pod: VolumePod,
+  ): Promise<string | undefined> {
+    const { stagingPath } = publish;
+    const { idmap = "off", context = "any" } = pod.plan.start ?? {};
+    if (!stagingPath || (idmap === "off" && context === "any" && !worker.volume.stage)) return undefined;
+    const problem = await worker.inStageTurn(stagingPath, async (stage) => {
+      const mountPoint = await mountAtOrBelow(stagingPath);
+      return mountPoint && worker.fitStage(pod, Object.assign(stage, { mountPoint }));
     });
-    if (plan) await this.#setView(call, request, plan, stageAgain, false);
-    return (await this.#mend(call, request, stageAgain)) ? answer : tryAgain(lostMount);
+    return (await this.mend(call, publish, worker)) ? problem : lostStage;
   }
 
-  /** Makes the stage fit a pod that is about to be published, or says why the pod must wait. */
-  async beforePublish(call: Call, publish: PublishRequest, plan: PublishPlan): Promise<StageOutcome> {
-    const { start } = plan;
-    const view = await this.viewAt(publish.stagingPath);
-    const wantsView = start.idmap !== "off" || (start.context ?? "any") !== "any";
-    if (!publish.stagingPath || (!wantsView && !view)) return { view: undefined, failed: [] };
-    // kubelet does not stage again while a pod waits for the volume, so the request is made from the publish.
-    const stageAgain = (): Promise<Answer> =>
-      askDriver(this.#context.config.upstream, {
-        ...call,
-        method: nodeMethods.stage,
-        request: stageRequestFor(withoutGroup(call).request),
-      });
-    const outcome = await this.#setView(call, publish, plan, stageAgain, true);
-    return (await this.#mend(call, publish, stageAgain)) ? outcome : { ...outcome, problem: lostMount };
+  /**
+   * A change of view that was cut short may have left no mount. kubelet does not stage again while a pod waits for
+   * the volume, so the driver is asked here. Resolves with false if the stage is still lost.
+   */
+  async mend(call: Call, { stagingPath, volumeId }: PublishRequest, worker: VolumeWorker): Promise<boolean> {
+    const { upstream } = this.#context.config;
+    if (!stagingPath) return true;
+    return worker.inStageTurn(stagingPath, async (stage) => {
+      if (!stage.isRemounting) return true;
+      if ((await mendMount(stage.mountPoint)) === "lost") {
+        // A driver that answers from its own memory must be made to start afresh.
+        const unstage = unpublishRequest(volumeId, stagingPath);
+        await askDriver(upstream, { ...call, method: nodeMethods.unstage, request: unstage });
+        await mkdir(stagingPath, { recursive: true, mode: 0o750 }).catch(() => {});
+        const request = stageRequestFor(withoutGroup(call).request);
+        await askDriver(upstream, { ...call, method: nodeMethods.stage, request });
+        if (!(await isMountPoint(stage.mountPoint))) return false;
+      }
+      await worker.noteStage(stage);
+      return true;
+    });
   }
 
   async unstage(call: Call): Promise<Answer> {
     const { config, services } = this.#context;
-    const path = readVolumePath(call.request);
-    await this.#loaded;
-    const inUse = path && (await whileStillInUse(call, path, services.jobs.releasePath(path), services.log));
-    if (inUse) return inUse;
-    const answer = await askDriver(config.upstream, call);
-    if (path && answer.status.code === status.OK && this.#records.get(path)) await this.#records.remove(path);
-    return answer;
-  }
-
-  async #setView(
-    call: Call,
-    request: PublishRequest,
-    plan: PublishPlan,
-    stageAgain: () => Promise<Answer>,
-    isForPublish: boolean,
-  ): Promise<StageOutcome> {
-    const { stagingPath: target } = request;
-    const { track: _, ...wishes } = plan.request;
-    const spec: PodSpec = {
-      id: request.targetPath,
-      request: { ...wishes, path: target },
-      caller,
-      bestEffort: true,
-      identity: plan.pod,
-      users: plan.users,
-      start: await this.withinLimits(plan.start),
-      beforeRemount: (view) => this.#records.putOrFail({ target, state: "remounting", view }),
-      afterRemount: (view) => this.#records.put({ target, state: "staged", view }),
-    };
-    await this.#mend(call, request, stageAgain);
-    return this.#context.services.workers.setView(spec, () => this.#records.get(target)?.view, isForPublish);
-  }
-
-  /**
-   * A change of view that was cut short may have left no mount. A driver that answers from its own memory would
-   * then publish a bare directory, so it is made to start afresh. Returns whether the stage is now mounted.
-   */
-  async #mend(
-    call: Call,
-    { stagingPath, volumeId }: PublishRequest,
-    stageAgain: () => Promise<Answer>,
-  ): Promise<boolean> {
-    const { config, services } = this.#context;
-    await this.#loaded;
-    return services.workers.inStageTurn(stagingPath, async () => {
-      if (this.#records.get(stagingPath)?.state !== "remounting") return true;
-      if (!(await isMountPoint(stagingPath))) {
-        await askDriver(config.upstream, {
-          ...call,
-          method: nodeMethods.unstage,
-          request: unpublishRequest(volumeId, stagingPath),
-        });
-        await mkdir(stagingPath, { recursive: true, mode: 0o750 }).catch(() => {});
-        await stageAgain();
-        if (!(await isMountPoint(stagingPath))) return false;
-      }
-      await this.#records.update(stagingPath, { state: "staged" });
-      return true;
+    const { volumeId, path } = readVolume(call.request) ?? {};
+    if (!volumeId || !path) return askDriver(config.upstream, call);
+    await services.records.load();
+    const worker = workerOf(this.#context, volumeId);
+    // This comes before the turn, since it ends the task that may have that.
+    const inUse = await whileStillInUse(call, path, services.jobs.releasePath(path), services.log);
+    return worker.inStageTurn(path, async (stage) => {
+      await mendMount(stage.mountPoint);
+      const answer = inUse ?? (await askDriver(config.upstream, call));
+      if (answer.status.code === status.OK) await worker.noteStage(undefined);
+      return answer;
     });
   }
 }
-
-const lostMount = "the volume's stage lost its mount, and the driver has not mounted it again";

@@ -1,9 +1,9 @@
 import { Counter, Gauge, type Registry } from "prom-client";
 import {
   resourceSchema,
+  trackingStateSchema,
   type Volume,
   volumeMethodSchema,
-  volumeStateSchema,
 } from "../../../platform/schema/volumes.ts";
 
 export interface VolumeMetrics {
@@ -109,7 +109,7 @@ export function registerVolumeGauges(registry: Registry, list: () => Promise<Vol
     }),
   );
   gauge("volready_volumes", "Tracked volumes.", ["state", "method"], (volumes) =>
-    volumeStateSchema.options.flatMap((state) =>
+    trackingStateSchema.options.flatMap((state) =>
       volumeMethodSchema.options.map(
         (method): Sample => [
           { state, method },

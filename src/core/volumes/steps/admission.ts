@@ -14,7 +14,7 @@ import { ownProjectOf, projectInMark } from "../../quota/mark.ts";
 import type { ProjectFiles } from "../../quota/project-files.ts";
 import { supportFrom } from "../../quota/support.ts";
 import { isAt, type Locator, placeOf } from "../store/locator.ts";
-import type { Entry, PodRecord, Project } from "../store/record.ts";
+import type { Entry, Project } from "../store/record.ts";
 import type { VolumeStore } from "../store/store.ts";
 import { TrackedVolume } from "../store/volume.ts";
 import {
@@ -91,7 +91,7 @@ export class Admission {
       const isLast = !first && isForPod(source);
       if (isLast && !(size && project?.phase === "tagged")) return reconciler.forget(volume);
       await store.update(volume, (entry) => ({
-        ...withoutPods(entry, (pod) => pod.path === path),
+        ...entry,
         ...(first && { paths: [first, ...rest] }),
         ...(isLast && { isUnpublished: true }),
       }));
@@ -173,7 +173,8 @@ export class Admission {
       throw new Refusal("conflict", `${quote(path)} is being untracked`, { path, remedy: "try again" });
     }
     if (!existing) this.#refuseUnlessThereIsRoom(candidate, unrelated);
-    const volume = existing ?? new TrackedVolume({ paths: [path], source: request.source, place });
+    const volume =
+      existing ?? new TrackedVolume({ paths: [path], source: request.source, place }, store.records);
 
     let isRecorded = false;
     const write = async (newProject?: Project): Promise<void> => {
@@ -226,25 +227,11 @@ export class Admission {
 const needsOwnNumber = (request: AdmissionRequest): boolean =>
   wantsLimit(request) || (request.size !== undefined && !request.isRunning);
 
-export function withoutPods(entry: Entry, hasEnded: (pod: PodRecord) => boolean): Entry {
-  const pods = entry.pods?.filter((pod) => !hasEnded(pod));
-  return { ...entry, pods: pods?.length ? pods : undefined };
-}
-
 /** What a pod's request says of the volume. A size that could not be read just now stays as it was. */
-function useByPod(entry: Entry, path: string, { pod, size, source }: AdmissionRequest): Partial<Entry> {
-  const use = {
-    size: size && { bytes: size.bytes ?? entry.size?.bytes, persistentVolume: size.persistentVolume },
-  };
-  if (!pod?.uid) return use;
-  const { uid, namespace, name, claim } = pod;
-  const isKnown = entry.pods?.some((other) => other.uid === uid && other.path === path);
-  return {
-    ...use,
-    pods: isKnown ? entry.pods : [...(entry.pods ?? []), { uid, namespace, name, claim, path, source }],
-    claim: claim ? { namespace, name: claim } : entry.claim,
-  };
-}
+const useByPod = (entry: Entry, { pod, size }: AdmissionRequest): Partial<Entry> => ({
+  size: size && { bytes: size.bytes ?? entry.size?.bytes, persistentVolume: size.persistentVolume },
+  claim: pod?.claim ? { namespace: pod.namespace, name: pod.claim } : entry.claim,
+});
 
 function amended(
   entry: Entry,
@@ -263,7 +250,7 @@ function amended(
   const paths: Entry["paths"] = entry.isUnpublished ? [path] : entry.paths;
   return {
     ...entry,
-    ...(isForPod(source) && useByPod(entry, path, request)),
+    ...(isForPod(source) && useByPod(entry, request)),
     isUnpublished: undefined,
     paths: paths.includes(path) ? paths : [...paths, path],
     name: name ?? entry.name,

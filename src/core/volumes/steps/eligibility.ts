@@ -111,9 +111,7 @@ async function obstacleForPod(
   known: Entry | undefined,
 ): Promise<Obstacle | undefined> {
   if (isWholeFilesystem) return { reason: "a whole filesystem counts for itself" };
-  const hasOtherPod =
-    known?.pods?.some(({ uid }) => uid !== request.pod?.uid) ||
-    (known?.source === "csi" && known.paths.some((other) => other !== path));
+  const hasOtherPod = known?.source === "csi" && known.paths.some((other) => other !== path);
   if (request.isRunning || hasOtherPod) return { reason: known?.untaggedBecause ?? inUse, lasting: true };
   const ifLarge = isKnownUntaggable(facts) ? wasUntaggable : allowsFastStart(request) && tooLargeForFastStart;
   if (!ifLarge || (await tagger.holdsAtMost(path, place, mostEntriesBeforeFastStart))) return undefined;

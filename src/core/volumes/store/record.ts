@@ -41,17 +41,6 @@ const projectSchema = z.strictObject({
 });
 export type Project = z.infer<typeof projectSchema>;
 
-/** A pod that uses the volume, and the path by which it does. */
-const podSchema = z.strictObject({
-  uid: z.string(),
-  namespace: z.string(),
-  name: z.string(),
-  claim: z.optional(z.string()),
-  path,
-  source: sourceSchema,
-});
-export type PodRecord = z.infer<typeof podSchema>;
-
 /** What `limit: size` holds a volume to. `bytes` is absent while its PersistentVolume has not been read. */
 const sizeSchema = z.strictObject({ bytes: z.optional(count), persistentVolume: z.optional(z.string()) });
 export type Size = z.infer<typeof sizeSchema>;
@@ -65,14 +54,14 @@ const entrySchema = z.strictObject({
   project: z.optional(projectSchema),
   /** Why the tree got no project although its filesystem has them. */
   untaggedBecause: z.optional(z.string()),
-  /** Absent in place of an empty list. */
-  pods: z.optional(z.array(podSchema)),
+  /** Version 0.3.0 listed the pods here too. They are dropped on reading, since the volume's record has them. */
+  pods: z.optional(z.unknown()),
   claim: z.optional(z.strictObject({ namespace: z.string(), name: z.string() })),
   size: z.optional(sizeSchema),
   /** Its one path was a pod's mount, and has gone. The entry stays so that its limit is cleared when it is deleted. */
   isUnpublished: z.optional(z.literal(true)),
 });
-export type Entry = z.infer<typeof entrySchema>;
+export type Entry = Omit<z.infer<typeof entrySchema>, "pods">;
 
 const recordSchema = z.strictObject({ version: versionSchema, volumes: z.array(entrySchema) });
 
@@ -106,7 +95,7 @@ function parseRecord(text: string): Entry[] {
     if (volume) byIndex.set(index, volume);
     else byIndex.delete(index);
   }
-  const entries = [...byIndex.values()];
+  const entries = Array.from(byIndex.values(), ({ pods: _, ...entry }) => entry);
   const ids = entries.flatMap((entry) => entry.project?.id ?? []);
   if (new Set(ids).size < ids.length) throw new Error("two volumes have one project ID");
   return entries;

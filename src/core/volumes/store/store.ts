@@ -1,6 +1,7 @@
 import { dirname } from "node:path";
 import type { Directory } from "../../../platform/native/quota.ts";
 import { Serial } from "../../../platform/util/async.ts";
+import type { Records } from "../../records/records.ts";
 import { type Entry, type Place, type Project, RecordFile } from "./record.ts";
 import { TrackedVolume } from "./volume.ts";
 
@@ -33,14 +34,18 @@ export class VolumeStore {
   readonly #writes = new Serial();
   readonly #record: RecordFile;
 
-  private constructor(record: RecordFile, entries: Entry[]) {
+  private constructor(
+    record: RecordFile,
+    entries: Entry[],
+    readonly records: Pick<Records, "podsAt">,
+  ) {
     this.#record = record;
-    for (const entry of entries) this.#insert(new TrackedVolume(entry));
+    for (const entry of entries) this.#insert(new TrackedVolume(entry, records));
   }
 
-  static async open(stateDir: string): Promise<VolumeStore> {
+  static async open(stateDir: string, records: Pick<Records, "podsAt">): Promise<VolumeStore> {
     const record = new RecordFile(stateDir);
-    return new VolumeStore(record, await record.read());
+    return new VolumeStore(record, await record.read(), records);
   }
 
   get size(): number {

@@ -1,11 +1,13 @@
 import { basename } from "node:path";
+import type { PodIdentity } from "../../../platform/kubernetes/cluster.ts";
 import type { ProjectFacts } from "../../../platform/native/quota.ts";
-import type { Resource, Volume, VolumeState } from "../../../platform/schema/volumes.ts";
+import type { Resource, TrackingState, Volume } from "../../../platform/schema/volumes.ts";
 import { Serial } from "../../../platform/util/async.ts";
 import { messageOf } from "../../../platform/util/errors.ts";
 import { escapeName } from "../../../platform/util/escape.ts";
 import { kubeletNames } from "../../../platform/util/paths.ts";
 import { ownProjectOf } from "../../quota/mark.ts";
+import type { Records } from "../../records/records.ts";
 import type { Entry } from "./record.ts";
 
 export interface Figure {
@@ -50,13 +52,16 @@ export class TrackedVolume {
   #holds = 0;
   #failures = 0;
 
-  constructor(public entry: Entry) {}
+  constructor(
+    public entry: Entry,
+    private readonly records: Pick<Records, "podsAt">,
+  ) {}
 
   get path(): string {
     return this.seen?.path ?? this.entry.paths[0];
   }
 
-  get state(): VolumeState {
+  get state(): TrackingState {
     const phase = this.entry.project?.phase;
     if (phase === "releasing") return "releasing";
     if (!this.seen) return "unmounted";
@@ -131,6 +136,11 @@ export class TrackedVolume {
     this.#failures = 0;
   }
 
+  /** The pods that have it at any of its paths, with those at the current one first. */
+  get pods(): PodIdentity[] {
+    return [...new Set([this.path, ...this.entry.paths])].flatMap((path) => this.records.podsAt(path));
+  }
+
   describe(): Volume {
     const { entry, figure, method } = this;
     const { podUid, volumeName } = kubeletNames(this.path);
@@ -138,7 +148,7 @@ export class TrackedVolume {
       entry.name ??
       volumeName ??
       (entry.source === "api" || entry.source === "csi" ? undefined : basename(this.path));
-    const pod = entry.pods?.find(({ path }) => path === this.path) ?? entry.pods?.[0];
+    const [pod] = this.pods;
     const asText = (text: string | undefined): string | undefined => text && escapeName(text);
     const { ownProjectId } = this;
     const foreign = method?.by === "quota" && ownProjectId === undefined;

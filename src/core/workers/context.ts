@@ -1,0 +1,14 @@
+import type { Cluster } from "../../platform/kubernetes/cluster.ts";
+import type { Caller } from "../../platform/schema/jobs.ts";
+import type { Services } from "../services/services.ts";
+import type { Volumes } from "../volumes/types.ts";
+
+/** What the workers of one CSI proxy, or of the NRI plugin, work with. */
+export interface WorkerContext {
+  readonly services: Services;
+  readonly volumes: Volumes;
+  readonly cluster: Cluster;
+  readonly caller: Caller;
+  /** A pod starts even if some of its work fails. */
+  readonly bestEffort: boolean;
+}
