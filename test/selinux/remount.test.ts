@@ -117,6 +117,28 @@ describeWith([mounts, program("unshare")], "whether mounts can be mapped", () =>
     );
   });
 
+  /** Runs a script in a mount namespace of its own, with a copy of all mounts at `root`, inside a shared mount. */
+  function belowSharedMount(script: string): string[] {
+    const top = scratch().dir();
+    const copy = `mount -t tmpfs none ${top}; cd ${top}; mkdir root; mount --rbind / root; mount --make-shared .`;
+    return ["unshare", "--mount", "sh", "-ec", `${copy}; ${script}`, "sh"];
+  }
+
+  it("refuses in a chroot below a shared mount, where it would unmount the root for others too", () => {
+    const chroot = belowSharedMount(`chroot root env -C ${projectRoot} "$@"; mountpoint root`);
+    const parent = scratch().dir();
+    run("mkdir", `${parent}/.volready-v`);
+    mountTmpfs(scratch(), `${parent}/.volready-v`);
+    const mend = `await remount.mendMount("${parent}/v").catch((error) => console.log(error.syscall))`;
+    expect(inNode(chroot, mend)).toBe("umount of /\nroot is a mountpoint\n");
+  });
+
+  it("takes a container whose root is shared, as the chart's is", () => {
+    const pivot = "mount --make-private .; cd root; pivot_root . .; umount -l .; mount --make-rshared /";
+    const container = belowSharedMount(`${pivot}; env -C ${projectRoot} "$@"`);
+    expect(inNode(container, why("/"))).toBe("they can\n");
+  });
+
   it("takes a slave that is shared too, as under OpenShift's kubens", () => {
     const point = mountTmpfs(scratch());
     run("mount", "--make-shared", point);
