@@ -2,7 +2,7 @@
 //
 //   const volume = await lab.volume("mkdir d; touch d/f");    // made on the server, in volume.server
 //   const path = await lab.mount(volume, "4.2");              // caches of its own, as on another node
-//   await lab.library("prepare", { path, group: 2000 });      // or lab.api, lab.publish, lab.cli
+//   await lab.library("prepare", { path, group: 2000 });      // or lab.publish, lab.cli
 //   await lab.groupsIn(volume.server);                        // what the server holds
 //
 // Node takes seconds to start here, so keep `cli` for what only a process of its own can show.
@@ -173,11 +173,6 @@ export class NfsLab {
   /** Calls a function of the library. What it throws comes back as `{ error: { code, message } }`. */
   library(name: string, ...args: unknown[]): Promise<Json> {
     return this.#json(curl("/run/agent.sock", "POST", "/library", [name, ...args]));
-  }
-
-  /** One call of the daemon's HTTP API. */
-  api(method: string, route: string, body?: unknown): Promise<Json> {
-    return this.#json(curl(daemonSocket, method, route, body));
   }
 
   /** Publishes a directory through the proxy, for a new pod under OnRootMismatch. The driver bind-mounts it. */

@@ -27,8 +27,8 @@ export function register(program: Command): void {
           `the shell must be ${alternatives(shells)}${didYouMean(typed, shells)}`,
         );
       }
-      const scripts = await import("../reference/completion.ts");
-      print(scripts[shell](program));
+      const { bash, zsh, fish } = await import("../reference/completion.ts");
+      print({ bash, zsh, fish }[shell](program));
     });
 
   program
