@@ -1,5 +1,5 @@
 // The daemon's hold on one endpoint. attach/driver-socket.ts explains the method.
-import { type FSWatcher, watch } from "node:fs";
+import type { BigIntStats, FSWatcher } from "node:fs";
 import { basename, dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { SocketFile } from "../../../platform/host/socket.ts";
@@ -9,7 +9,9 @@ import { type DriverSocket, entryAt } from "../../attach/driver-socket.ts";
 import type { AttachRecord } from "../../attach/records.ts";
 import type { CsiProxy } from "../proxy.ts";
 import { AnyMethodServer } from "../server.ts";
+import { DriverWatch } from "./driver-watch.ts";
 import { silenceAt } from "./front.ts";
+import { onNewNames } from "./new-names.ts";
 
 /** For a call whose dial reached the proxy just before the socket was handed back. */
 const lingerMs = 500;
@@ -20,21 +22,25 @@ const probationMs = 3000;
 
 export class Attachment {
   readonly socket: DriverSocket;
+  /** Whether, at the last look, no driver listened. kubelet then reaches nobody. */
+  isDriverGone = false;
   readonly #record: AttachRecord;
   readonly #proxy: CsiProxy;
   readonly #file: SocketFile;
   readonly #server: AnyMethodServer;
   readonly #onChange: () => void;
+  readonly #driverWatch: DriverWatch;
   #watcher: FSWatcher | undefined;
   readonly #renewsFrom: number;
   #seenAt = performance.now();
 
-  /** `onChange` is called as soon as something replaces the endpoint. */
+  /** `onChange` is called as soon as something replaces the endpoint, or the driver comes or goes. */
   constructor(record: AttachRecord, proxy: CsiProxy, onChange: () => void) {
     this.socket = record.socket;
     this.#record = record;
     this.#proxy = proxy;
     this.#onChange = onChange;
+    this.#driverWatch = new DriverWatch(onChange);
     this.#file = new SocketFile(this.socket.proxy, record.lock);
     this.#server = new AnyMethodServer(proxy.handlerAt(this.socket));
     this.#renewsFrom = this.socket.isAttached ? performance.now() + probationMs : 0;
@@ -63,9 +69,7 @@ export class Attachment {
     const { socket } = this;
     const found = entryAt(socket.endpoint);
     if (found) this.#seenAt = performance.now();
-    const driver = !found || socket.isAttached ? entryAt(socket.driver) : found;
-    if (!driver) throw new Refusal("not-found", "the driver has no socket there");
-    if (!driver.isSocket()) throw new Refusal("unsupported", "that path is no socket");
+    const driver = await this.#answeringDriver(found && !socket.isAttached ? socket.endpoint : socket.driver);
     if (!found && (performance.now() - this.#seenAt < vacancyMs || (await silenceAt(socket.driver)))) {
       throw new Refusal("not-found", "the driver has no socket there");
     }
@@ -103,7 +107,24 @@ export class Attachment {
     this.#record.clear();
   }
 
+  /**
+   * A driver's sidecars wait for a socket that refuses them, but exit if their first call fails. So the proxy
+   * stands only in front of a driver that answers, and the socket of one that is gone is put back at once.
+   */
+  async #answeringDriver(path: string): Promise<BigIntStats> {
+    const driver = entryAt(path);
+    if (driver && !driver.isSocket()) throw new Refusal("unsupported", "that path is no socket");
+    const presence = driver ? await this.#driverWatch.presenceAt(path, driver.ino) : "gone";
+    const { lease } = this.socket;
+    this.isDriverGone = presence === "gone";
+    if (driver && (presence === "answers" || (presence === "silent" && lease !== undefined))) return driver;
+    if (lease !== undefined && this.#record.lock.hold()) this.socket.handBack("daemon", lease);
+    this.#watch();
+    throw new Refusal("not-found", driver ? "the driver does not answer" : "the driver has no socket there");
+  }
+
   #stopListening(): void {
+    this.#driverWatch.close();
     this.#watcher?.close();
     this.#file.close(this.#server.listener);
   }
@@ -111,12 +132,6 @@ export class Attachment {
   #watch(): void {
     const { endpoint } = this.socket;
     this.#watcher?.close();
-    try {
-      this.#watcher = watch(dirname(endpoint), (event, name) => {
-        if (event === "rename" && name === basename(endpoint)) this.#onChange();
-      }).on("error", () => {});
-    } catch {
-      // The node is out of inotify instances. The check of every second is then all there is.
-    }
+    this.#watcher = onNewNames(dirname(endpoint), (name) => name === basename(endpoint) && this.#onChange());
   }
 }

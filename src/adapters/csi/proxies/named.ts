@@ -84,7 +84,7 @@ export class NamedFront implements Front {
   configure(entry: ProxyEntry | undefined, cluster: Cluster): void {
     this.entry = entry;
     this.#cluster = cluster;
-    if (this.#readPolicyAt < Number.POSITIVE_INFINITY) this.#readPolicyAt = 0;
+    this.#readPolicySoon();
     if (!entry && this.#proxy) this.#proxy.withdrawn = true;
     if (this.#attachment) this.#configureProxy(this.#attachment.socket);
   }
@@ -96,6 +96,13 @@ export class NamedFront implements Front {
     } catch (error) {
       this.#note(explanationOf(error));
     }
+  }
+
+  /** For a driver that has just registered. Its CSIDriver may be as new, so that is read again. */
+  async attachAtOnce(): Promise<void> {
+    if (!this.#attachment && performance.now() >= this.#readPolicyAt) this.#policy = undefined;
+    this.#readPolicySoon();
+    await Promise.all([this.#queueStep(), this.#readPolicy()]);
   }
 
   async reconcile(): Promise<void> {
@@ -114,7 +121,20 @@ export class NamedFront implements Front {
       return (await Promise.all([this.#proxy.causes(socket), driverCauses(upstream, driver)])).flat();
     }
     const message = this.#obstacle ?? "about to attach";
-    return [{ cause: "not-attached", socket, driver, message }];
+    return [
+      { cause: this.#attachment?.isDriverGone ? "silent-driver" : "not-attached", socket, driver, message },
+    ];
+  }
+
+  /** Why a pod that came now would not be served. Of a driver that has yet to register, why it could not be attached. */
+  async whyUnready(): Promise<string | undefined> {
+    if (this.entry?.passthrough !== false) return undefined;
+    if (this.isRegistered) return (await this.causes())[0]?.message;
+    const { registry, records, crashLoop } = this.#parts;
+    if (registry.isAsking) return "a registrar has yet to answer";
+    if (records.detachRequested || !crashLoop.mayAttach) return "this daemon may not attach yet";
+    if (this.entry.fsGroupPolicy ?? this.#policy) return undefined;
+    return `the CSIDriver's fsGroupPolicy is not known (${this.#policyFailure ?? "no answer yet"})`;
   }
 
   end(): Promise<void> {
@@ -154,7 +174,7 @@ export class NamedFront implements Front {
   async #attach(attachment: Attachment, proxy: CsiProxy): Promise<void> {
     const { socket } = attachment;
     // The guard has acted, and kubelet may have started pods for which walks are still running.
-    if (socket.isHandedBack) await proxy.stopWalks();
+    if (socket.isHandedBack && !attachment.isDriverGone) await proxy.stopWalks();
     proxy.withdrawn = !this.entry;
     if (proxy.withdrawn) return;
     try {
@@ -163,9 +183,9 @@ export class NamedFront implements Front {
       }
       this.#obstacle = undefined;
     } finally {
-      // While a restarting driver has no socket, kubelet reaches nobody, and so walks may go on.
+      // While a driver restarts, kubelet reaches nobody, and so walks may go on.
       if (attachment.isServing) proxy.startWalks();
-      else if (entryAt(socket.endpoint)?.isSocket()) await proxy.stopWalks();
+      else if (!attachment.isDriverGone && entryAt(socket.endpoint)?.isSocket()) await proxy.stopWalks();
     }
   }
 
@@ -213,10 +233,14 @@ export class NamedFront implements Front {
     return this.#proxy;
   }
 
-  /** While the API server is away, the last answer stands. */
+  #readPolicySoon(): void {
+    if (this.#readPolicyAt < Number.POSITIVE_INFINITY) this.#readPolicyAt = 0;
+  }
+
+  /** It is read once before the driver registers, to attach at once. While the API server is away, the last answer stands. */
   async #readPolicy(): Promise<void> {
     const isDue = performance.now() >= this.#readPolicyAt;
-    if (!isDue || !this.entry || this.entry.fsGroupPolicy || !this.isRegistered) return;
+    if (!isDue || !this.entry || this.entry.fsGroupPolicy || (this.#policy && !this.isRegistered)) return;
     this.#readPolicyAt = Number.POSITIVE_INFINITY;
     try {
       this.#policy = await this.#cluster.fsGroupPolicyOf(this.driver, AbortSignal.timeout(policyPatienceMs));

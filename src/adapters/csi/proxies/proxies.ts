@@ -56,6 +56,7 @@ export class Proxies {
     };
     this.#cluster = connectCluster(config, log);
     this.#registry = new PluginRegistry(config.kubeletDir);
+    this.#registry.onRegistered = async (driver) => this.#named.get(driver)?.attachAtOnce();
     this.#records = new AttachRecords(config.kubeletDir);
     this.#leases = new LeaseWatch(this.#records, "daemon", {
       handedBack: (endpoint) => log.warn({ endpoint }, "handed back a socket whose lease had run out"),
@@ -91,6 +92,15 @@ export class Proxies {
 
   async causes(): Promise<Cause[]> {
     return (await Promise.all(this.#fronts.map((front) => front.causes()))).flat();
+  }
+
+  /** What keeps the startup taint. A proxy with `listen` never does, since kubelet has no way past it. */
+  async obstacles(): Promise<{ cause: string; isBinding: boolean }[]> {
+    const found = [...this.#named.values()].map(async (front) => {
+      const why = await front.whyUnready();
+      return why ? [{ cause: `${front.driver}: ${why}`, isBinding: front.entry?.onFailure === "fail" }] : [];
+    });
+    return (await Promise.all(found)).flat();
   }
 
   /** Hands each driver back, and lets the calls in flight finish. Jobs must still run meanwhile. */
@@ -159,16 +169,21 @@ export class Proxies {
   async #attachNow(): Promise<void> {
     try {
       this.#records.detachRequested = false;
-      await this.#registry.scan();
     } catch (error) {
       this.#failed(error);
     }
+    await this.#scan();
     await Promise.all(this.#fronts.map((front) => front.reconcile()));
   }
 
   #tick(): void {
     for (const front of this.#fronts) void front.reconcile();
-    if (this.#named.size > 0) this.#registry.scan().catch((error) => this.#failed(error));
+    if (this.#named.size > 0) void this.#scan();
+  }
+
+  #scan(): Promise<void> {
+    this.#registry.follow(() => void this.#scan());
+    return this.#registry.scan().catch((error) => this.#failed(error));
   }
 
   /** Waits for nothing, since leases must be renewed whatever else is slow. */

@@ -1,10 +1,11 @@
 // Finds drivers as kubelet does: each socket in plugins_registry says which plugin it stands for.
-import { readdirSync } from "node:fs";
+import { type FSWatcher, readdirSync } from "node:fs";
 import { basename, join } from "node:path";
 import protobuf from "protobufjs";
 import { errnoOf } from "../../../platform/util/errors.ts";
 import { entryAt } from "../../attach/driver-socket.ts";
 import { askEmpty } from "../upstream.ts";
+import { onNewNames } from "./new-names.ts";
 
 const pluginInfo = protobuf
   .parse('syntax = "proto3"; message PluginInfo { string type = 1; string name = 2; string endpoint = 3; }')
@@ -24,6 +25,9 @@ export class PluginRegistry {
   readonly directory: string;
   readonly #patienceMs: number;
   #sockets = new Map<string, Registration>();
+  #watcher: FSWatcher | undefined;
+  /** Called as soon as a plugin has said its name. */
+  onRegistered = async (_name: string): Promise<void> => {};
 
   constructor(kubeletDir: string, patienceMs = 2000) {
     this.#patienceMs = patienceMs;
@@ -45,7 +49,22 @@ export class PluginRegistry {
       );
     }
     const due = [...this.#sockets].filter(([, { askAt }]) => askAt <= performance.now());
-    await Promise.all(due.map(([path, registration]) => ask(path, registration, this.#patienceMs)));
+    await Promise.all(
+      due.map(async ([path, registration]) => {
+        await ask(path, registration, this.#patienceMs);
+        if (registration.info?.name) await this.onRegistered(registration.info.name);
+      }),
+    );
+  }
+
+  /** Calls `scan` as soon as a registrar makes its socket. kubelet may make the directory late, so call it often. */
+  follow(scan: () => void): void {
+    this.#watcher ??= onNewNames(this.directory, (name) => {
+      // It may have been asked before it listened.
+      const known = this.#sockets.get(join(this.directory, name ?? ""));
+      if (known && known.askAt < Number.POSITIVE_INFINITY) known.askAt = 0;
+      scan();
+    })?.unref();
   }
 
   /** The path that kubelet dials for `driver`. While a driver is upgraded, the newest registration counts. */
