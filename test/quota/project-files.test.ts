@@ -126,3 +126,17 @@ describeWith([mounts], "the shared project files on a full disk", () => {
     expect(readdirSync(directory)).toEqual(["projects", "projid"]);
   });
 });
+
+describeWith([mounts], "the shared project files on a read-only filesystem", () => {
+  it.each([
+    ["", 1000],
+    ["echo theirs:1000 > projid; touch projects", 1001],
+  ])("are only read, after %j", async (script, first) => {
+    const { files, take, wanted, directory } = setUp(mountTmpfs(scratch()));
+    shell(directory, `${script}\nmount -o remount,ro .`);
+    await take();
+    await files.sync();
+    await take();
+    expect([...wanted.keys()]).toEqual([first, first + 1]);
+  });
+});

@@ -3,6 +3,9 @@
 // kubelet does not look again at a file once it has its lock. If the file was renamed over meanwhile, it works on
 // the old text, unprotected. So new lines are appended, which keeps the inode and the lock that it waits for. Only
 // a removal renames; kubelet may then bring our line back, and the next scan removes it again.
+//
+// Some nodes, such as Talos and Bottlerocket, let no container write them. They are then only read. The record
+// still keeps our IDs apart, and other programs see an ID's usage and limits in the filesystem.
 
 import { constants, type Stats } from "node:fs";
 import { type FileHandle, lstat, open, readFile, rename, rm } from "node:fs/promises";
@@ -32,6 +35,7 @@ export class ProjectFiles {
   readonly #config: Pick<QuotaConfig, "projectsFile" | "projidFile">;
   /** What the record wants listed at this moment. */
   readonly #wanted: () => Listing;
+  #isReadOnly = false;
 
   constructor(config: Pick<QuotaConfig, "projectsFile" | "projidFile">, wanted: () => Listing) {
     this.#config = config;
@@ -76,13 +80,15 @@ export class ProjectFiles {
       try {
         const deadline = performance.now() + lockWaitMilliseconds;
         let pending = before;
-        for (let written = false; !written; pending = undefined) {
+        for (let written = false; !written && !this.#isReadOnly; ) {
           written = await this.#withLocks(deadline, async (files) => {
             const texts = { projects: files.projects.text, projid: files.projid.text };
             await pending?.(texts);
+            pending = undefined;
             return write(files, withListing(texts, this.#wanted(), this.#retired));
           });
         }
+        await pending?.(await this.#peek());
       } catch (error) {
         if (!errnoOf(error)) throw error;
         throw new Refusal(
@@ -94,13 +100,22 @@ export class ProjectFiles {
     });
   }
 
-  async #withLocks<T>(deadline: number, work: (files: LockedPair) => Promise<T>): Promise<T> {
-    const projects = await lock(this.#config.projectsFile, deadline);
+  /** Gives false without doing the work, if the files may not be written. */
+  async #withLocks(deadline: number, work: (files: LockedPair) => Promise<boolean>): Promise<boolean> {
+    const take = (path: string): Promise<LockedFile | undefined> =>
+      lock(path, deadline).catch((error) => {
+        if (!["EROFS", "EACCES", "EPERM"].includes(errnoOf(error) ?? "")) throw error;
+        this.#isReadOnly = true;
+        return undefined;
+      });
+    const projects = await take(this.#config.projectsFile);
     try {
-      const projid = await lock(this.#config.projidFile, deadline);
-      return await work({ projects, projid }).finally(() => projid.handle.close());
+      const projid = projects && (await take(this.#config.projidFile));
+      return projects && projid
+        ? await work({ projects, projid }).finally(() => projid.handle.close())
+        : false;
     } finally {
-      await projects.handle.close();
+      await projects?.handle.close();
     }
   }
 }
