@@ -12,6 +12,13 @@ fastStarts: false
 # This too makes the daemon's container privileged.
 selinux: false
 
+# Removes the taint volready/not-ready from each node once volready serves there, so that a new node's pods wait for it.
+# The node pool must register its nodes with that taint. This grants the right to patch nodes.
+startupTaint: false
+
+# The SELinux type of volready's containers. On Bottlerocket, `selinux: true` needs super_t.
+seLinuxType: spc_t
+
 # Lets the daemon read ext4's inode tables from the disk, which makes a restart many times faster.
 # With any driver, it makes the daemon's container privileged.
 readDevices: true
@@ -35,8 +42,8 @@ stateDir: /var/lib/volready
 # Directories outside kubeletDir that hold a driver's socket, or that config.allowedPaths names.
 extraHostPaths: []
 
-# Lets tracked volumes use project quotas. Their IDs are recorded in the node's /etc, which is then mounted.
-# Any `limit: size` implies it.
+# Lets tracked volumes use project quotas. Their IDs are recorded in the node's /etc, which is then mounted,
+# if it can be written. Any `limit: size` implies it.
 projectQuotas: false
 
 # Lets the pods use the `privileged` SCC. It is implied where Helm can see that the cluster is OpenShift.

@@ -27,10 +27,12 @@ import { Serial, within } from "../platform/util/async.ts";
 import { errnoOf, messageOf, Refusal } from "../platform/util/errors.ts";
 import { quote } from "../platform/util/escape.ts";
 import { sharedCluster } from "./cluster.ts";
+import { startPulse } from "./guard/pulse.ts";
 import { createLog } from "./log.ts";
 import { watchProcess } from "./process-metrics.ts";
 import { readinessOf } from "./readiness.ts";
 import { reloader } from "./reload.ts";
+import { StartupTaint } from "./startup-taint.ts";
 
 /** Only calls stuck on a dead mount take this long to stop. Their roots are marked already. */
 const stopMilliseconds = 5000;
@@ -64,7 +66,14 @@ export async function serve(
   let plugin: Plugin | undefined;
   let apiSocket: KeptSocket | undefined;
   let isStopping = false;
+  let stopPulse: (() => void) | undefined;
   const changes = new Serial();
+  const taint = new StartupTaint(cluster.current, log, async () => [
+    ...((await proxies?.obstacles()) ?? []),
+    ...(config.nri && !plugin?.isConnected
+      ? [{ cause: "the container runtime has not taken the NRI plugin on" }]
+      : []),
+  ]);
   try {
     const volumes = await startVolumes(services, cluster.current);
     parts.unshift(volumes);
@@ -75,6 +84,7 @@ export async function serve(
         if (next.csi?.length)
           proxies ??= new (await import("../adapters/csi/proxies/proxies.ts")).Proxies(services, volumes);
         await proxies?.apply(next);
+        if (apiSocket) taint.lift(next.kubernetes?.startupTaint);
       });
     const readiness = readinessOf(async () => {
       if (!apiSocket) return [{ cause: "starting", message: "the daemon is starting" }];
@@ -102,7 +112,9 @@ export async function serve(
     if (config.nri) {
       const context = { config: config.nri, services, volumes, cluster: cluster.current };
       plugin = new (await import("../adapters/nri/plugin.ts")).Plugin(context);
+      stopPulse = startPulse(config.socket, (err) => log.error({ err }, "cannot show the guard a pulse"));
     }
+    taint.lift(config.kubernetes?.startupTaint);
 
     shrinkWhenIdle();
     systemd.ready();
@@ -111,7 +123,9 @@ export async function serve(
     systemd.stopping();
   } finally {
     isStopping = true;
+    taint.lift(undefined);
     plugin?.stop();
+    stopPulse?.();
     await changes.idle();
     await proxies?.drain();
     await shutDown(servers, apiSocket, parts, log);

@@ -58,13 +58,19 @@ describeWith([program("micromamba")], "the chart", () => {
     expect(guard.volumeMounts.map(({ name }) => name)).toEqual(["config", "kubelet"]);
   });
 
-  it("serves local volumes with no driver, no guard and no privilege, and mounts only what they need", async () => {
+  it("serves local volumes with no driver and no privilege, and mounts only what they need", async () => {
     const storage = "/var/lib/rancher/k3s/storage";
     const values = { drivers: [], nri: { storageClasses: ["local-path"] }, localPaths: [`${storage}/`] };
     const hostPathsOf = ({ pod }) => pod.volumes.flatMap(({ hostPath }) => hostPath?.path ?? []).sort();
     const plain = await render(values);
     expect(hostPathsOf(plain)).toEqual(["/var/lib/kubelet", storage, "/var/lib/volready", "/var/run/nri"]);
-    expect(plain.guard).toBeUndefined();
+    // The guard must see the daemon's process and its pulse.
+    expect(plain.pod.shareProcessNamespace).toBe(true);
+    expect(plain.guard.volumeMounts).toContainEqual({
+      name: "run",
+      mountPath: "/run/volready",
+      readOnly: true,
+    });
     expect(plain.daemon.securityContext).not.toHaveProperty("privileged");
     expect(plain.objects.ClusterRole.rules.flatMap(({ resources }) => resources)).not.toContain("csidrivers");
 
@@ -126,6 +132,26 @@ describeWith([program("micromamba")], "the chart", () => {
     expect(writing.flatMap(({ resources }) => resources)).toEqual(["events"]);
     expect(pod.automountServiceAccountToken).toBe(false);
     expect(guard.volumeMounts.map(({ name }) => name)).not.toContain("credentials");
+  });
+
+  it("has the guard remove a startup taint too, unless a driver's pods must wait", async () => {
+    const values = { drivers, startupTaint: true, tolerations: [] };
+    const { pod, guard } = await render(values);
+    expect((await configFor(values)).kubernetes).toMatchObject({ startupTaint: "volready/not-ready" });
+    expect(pod.tolerations).toEqual([{ key: "volready/not-ready", operator: "Exists" }]);
+    expect(guard.command).toContain("--startup-taint=volready/not-ready");
+    expect(guard.volumeMounts.map(({ name }) => name)).toContain("credentials");
+
+    const closed = await render({ ...values, csi: { onFailure: "fail" } });
+    expect(JSON.stringify(closed.guard)).not.toMatch(/taint|credentials/);
+    const old = await render(values, "--kube-version", "1.29.0");
+    expect(old.objects).not.toHaveProperty("ValidatingAdmissionPolicy");
+  });
+
+  it("gives its containers the SELinux type that is chosen", async () => {
+    const typeWith = async (values: object) =>
+      (await render({ drivers, ...values })).pod.securityContext.seLinuxOptions.type;
+    expect([await typeWith({}), await typeWith({ seLinuxType: "super_t" })]).toEqual(["spc_t", "super_t"]);
   });
 
   it("turns on both fast starts with one value", async () => {
@@ -227,6 +253,7 @@ describeWith([program("micromamba")], "the chart", () => {
     [{ nri: { storageClass: "local-path" } }, /'storageClass' not allowed/],
     [{ nri: { limit: "size" } }, /nri serves nothing/],
     [{ config: { limits: { walk: 8 } } }, /'walk' not allowed/],
+    [{ config: { kubernetes: { startupTaint: "example.com/new" } } }, /set startupTaint=true/],
     [{ image: { digest: "abc" } }, /digest/],
     [{ kubeletDir: "var/lib/kubelet" }, /kubeletDir/],
     [{ stateDir: "/var/lib/kubelet/volready" }, /must lie outside kubeletDir/],

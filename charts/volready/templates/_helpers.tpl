@@ -62,6 +62,11 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- $projectFiles := dict "projectsFile" "/host/etc/projects" "projidFile" "/host/etc/projid" }}
 {{- $config = set $config "quota" (include "volready.usesQuotas" . | empty | ternary (dict "mode" "off") $projectFiles) }}
 {{- $config = mergeOverwrite $config (deepCopy .Values.config) }}
+{{- if .Values.startupTaint }}
+  {{- $config = set $config "kubernetes" (merge $config.kubernetes (dict "startupTaint" "volready/not-ready")) }}
+{{- else if $config.kubernetes.startupTaint }}
+  {{- fail "config.kubernetes.startupTaint only changes the key: set startupTaint=true too, which grants the right to remove it" }}
+{{- end }}
 {{- with .Values.nri }}
   {{- $config = set $config "nri" . }}
 {{- end }}
@@ -83,6 +88,26 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
     {{- end }}
   {{- end }}
 {{- end }}
+{{- end }}
+
+{{/* The key of the startup taint, if there is one. */}}
+{{- define "volready.startupTaint" -}}
+{{ (include "volready.config" . | fromYaml).kubernetes.startupTaint | default "" }}
+{{- end }}
+
+{{/* Not empty if some driver's pods must rather wait than start without volready. */}}
+{{- define "volready.failsClosed" -}}
+{{- range (include "volready.config" . | fromYaml).csi }}
+  {{- if eq (toString .onFailure) "fail" }}yes{{ end }}
+{{- end }}
+{{- end }}
+
+{{- define "volready.nodeName" -}}
+env:
+  - name: NODE_NAME
+    valueFrom:
+      fieldRef:
+        fieldPath: spec.nodeName
 {{- end }}
 
 {{- define "volready.onOpenShift" -}}

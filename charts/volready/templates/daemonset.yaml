@@ -2,6 +2,12 @@
 {{- $changesMounts := or $labelsMounts (include "volready.mapsMounts" . | empty | not) }}
 {{- $readsDevices := and .Values.readDevices .Values.drivers }}
 {{- $usesQuotas := include "volready.usesQuotas" . }}
+{{- $taint := include "volready.startupTaint" . }}
+{{- $guardsTaint := and $taint (include "volready.failsClosed" . | empty) }}
+{{- $scheduling := pick .Values "tolerations" "nodeSelector" "affinity" "imagePullSecrets" }}
+{{- if $taint }}
+  {{- $scheduling = set $scheduling "tolerations" (append (.Values.tolerations | default list) (dict "key" $taint "operator" "Exists")) }}
+{{- end }}
 {{- $nriDirectory := dir (.Values.nri.socket | default "/var/run/nri/nri.sock") }}
 {{- $annotations := dict "kubectl.kubernetes.io/default-container" "daemon" }}
 {{- if include "volready.onOpenShift" . }}
@@ -27,7 +33,7 @@ spec:
       annotations: {{- merge $annotations .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "volready.name" . }}
-      # Only the daemon gets the token.
+      # The guard gets the token only for a startup taint.
       automountServiceAccountToken: false
       enableServiceLinks: false
       hostNetwork: {{ .Values.hostNetwork }}
@@ -36,7 +42,11 @@ spec:
       priorityClassName: {{ .Values.priorityClassName | quote }}
       # Time for the daemon to hand each driver back, or for the guard to do so if the daemon hangs.
       terminationGracePeriodSeconds: 60
-      {{- with pick .Values "tolerations" "nodeSelector" "affinity" "imagePullSecrets" }}
+      {{- if .Values.nri }}
+      # So that the guard can end a frozen daemon, which could block the container runtime.
+      shareProcessNamespace: true
+      {{- end }}
+      {{- with $scheduling }}
       {{- toYaml . | nindent 6 }}
       {{- end }}
       securityContext:
@@ -46,16 +56,23 @@ spec:
           type: RuntimeDefault
         # Volumes carry the labels of other pods.
         seLinuxOptions:
-          type: spc_t
+          type: {{ .Values.seLinuxType | default "spc_t" }}
           # Without a level, kubelet picks one for each container, and logs an error for each volume that they share.
           level: s0
-      {{- if .Values.drivers }}
       initContainers:
         # A sidecar: it starts before the daemon, and is stopped after it.
         - name: guard
           restartPolicy: Always
           {{- include "volready.image" . | nindent 10 }}
-          command: [volready, guard, --config, /etc/volready/config.yaml]
+          # It reads no config, so that it runs although that is bad.
+          command:
+            - volready
+            - guard
+            - {{ print "--kubelet-dir=" (clean .Values.kubeletDir) | quote }}
+            {{- if $guardsTaint }}
+            - --startup-taint={{ $taint }}
+          {{- include "volready.nodeName" . | nindent 10 }}
+            {{- end }}
           resources: {{- toYaml .Values.guard.resources | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -65,18 +82,27 @@ spec:
               drop: [ALL]
               # A driver's socket and its directory may belong to another user, and the guard links to that socket.
               add: [DAC_OVERRIDE, FOWNER]
+            {{- if and .Values.nri (or $changesMounts $readsDevices) (semverCompare ">=1.30-0" .Capabilities.KubeVersion.Version) }}
+            # The runtime's default profile forbids a signal to a privileged container.
+            appArmorProfile: { type: Unconfined }
+            {{- end }}
           volumeMounts:
             {{- include "volready.mounts" (dict "Values" .Values "propagation" "HostToContainer") | nindent 12 }}
-      {{- end }}
+            {{- if .Values.nri }}
+            - name: run
+              mountPath: /run/volready
+              readOnly: true
+            {{- end }}
+            {{- if $guardsTaint }}
+            - name: credentials
+              mountPath: /var/run/secrets/kubernetes.io/serviceaccount
+              readOnly: true
+            {{- end }}
       containers:
         - name: daemon
           {{- include "volready.image" . | nindent 10 }}
           command: [volready, serve, --config, /etc/volready/config.yaml]
-          env:
-            - name: NODE_NAME
-              valueFrom:
-                fieldRef:
-                  fieldPath: spec.nodeName
+          {{- include "volready.nodeName" . | nindent 10 }}
             - name: POD_UID
               valueFrom:
                 fieldRef:

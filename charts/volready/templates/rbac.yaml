@@ -29,6 +29,19 @@ rules:
       - {{ .driver | quote }}
       {{- end }}
   {{- end }}
+  {{- with .Values.nri.storageClasses }}
+  # Lets `doctor` say what kind of volume a class makes.
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get]
+    resourceNames: {{ toJson . }}
+  {{- end }}
+  {{- if .Values.startupTaint }}
+  # taint-policy.yaml narrows this.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, patch]
+  {{- end }}
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

@@ -47,6 +47,10 @@ export class Plugin implements Handlers {
     });
   }
 
+  get isConnected(): boolean {
+    return this.#connection.isConnected;
+  }
+
   /** The runtime then starts containers without waiting. Walks are stopped with the daemon's other jobs. */
   stop(): void {
     this.#connection.close();

@@ -9,11 +9,16 @@ export function objectName(kind: string) {
   return z.string(form).check(z.regex(/^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$/, form));
 }
 
+const taintForm = "must be a taint's key alone, such as volready/not-ready";
+const taintKey = /^([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?\/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?$/;
+
 export const kubernetesConfigSchema = z.strictObject({
   /** Default: the pod's service account, or else kubelet's own kubeconfig. */
   kubeconfig: z.optional(absolutePath),
   /** Default: $NODE_NAME, the name in the credentials, or the host name. */
   nodeName: z.optional(objectName("Node object")),
+  /** The key of the taints to remove from this node, once its pods would be served. */
+  startupTaint: z.optional(z.string(taintForm).check(z.regex(taintKey, taintForm))),
 });
 type KubernetesConfig = z.infer<typeof kubernetesConfigSchema>;
 

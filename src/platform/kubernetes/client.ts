@@ -29,7 +29,8 @@ interface ApiRequest {
   what: string;
   /** Makes it a POST. */
   body?: object;
-  method?: "DELETE";
+  /** The body of a PATCH is a JSON Patch. */
+  method?: "DELETE" | "PATCH";
   /** Adds the server's own words to a refusal. They are for a person's terminal, and never for a log or an event. */
   explain?: boolean;
 }
@@ -71,6 +72,7 @@ class Connection {
         accept: "application/json",
         "user-agent": `volready/${version}`,
         ...(request.body && { "content-type": "application/json" }),
+        ...(request.method === "PATCH" && { "content-type": "application/json-patch+json" }),
         ...(credential.token && { authorization: `Bearer ${credential.token}` }),
       },
     });

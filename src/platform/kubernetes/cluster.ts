@@ -4,6 +4,7 @@ import type {
   V1PersistentVolume,
   V1PersistentVolumeClaim,
   V1PersistentVolumeSpec,
+  V1StorageClass,
 } from "@kubernetes/client-node";
 import type { Logger } from "pino";
 import * as z from "zod/mini";
@@ -20,6 +21,7 @@ import { ApiClient, apiPath } from "./client.ts";
 import { EventPoster, type PodEvents, type PodIdentity } from "./events.ts";
 import { findNodeName, type NodeName } from "./node-name.ts";
 import { PodCache } from "./pods.ts";
+import { removeTaint, type TaintRemoval } from "./taints.ts";
 import { PodUnreadable } from "./unreadable.ts";
 
 export type { PodEvents, PodIdentity };
@@ -42,8 +44,11 @@ export interface Cluster {
   /** Never cached, since a volume may be expanded. */
   persistentVolume(name: string, signal: AbortSignal): Promise<V1PersistentVolumeSpec>;
   accessModesOf(persistentVolume: string, signal: AbortSignal): Promise<string[]>;
+  storageClass(name: string, signal: AbortSignal): Promise<V1StorageClass>;
   /** What kubelet assumes, also for a driver with no CSIDriver object. */
   fsGroupPolicyOf(driver: string, signal: AbortSignal): Promise<FsGroupPolicy>;
+  /** From this node. */
+  removeTaint(key: string, signal: AbortSignal): Promise<TaintRemoval>;
   /** Shows that this node's pods can be listed. */
   probe(signal: AbortSignal): Promise<void>;
   close(): void;
@@ -97,6 +102,11 @@ export function connectCluster(
     persistentVolume,
     accessModesOf: async (name, signal) => (await persistentVolume(name, signal)).accessModes ?? [],
 
+    storageClass(name, signal) {
+      const path = apiPath`/apis/storage.k8s.io/v1/storageclasses/${name}`;
+      return client.request({ path, what: `StorageClass ${quote(name)}` }, signal);
+    },
+
     async fsGroupPolicyOf(name, signal) {
       const request = {
         path: apiPath`/apis/storage.k8s.io/v1/csidrivers/${name}`,
@@ -111,6 +121,7 @@ export function connectCluster(
       return policy;
     },
 
+    removeTaint: async (key, signal) => removeTaint(client, await nodeName(signal), key, signal),
     probe: (signal) => pods.probe(signal),
     close() {
       pods.close();

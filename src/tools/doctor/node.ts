@@ -56,7 +56,7 @@ function systemCalls(): Finding[] {
       : note(
           "quotactl_fd",
           "not available, so quotas are unsupported: no limit can be set, and directories are measured by walks",
-          allow("quotactl_fd", "5.14"),
+          `${allow("quotactl_fd", "5.14")}; CRI-O's default one forbids it before 1.31`,
         ),
   ];
 }

@@ -5,7 +5,7 @@ import { quote } from "../../platform/util/escape.ts";
 import { type Finding, fine, warn } from "./finding.ts";
 
 const howToTurnOn =
-  "turn NRI on, and restart the runtime. containerd 2 and CRI-O 1.30 have it on by default. " +
+  "turn NRI on, and restart the runtime. containerd 2 and CRI-O 1.30 have it on by default, but Talos only from 1.14. " +
   'For containerd 1.7, set `disable = false` under [plugins."io.containerd.nri.v1.nri"] in its config.toml; ' +
   "for an older CRI-O, `enable_nri = true` under [crio.nri]. If the runtime has another socket, set nri.socket";
 

@@ -37,7 +37,10 @@ export async function examine(path: string | undefined, flags: ConfigFlags): Pro
     ]);
     checks.push(...(await Promise.all([examineProxies(config), examineCluster(config)])).flat());
   }
-  if (config?.nri) checks.push(await examineNri(config.nri));
+  if (config?.nri) {
+    const { examineClasses } = await import("./classes.ts");
+    checks.push(await examineNri(config.nri), ...(await examineClasses(config, config.nri)));
+  }
   if (path !== undefined) checks.push(...(await examineVolume(path, config)));
   checks.push(...(await examineLabels(path, config?.kubeletDir)));
   const ok = checks.every(({ status }) => status !== "fail");

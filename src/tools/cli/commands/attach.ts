@@ -1,7 +1,9 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import type { Command } from "commander";
+import type { Guarded } from "../../../daemon/guard/guard.ts";
 import type { Reloaded } from "../../../platform/schema/daemon.ts";
+import { defaultSocket } from "../../../platform/schema/http.ts";
 import { Refusal } from "../../../platform/util/errors.ts";
 import { escapeName, quote } from "../../../platform/util/escape.ts";
 import { type CommonFlags, printResult, withCommonFlags } from "../common.ts";
@@ -9,6 +11,7 @@ import { type CommonFlags, printResult, withCommonFlags } from "../common.ts";
 interface Flags extends CommonFlags {
   config?: string;
   kubeletDir?: string;
+  startupTaint?: string;
 }
 
 const withConfig = (command: Command): Command =>
@@ -23,16 +26,26 @@ const configOf = async ({ config }: Flags) =>
 const kubeletDirOf = async (flags: Flags): Promise<string> =>
   flags.kubeletDir ? resolve(flags.kubeletDir) : (await configOf(flags)).kubeletDir;
 
+/** With flags alone, the guard starts although the config is bad. */
+async function guardedBy(flags: Flags): Promise<Guarded> {
+  const { kubeletDir, startupTaint } = flags;
+  const config: Guarded = kubeletDir
+    ? { kubeletDir: resolve(kubeletDir), socket: defaultSocket }
+    : await configOf(flags);
+  return startupTaint ? { ...config, kubernetes: { ...config.kubernetes, startupTaint } } : config;
+}
+
 export function register(program: Command): void {
   withKubeletDir(program.command("guard"))
     .description("let kubelet reach its CSI drivers directly whenever the daemon is dead or hung")
+    .option("--startup-taint <key>", "remove this taint from the node, if the daemon has not in two minutes")
     .action(async (flags: Flags) => {
       const stop = new AbortController();
       for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"]) process.once(signal, () => stop.abort());
       // Node would open its debugger.
       process.on("SIGUSR1", () => {});
       const { guard } = await import("../../../daemon/guard/guard.ts");
-      await guard(await kubeletDirOf(flags), stop.signal);
+      await guard(await guardedBy(flags), stop.signal);
     });
 
   withKubeletDir(withCommonFlags(program.command("detach")))
