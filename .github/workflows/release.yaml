@@ -1,4 +1,4 @@
-# Publishes the release of a tag such as v0.3.0. actionlint accepts this file, but it has not run on a hosted service.
+# Publishes the release of a tag such as v0.4.0. actionlint accepts this file, but it has not run on a hosted service.
 # The environment "release" must hold the secrets COSIGN_PRIVATE_KEY and COSIGN_PASSWORD.
 name: release
 on:

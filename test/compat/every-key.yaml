@@ -67,3 +67,31 @@ csi:
       - { namespaces: [restores], policy: always, modes: keep, exclude: [cache], idmap: group-and-owner }
       - { storageClasses: [slow], owner: keep, backgroundAfterSeconds: "off", idmap: "off" }
   - { driver: file.csi.example.com, policy: pod, allowOutsideLinks: false }
+  - driver: block.csi.example.com
+    policy: pod
+    label: pod
+    labelBy: mount
+    limit: size
+    allowAttributes: [limit]
+    rules:
+      - { namespaces: [legacy], label: "u:r:t:s0", labelBy: walk, limit: "off" }
+nri:
+  socket: /run/other/nri.sock
+  storageClasses: [local-path]
+  emptyDir: true
+  policy: pod
+  modes: kubelet
+  owner: pod
+  exclude: [cache]
+  limit: size
+  track: true
+  allowAttributes: [policy, modes, owner, exclude, limit, track]
+  rules:
+    - {
+        namespaces: [shop],
+        storageClasses: [nfs],
+        policy: always,
+        modes: keep-private,
+        owner: keep,
+        limit: "off",
+      }

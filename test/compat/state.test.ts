@@ -50,7 +50,7 @@ function stateOf(commit: ReleasedCommit): void {
     it("a mark on the root prevents a skip, until a walk removes it", async () => {
       const [root, stateDir] = [mountDisk(scratch(), type), scratch().dir()];
       await interrupt(root, stateDir);
-      expect(markOf(root)).toBe("v1:ownership,group");
+      expect(markOf(root)).toMatch(/^v[13]:ownership,group/);
       await expectMended(root, stateDir);
       expect(markOf(root)).toBeUndefined();
     });

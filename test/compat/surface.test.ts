@@ -11,7 +11,7 @@ import { surfaceOf } from "./surface.ts";
 
 const record = join(import.meta.dirname, "released.txt");
 /** CHANGELOG.md gives the upgrade step for each. */
-const changedOnPurpose = ["config default of a proxy .csi[].allowOutsideLinks = false"];
+const changedOnPurpose = ["config default of nri .nri.modes = keep-private"];
 const needs = [disk("xfs"), program("chattr", "getfattr")];
 
 describeWith([...needs, hasHistory], "the last release", () => {

@@ -157,6 +157,7 @@ async function config(scratch: Scratch, options: CliOptions): Promise<string[]> 
   const files = {
     default: "",
     "default of a proxy": stringify({ kubernetes: { nodeName: "worker" }, csi: [proxy] }),
+    "default of nri": stringify({ nri: { emptyDir: true } }),
     key: readFileSync(join(import.meta.dirname, "every-key.yaml"), "utf8"),
   };
   const lines: string[] = [];
@@ -170,8 +171,13 @@ async function config(scratch: Scratch, options: CliOptions): Promise<string[]> 
     });
     if (status !== 0) throw new Error(stderr);
     const read = parse(stdout);
-    const shown = name === "default of a proxy" ? { kubernetes: read.kubernetes, csi: read.csi } : read;
-    lines.push(...leavesOf(shown).map(([path, value]) => `config ${name} ${path} = ${value}`));
+    const { kubernetes, csi, nri } = read;
+    const shown = name.startsWith("default of") ? { kubernetes, csi, nri } : read;
+    lines.push(
+      ...leavesOf(shown)
+        .filter(([, value]) => value !== undefined)
+        .map(([path, value]) => `config ${name} ${path} = ${value}`),
+    );
   }
   return lines;
 }

@@ -5,11 +5,11 @@ import { cached } from "../guest/cache.ts";
 import type { Need } from "../support/needs.ts";
 import { projectRoot } from "../support/run.ts";
 
-/** The version of each released commit, the oldest first. */
-export const releases = { b386aa8: "0.1.0", a327e90: "0.2.0" } as const;
+/** The version of each released commit. */
+export const releases = { b386aa8: "0.1.0", a327e90: "0.2.0", "2791717": "0.3.0" } as const;
 export type ReleasedCommit = keyof typeof releases;
 export const releasedCommits = Object.keys(releases) as ReleasedCommit[];
-export const lastRelease: ReleasedCommit = "a327e90";
+export const lastRelease: ReleasedCommit = "2791717";
 
 export const hasHistory: Need = () => {
   const missing = releasedCommits.find(

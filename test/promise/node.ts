@@ -5,6 +5,7 @@ import { behaveAs, type ProfileName } from "../csi/profiles.ts";
 import { encode, type Message, methods } from "../csi/protocol.ts";
 import { callRaw, type Reply, startRig } from "../csi/rig.ts";
 import { startApiServer } from "../kubernetes/api-server.ts";
+import type { DaemonOptions } from "../support/daemon.ts";
 import { until } from "../support/run.ts";
 import type { Scratch } from "../support/scratch.ts";
 import { type PodSpec, setUpAsKubelet } from "./kubelet.ts";
@@ -30,10 +31,11 @@ export async function startNode(
   proxy: Message = {},
   config: Message = {},
   profileName: ProfileName = proxy.idmap === undefined ? "does not stage" : "stages at the path",
+  options: DaemonOptions = {},
 ) {
   const api = await startApiServer(scratch);
   const kubernetes = { kubeconfig: api.kubeconfig(), nodeName: "node-one" };
-  const rig = await startRig(scratch, { policy: "pod", ...proxy }, { kubernetes, ...config });
+  const rig = await startRig(scratch, { policy: "pod", ...proxy }, { kubernetes, ...config }, options);
   const profile = behaveAs(rig.driver, profileName);
   const stages = profile.declaresStaging;
   /** By directory. `pods` holds the targets for which kubelet keeps the volume staged. */
