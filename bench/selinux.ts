@@ -112,7 +112,7 @@ async function examineRunningPods(node: SelinuxNode): Promise<void> {
   report(`  kubelet and containerd alone, ${files["small-alone"]} files`, callsAlone, "calls");
   const [calls, view] = await node.countLabelCalls(async () => {
     const pod = await startPod(node, "large", identity);
-    await pod.untilEvent(/was swept|entries changed/);
+    await pod.untilEvent(/was swept:|entries changed/);
     return pod;
   });
   report(`  volready and containerd, ${files.large} files, with the sweep`, calls, "calls", 0);

@@ -6,10 +6,11 @@ import { KubeConfig, RbacAuthorizationV1Api } from "@kubernetes/client-node";
 import { beforeAll, expect, it } from "vitest";
 import { parse, stringify } from "yaml";
 import { type Rig, startRig } from "../csi/rig.ts";
-import { heldTree } from "../daemon/setup.ts";
+import { heldTree, smallTree } from "../daemon/setup.ts";
 import { type ControlPlane, startControlPlane } from "../kubelet/control-plane.ts";
 import { kubernetesPrograms } from "../kubelet/node.ts";
 import { documented } from "../packages/documented.ts";
+import { prepareAsKubelet } from "../starts/setup.ts";
 import { runCli } from "../support/cli.ts";
 import { describeWith, fuse, program, useScratch } from "../support/needs.ts";
 import { shell, until } from "../support/run.ts";
@@ -127,6 +128,38 @@ describeWith([fuse, program("micromamba", "openssl")], "volready why", () => {
   const explained = async (pod: string, kubeconfig = api.adminKubeconfig) =>
     (await why(pod, kubeconfig, "--json")).json;
 
+  it("tells a user who may read only the pod and its events what was done to each of three claims", async () => {
+    const groups = { fresh: 0, again: 2000, moved: 3000 };
+    await Promise.all(Object.keys(groups).map((claim) => addClaim(claim)));
+    const pod = await addPod("three", Object.keys(groups));
+    for (const [claim, group] of Object.entries(groups)) {
+      const { path } = smallTree(scratch());
+      if (group) prepareAsKubelet(path, group);
+      expect((await pod.publish(claim, path)).code).toBe("OK");
+    }
+    await pod.setStatus(running);
+    const done = (claim, cause) => ({
+      claim,
+      preparedBy: "volready",
+      strategy: "walked",
+      waitedSeconds: expect.any(Number),
+      cause: expect.stringContaining(cause),
+    });
+    await expect
+      .poll(() => explained("three", tenant), { timeout: 60_000 })
+      .toMatchObject({
+        state: "started",
+        volumes: [
+          done("fresh", "had group 0"),
+          done("again", "policy is Always"),
+          done("moved", "had group 3000"),
+        ],
+      });
+    expect((await why("three", tenant)).stdout).toMatch(
+      /Claim again \(volume v1\)\nPrepared by: volready \(walked\)\nWaited: +\d/,
+    );
+  });
+
   it("says how far volready has come with a pod that waits, and gives the command for its node", async () => {
     await Promise.all([addClaim("held"), addClaim("beside")]);
     const [pod, tree] = [await addPod("waiting", ["beside", "held"]), await heldTree(scratch())];
@@ -138,7 +171,9 @@ describeWith([fuse, program("micromamba", "openssl")], "volready why", () => {
     const message = `MountVolume.SetUp failed for volume "pv-held" : rpc error: code = ${code} desc = ${details}`;
     await pod.warnAsKubelet("FailedMount", message);
     const json = await explained("waiting");
+    const forTenant = await explained("waiting", tenant);
     await tree.clear();
+    expect(forTenant.volumes.map(({ preparedBy }) => preparedBy)).toEqual(["unknown", "volready"]);
     expect(json).toMatchObject({ state: "waiting", seenByVolready: true });
     expect(json.volumes[0].inTheWay).toBeUndefined();
     expect(json.volumes[1]).toMatchObject({

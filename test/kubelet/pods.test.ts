@@ -191,7 +191,7 @@ describeWith([guestNeed, program(...hostPrograms)], "behind the CSI proxy", () =
       // No number of threads shortens a chain of directories, so this walk would take a quarter of an hour.
       await faultyClaim("doomed", `mkdir -p ${"d/".repeat(600)}`, "delay 300000");
       const pod = await Pod.create(node, "doomed", { claims: ["doomed"] });
-      await pod.untilEvent(/Aborted.*still preparing the volume: \d+ entries scanned/);
+      await pod.untilEvent(/Aborted.*still preparing the volume.*: \d+ entries scanned/);
       await pod.delete();
       await pod.gone();
       expect(await jobsOf(pod)).toMatchObject([{ state: "cancelled" }]);

@@ -294,7 +294,7 @@ describeWith([mounts, program("openssl")], "before a mount", () => {
       expect(await first.event("VolumePrepared")).toMatchObject({
         type: "Normal",
         message: expect.stringMatching(
-          /^The volume of claim data was ready after \d.*s\. 3 of 3 entries changed/,
+          /^The volume of claim data was ready after \d.*s\. It was walked because it had group 0, and the pod's fsGroup is 2000\. 3 of 3 entries changed\.$/,
         ),
       });
       await started(root, "3000");

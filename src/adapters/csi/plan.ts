@@ -171,7 +171,7 @@ class Planner {
         allowOutsideLinks: config.allowOutsideLinks || undefined,
         track: track || undefined,
       },
-      pod: this.#identityOf(known),
+      pod: await this.#identityOf(known),
       users: readOnly ? [] : known && usersOf(known),
       start,
       size:
@@ -327,19 +327,32 @@ class Planner {
   }
 
   /** Where the pod can be read, the attributes are not believed: its author may have written them. */
-  #identityOf(pod: Pod | undefined): PodIdentity | undefined {
+  async #identityOf(pod: Pod | undefined): Promise<PodIdentity | undefined> {
     const { reference, directory } = this.#subject;
     const { uid, name, namespace } = pod ?? (this.#context.cluster.configured ? {} : reference);
-    const claim = pod && (this.#claim?.name ?? onlyClaimOf(pod, directory));
-    return uid && name && namespace ? { namespace, name, uid, claim } : undefined;
+    if (!uid || !name || !namespace) return undefined;
+    const identity = {
+      namespace,
+      name,
+      uid,
+      claim: pod && (this.#claim?.name ?? onlyClaimOf(pod, directory)),
+    };
+    if (!pod || identity.claim) return identity;
+    // Only the claims tell which of several is this volume. An answer that comes late still serves later events.
+    const naming = this.#volume.claim().then((claim) => Object.assign(identity, { claim: claim?.name }));
+    await within(
+      nameWaitMs,
+      naming.catch(() => undefined),
+    );
+    return identity;
   }
 
   #warn(reason: PlanWarning, message: string): void {
     const { services, metrics, podEvents } = this.#context;
     services.log.warn({ path: escapeName(this.#publish.targetPath), reason }, message);
     metrics.warned(reason);
-    const post = (pod?: Pod): void => {
-      const identity = this.#identityOf(pod);
+    const post = async (pod?: Pod): Promise<void> => {
+      const identity = await this.#identityOf(pod);
       if (identity) podEvents.post(identity, "Warning", reason, message);
     };
     this.#podIf(false, true).then(post, () => {});

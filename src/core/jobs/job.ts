@@ -93,8 +93,8 @@ export class Job {
   }
 
   /** Lets the pod start, while the job goes on. */
-  becomeReady({ strategy, whyNotFaster, mapping }: Course): void {
-    this.course = { strategy, whyNotFaster, mapping };
+  becomeReady(course: Course): void {
+    this.course = { ...course };
     this.#settleReady();
   }
 

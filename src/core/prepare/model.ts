@@ -134,6 +134,7 @@ export interface Skip extends Verdict {
 export interface Walk extends Verdict {
   action: "walk";
   whyNotFaster: WhyNotFaster;
+  whyNotSkipped: WhyNotFaster;
   /** Below the root. A pass with `leftovers` visits only those that are still as they were left. */
   passes: (Order & { leftovers?: Leftover[] })[];
   /** The mapping of the mount that is walked. */

@@ -78,7 +78,14 @@ export function plan(observed: Observed, desired: Desired, pods: Pods): Plan {
   if ("action" in walk) return walk;
   const whyNotFaster =
     (typeof headStart === "string" ? headStart : undefined) ?? view ?? because ?? "tagging";
-  return { action: "walk", ...verdict, whyNotFaster, headStartMs, ...walk };
+  return {
+    action: "walk",
+    ...verdict,
+    whyNotFaster,
+    whyNotSkipped: because ?? "tagging",
+    headStartMs,
+    ...walk,
+  };
 }
 
 function reasonsFor(
@@ -165,7 +172,7 @@ function planWalk(
   decisions: Decisions,
   reasons: WalkReason[],
   headStartMs: number | undefined,
-): Omit<Walk, "action" | "decisions" | "whyNotFaster"> | ViewStep {
+): Omit<Walk, "action" | "decisions" | "whyNotFaster" | "whyNotSkipped"> | ViewStep {
   const { observed, desired, pods, reading } = situation;
   const { root, mount } = observed;
   const setsOwnership = decisions.ownership === "walk";

@@ -60,13 +60,13 @@ export class Walking {
   #podsSince: number | undefined;
 
   constructor(job: Assignment) {
-    const { mapping, headStartMs, whyNotFaster, mark } = job.plan;
+    const { mapping, headStartMs, whyNotFaster, whyNotSkipped, mark } = job.plan;
     const strategy = headStartMs === undefined ? "walked" : "swept";
     this.#job = job;
     this.#mark = mark;
     this.#course = mapping
-      ? { strategy: "mapped", mapping, ...(strategy === "walked" && { whyNotFaster }) }
-      : { strategy, whyNotFaster };
+      ? { strategy: "mapped", mapping, whyNotSkipped, ...(strategy === "walked" && { whyNotFaster }) }
+      : { strategy, whyNotFaster, whyNotSkipped };
   }
 
   get #isCancelled(): boolean {

@@ -15,7 +15,7 @@ const readMilliseconds = 5000;
 
 interface Parts {
   log: Logger;
-  cluster(): Pick<Cluster, "persistentVolume" | "podEvents">;
+  cluster(): Pick<Cluster, "claim" | "persistentVolume" | "podEvents">;
   store: Pick<VolumeStore, "all" | "update">;
   reconciler: Pick<Reconciler, "reconcile">;
 }
@@ -46,6 +46,9 @@ export class Sizes {
     const { log, store, reconciler } = this.#parts;
     for (const volume of store.all()) {
       const { persistentVolume } = volume.entry.size ?? {};
+      await this.#reportRaisedRequest(volume).catch((error) => {
+        log.debug({ persistentVolume, cause: messageOf(error) }, "a claim could not be read");
+      });
       if (!persistentVolume || volume.pods.length === 0 || !volume.entry.project || volume.busy) continue;
       const size = await this.withCapacity({ persistentVolume });
       if (size.bytes === undefined || size.bytes === volume.entry.size?.bytes || volume.busy) continue;
@@ -55,6 +58,24 @@ export class Sizes {
       });
       log.info({ path: escapeName(volume.path), bytes: size.bytes }, "the volume's size has changed");
       for (const pod of volume.pods) this.report(volume, pod);
+    }
+  }
+
+  /** A provisioner that cannot expand a volume, such as local-path, says nothing when its claim asks for more. */
+  async #reportRaisedRequest({ entry: { size }, pods, method }: TrackedVolume): Promise<void> {
+    const { persistentVolume, bytes } = size ?? {};
+    const [{ namespace = "", claim = "" } = {}] = pods;
+    if (!persistentVolume || !bytes || !claim || method?.by === "statfs") return;
+    const cluster = this.#parts.cluster();
+    const { request } = await cluster.claim(namespace, claim, AbortSignal.timeout(readMilliseconds));
+    const asked = bytesIn(request) ?? 0;
+    if (asked <= bytes) return;
+    const capacity = (await this.withCapacity({ persistentVolume })).bytes;
+    if (!capacity || asked <= capacity) return;
+    const problem = `The volume of claim ${escapeName(claim)} has a size of ${inWords(capacity)}, though the claim asks for ${inWords(asked)}`;
+    const cure = `Unless its provisioner expands it, raise spec.capacity.storage in PersistentVolume ${escapeName(persistentVolume)}`;
+    for (const pod of pods.filter((each) => each.namespace === namespace && each.claim === claim)) {
+      cluster.podEvents.post(pod, "Warning", "VolumeNotExpanded", `${problem}. ${cure}.`);
     }
   }
 

@@ -30,6 +30,8 @@ export interface Claim {
   name: string;
   volumeName?: string;
   storageClass?: string;
+  /** The size that it asks for, as a quantity. */
+  request?: string;
   annotations: Map<string, string>;
 }
 
@@ -96,7 +98,13 @@ export function connectCluster(
       const annotations = new Map(Object.entries(metadata?.annotations ?? {}));
       const storageClass =
         annotations.get("volume.beta.kubernetes.io/storage-class") ?? spec?.storageClassName;
-      return { name, volumeName: spec?.volumeName, storageClass, annotations };
+      return {
+        name,
+        volumeName: spec?.volumeName,
+        storageClass,
+        request: spec?.resources?.requests?.storage,
+        annotations,
+      };
     },
 
     persistentVolume,

@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import { Serial } from "../util/async.ts";
 import { messageOf } from "../util/errors.ts";
-import { quote } from "../util/escape.ts";
+import { escapeName, quote } from "../util/escape.ts";
 import { type ApiClient, apiPath, requestLimitMs } from "./client.ts";
 import type { NodeName } from "./node-name.ts";
 
@@ -56,7 +56,10 @@ export class EventPoster implements PodEvents {
   }
 
   post(pod: PodIdentity, type: EventType, reason: string, fullMessage: string, facts?: EventFacts): void {
-    const message = fullMessage.slice(0, maxMessageLength);
+    // Every event names the claim, since a pod may have several.
+    const claim = pod.claim && `claim ${escapeName(pod.claim)}`;
+    const subject = claim && !fullMessage.includes(claim) ? `For ${claim}, ` : "";
+    const message = (subject + fullMessage).slice(0, maxMessageLength);
     if (!this.#admit(`${pod.uid} ${type}`, `${pod.claim} ${reason} ${message}`)) return;
     const time = new Date().toISOString().replace(/\.\d+/, "");
     const event = { type, reason, message, firstTimestamp: time, lastTimestamp: time, count: 1 };

@@ -30,7 +30,7 @@ export interface DesiredProject {
 }
 
 /** Which way a job is going. */
-export type Course = Pick<PrepareResult, "strategy" | "whyNotFaster" | "mapping">;
+export type Course = Pick<PrepareResult, "strategy" | "whyNotFaster" | "whyNotSkipped" | "mapping">;
 
 export interface PrepareOptions extends WalkOptions {
   id?: string;

@@ -1,7 +1,10 @@
-import type { WhyNotFaster } from "./results.ts";
+import type { PrepareResult, WhyNotFaster } from "./results.ts";
+
+/** These say only that a setting is off, which is no cause. */
+type UnusedSetting = "no-head-start" | "idmap-off";
 
 /** Each is a clause that can follow "because". */
-export const reasonWords: Record<WhyNotFaster, string> = {
+const reasonWords: Record<Exclude<WhyNotFaster, UnusedSetting>, string> = {
   "policy-always": "the policy is Always",
   "root-differs": "the root had another group, owner, mode or label",
   interrupted: "an earlier walk was interrupted",
@@ -9,9 +12,7 @@ export const reasonWords: Record<WhyNotFaster, string> = {
   "sweep-unfinished": "an earlier sweep had not ended",
   "other-group-served": "the last pod had another group",
   tagging: "the volume needed a project ID",
-  "no-head-start": "backgroundAfterSeconds is not set",
   "wrong-entries": "the walk met a wrong group, owner or label during its head start",
-  "idmap-off": "the root had another group, and idmap is off",
   "idmap-unavailable": "the daemon may not map mounts",
   "user-namespace": "the pod has hostUsers: false",
   "id-zero": "the volume was new or the fsGroup is 0, and group 0 cannot be mapped",
@@ -24,3 +25,16 @@ export const reasonWords: Record<WhyNotFaster, string> = {
   "named-acl": "the root has an ACL that names a user or a group",
   "mapping-failed": "the mount could not be mapped",
 };
+
+const wordsFor = (reason?: WhyNotFaster): string | undefined =>
+  reason && (reasonWords as Partial<Record<WhyNotFaster, string>>)[reason];
+
+/** Why there was work to do, as a clause. */
+export const causeOf = ({ whyNotSkipped, whyNotFaster }: PrepareResult): string | undefined =>
+  wordsFor(whyNotSkipped ?? whyNotFaster);
+
+/** Why a faster way that is turned on was not taken, as a clause. It is left out where that cost under a second. */
+export function obstacleOf({ whyNotSkipped, whyNotFaster, seconds }: PrepareResult): string | undefined {
+  const words = whyNotSkipped && whyNotFaster !== whyNotSkipped && seconds > 1 && wordsFor(whyNotFaster);
+  return words ? `not ${whyNotFaster === "wrong-entries" ? "swept" : "mapped"}, because ${words}` : undefined;
+}

@@ -72,6 +72,8 @@ export const prepareResultSchema = z.object({
   mark: z.optional(z.enum(["xattr", "state-dir"])),
   strategy: z.optional(strategySchema),
   whyNotFaster: z.optional(whyNotFasterSchema),
+  /** The cause of the work itself. `whyNotFaster` may name a setting or an obstacle in its place. */
+  whyNotSkipped: z.optional(whyNotFasterSchema),
   whyNotScanned: z.optional(whyNotScannedSchema),
   /** The IDs that the target's mount swaps. */
   mapping: z.optional(idMappingSchema),

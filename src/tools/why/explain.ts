@@ -64,7 +64,7 @@ function isAbout(volume: VolumeEvidence, { volumes }: Evidence, text = "", claim
   const names = (each: VolumeEvidence): string[] =>
     each.claimName
       ? [`claim ${each.claimName}`, each.claim?.spec?.volumeName ?? []].flat()
-      : [`volume ${each.entry.name}`];
+      : ["volume", "csi", "empty-dir"].map((kind) => `${kind} ${each.entry.name}`);
   const words = ` ${text.replace(/[^\w.-]+|\.(?= |$)/g, " ")} `;
   const named = volumes.filter((each) => names(each).some((name) => words.includes(` ${name} `)));
   const candidates = volumes.filter((each) => each.claimName || each.entry.csi);

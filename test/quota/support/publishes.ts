@@ -17,6 +17,7 @@ const idsIn = (path) => sh(`find ${path} -exec lsattr -dp {} + | awk '{print $1}
 const capacities = new Map<string, string>();
 const events = [];
 const cluster = {
+  claim: async (name) => ({ name }),
   persistentVolume: async (name) => ({ capacity: { storage: capacities.get(name) } }),
   podEvents: { post: (_pod, _type, reason, message) => events.push({ reason, message }) },
 };

@@ -12,7 +12,7 @@ import {
   type VolumePod,
 } from "../../../core/records/record.ts";
 import { isSeenRunning, reconcileMounts } from "../../../core/workers/reconcile.ts";
-import { warn } from "../../../core/workers/report.ts";
+import { nameOf, warn } from "../../../core/workers/report.ts";
 import { releaseMount, type VolumeWorker } from "../../../core/workers/worker.ts";
 import { PodUnreadable } from "../../../platform/kubernetes/pods.ts";
 import { BadOverride } from "../../../platform/kubernetes/settings.ts";
@@ -274,7 +274,7 @@ export class Publisher {
     const outcome = await withinCall(call, holdMs, preparation.ended);
     if (!outcome) {
       this.#context.metrics.published("in-progress");
-      return tryAgain(`still preparing the volume: ${preparation.describeProgress()}`);
+      return tryAgain(`still preparing the ${nameOf(pod)}: ${preparation.describeProgress()}`);
     }
     if (pod.live.preparation === preparation) worker.forgetPreparation(pod);
     return this.#answer(publish, outcome, published);

@@ -20,7 +20,7 @@ function noteOf(job: JobRecord): string {
     job.pod?.claim && `claim ${job.pod.claim}`,
     steps[job.step],
     describeShare(job),
-    job.state !== "skipped" && describeStrategy(job),
+    job.strategy !== job.state && describeStrategy(job),
     job.cause,
   ];
   return parts.filter(Boolean).join("; ");

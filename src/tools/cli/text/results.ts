@@ -1,6 +1,6 @@
 // Results in plain words. Names in a result are already escaped.
 import type { Progress } from "../../../platform/schema/options.ts";
-import { reasonWords } from "../../../platform/schema/reasons.ts";
+import { causeOf, obstacleOf } from "../../../platform/schema/reasons.ts";
 import type { PrepareRequest } from "../../../platform/schema/request.ts";
 import type {
   CheckResult,
@@ -60,11 +60,12 @@ export function describeShare({ shareDone, secondsLeft }: Partial<Progress>): st
   return `${Math.floor(shareDone * 100)}% done${left}`;
 }
 
-/** Which way the volume went, and what ruled out a faster one. */
-export function describeStrategy({ state, strategy, whyNotFaster }: PrepareResult): string | undefined {
+/** What was done, and why. */
+export function describeStrategy(result: PrepareResult): string | undefined {
+  const { state, strategy } = result;
   const way = strategy === "walked" && state === "running" ? "walking" : strategy;
-  // A newer daemon may know more reasons.
-  return way && whyNotFaster ? `${way}, as ${reasonWords[whyNotFaster] ?? whyNotFaster}` : way;
+  const cause = causeOf(result);
+  return way && [cause ? `${way}, as ${cause}` : way, obstacleOf(result)].filter(Boolean).join("; ");
 }
 
 export const warningLines = ({ warnings }: PrepareResult): string[] =>
