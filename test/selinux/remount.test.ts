@@ -129,7 +129,8 @@ describeWith([mounts, program("unshare")], "whether mounts can be mapped", () =>
     const parent = scratch().dir();
     run("mkdir", `${parent}/.volready-v`);
     mountTmpfs(scratch(), `${parent}/.volready-v`);
-    const mend = `await remount.mendMount("${parent}/v").catch((error) => console.log(error.syscall))`;
+    const mend = `const { remountAddon } = await import("${projectRoot}src/platform/native/remount.ts");
+      await remountAddon().removeSpareMount("${parent}/v").catch((error) => console.log(error.syscall))`;
     expect(inNode(chroot, mend)).toBe("umount of /\nroot is a mountpoint\n");
   });
 
