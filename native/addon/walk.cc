@@ -27,7 +27,8 @@ struct Walk {
   ops::ScanState scan;
 };
 
-// The tasks. `WalkOrder` in src/platform/native/engine.ts has a member for each, with the fields that it reads.
+// The tasks. `WalkOrder` in src/platform/native/engine.ts has a member for each, with the fields that it
+// reads.
 using Task = void (*)(Walk&, walk::Tree&);
 
 void prepareBelow(Walk& walk, walk::Tree& tree) {
@@ -37,6 +38,10 @@ void prepareBelow(Walk& walk, walk::Tree& tree) {
 
 void prepareRoot(Walk& walk, walk::Tree& tree) {
   ops::prepareRoot(tree, walk.desired, walk.problems, walk.gate);
+}
+
+void probeGroup(Walk& walk, walk::Tree& tree) {
+  ops::probeGroup(tree, walk.desired);
 }
 
 template <bool RootOnly>
@@ -68,19 +73,39 @@ uint64_t nanosecondsOf(const Napi::Value& milliseconds) {
   return static_cast<uint64_t>(milliseconds.As<Napi::Number>().Int64Value()) * std::micro::den;
 }
 
-std::vector<uint32_t> usersOf(const Napi::Value& value) {
+std::vector<uint32_t> idsOf(const Napi::Value& value) {
   if (!value.IsArray()) return {};
   const auto array = value.As<Napi::Array>();
-  std::vector<uint32_t> users(array.Length());
-  for (uint32_t at = 0; at < users.size(); ++at) users[at] = array.Get(at).As<Napi::Number>().Uint32Value();
+  std::vector<uint32_t> ids(array.Length());
+  for (uint32_t at = 0; at < ids.size(); ++at) ids[at] = array.Get(at).As<Napi::Number>().Uint32Value();
+  std::ranges::sort(ids);
+  return ids;
+}
+
+std::vector<ops::User> usersOf(const Napi::Value& value) {
+  if (!value.IsArray()) return {};
+  const auto array = value.As<Napi::Array>();
+  std::vector<ops::User> users(array.Length());
+  for (uint32_t at = 0; at < users.size(); ++at) {
+    const auto user = array.Get(at).As<Napi::Object>();
+    users[at] = {numberAt(user, "uid"), idsOf(user.Get("groups"))};
+  }
   return users;
+}
+
+ops::Modes modesOf(const std::string& name) {
+  if (name == "kubelet") return ops::Modes::kKubelet;
+  if (name == "kubelet-read-only") return ops::Modes::kKubeletReadOnly;
+  if (name == "keep-private") return ops::Modes::kKeepPrivate;
+  if (name == "take-over") return ops::Modes::kTakeOver;
+  return name == "needed" ? ops::Modes::kNeeded : ops::Modes::kKeep;
 }
 
 const ops::Pods* podsOf(Walk& walk, const Napi::Value& value) {
   if (!value.IsObject()) return nullptr;
   const auto given = value.As<Napi::Object>();
-  walk.pods.users = usersOf(given.Get("users"));
-  walk.pods.usersAhead = usersOf(given.Get("usersAhead"));
+  walk.pods.users = idsOf(given.Get("users"));
+  walk.pods.usersAhead = idsOf(given.Get("usersAhead"));
   if (given.Get("since").IsNumber()) walk.pods.sinceNs = nanosecondsOf(given.Get("since"));
   walk.pods.areRunning = flagAt(given, "areRunning");
   return &walk.pods;
@@ -91,11 +116,10 @@ void configure(Walk& walk, const Napi::Object& order) {
                   .replacesOwner = numberAt(order, "replacesOwner"),
                   .group = numberAt(order, "group"),
                   .replacesGroup = numberAt(order, "replacesGroup"),
-                  .fileBits = numberAt(order, "fileBits").value_or(0),
-                  .directoryBits = numberAt(order, "directoryBits").value_or(0),
-                  .keepsPrivate = flagAt(order, "keepsPrivate"),
-                  .privateOwner = numberAt(order, "privateOwner"),
-                  .onlyWrongIds = flagAt(order, "onlyWrongIds"),
+                  .modes = modesOf(textAt(order, "modes")),
+                  .users = usersOf(order.Get("users")),
+                  .otherUsers = usersOf(order.Get("otherUsers")),
+                  .keptGroups = idsOf(order.Get("keptGroups")),
                   .pods = podsOf(walk, order.Get("pods")),
                   .bornBeforeNs = std::nullopt,
                   .label = textAt(order, "label"),
@@ -220,6 +244,7 @@ void exportWalk(Napi::Env env, Napi::Object exports) {
   auto walks = Napi::Object::New(env);
   walks["prepare-below"] = starterOf(prepareBelow);
   walks["prepare-root"] = starterOf(prepareRoot);
+  walks["probe-group"] = starterOf(probeGroup);
   walks["check"] = starterOf(check<false>);
   walks["check-root"] = starterOf(check<true>);
   walks["usage"] = starterOf(measure);

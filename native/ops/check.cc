@@ -17,7 +17,7 @@ class Checker : public walk::Visitor {
 
   bool enter(const walk::Entry& entry, int fd, const sys::Stat& stat) override {
     compare(entry, sys::Target::open(fd), stat);
-    return true;
+    return !desired_.isShielded(stat);
   }
 
   void visit(const walk::Entry& entry, const sys::Stat& seen) override {
@@ -54,7 +54,7 @@ class Checker : public walk::Visitor {
 
 void check(walk::Tree& tree, const DesiredState& desired, bool rootOnly, Problems& problems,
            Differences& differences) {
-  const DesiredState ofRoot = desired.ofRoot();
+  const DesiredState ofRoot = desired.ofRoot(tree.root);
   Checker(tree, ofRoot, problems, differences).compare(tree.rootEntry(), tree.rootTarget(), tree.root);
   Checker checker(tree, desired, problems, differences);
   if (!rootOnly) walk::walkBelowRoot(tree, checker);

@@ -69,19 +69,36 @@ struct Pods {
   }
 };
 
+// The user of one container.
+struct User {
+  // Absent where it is not known. The user may then be root, and counts as every other owner.
+  std::optional<uint32_t> uid;
+  std::vector<uint32_t> groups;  // Sorted.
+
+  [[nodiscard]] bool countsAs(uint32_t owner) const { return uid ? *uid == owner : owner != 0; }
+  // What the kernel lets this user do with an entry that has no ACL, as R_OK, W_OK and X_OK.
+  [[nodiscard]] uint32_t accessTo(const Ownership& entry) const {
+    if (uid == 0U) return S_IRWXO;
+    const unsigned shift = uid == entry.uid ? 6 : std::ranges::binary_search(groups, entry.gid) ? 3 : 0;
+    return (entry.mode >> shift) & S_IRWXO;
+  }
+};
+
+// The values of the setting `modes`. kTakeOver is for a user who has taken over another's files: it is
+// kKeepPrivate, except that the user's private entries get the owner's bits.
+enum class Modes : uint8_t { kKeep, kKubelet, kKubeletReadOnly, kKeepPrivate, kTakeOver, kNeeded };
+
 struct DesiredState {
   std::optional<uint32_t> owner;
   std::optional<uint32_t> replacesOwner;  // If set, only this user's entries get `owner`.
   std::optional<uint32_t> group;
   std::optional<uint32_t> replacesGroup;  // Likewise.
-  uint32_t fileBits = 0;                  // Added to the mode of anything but a directory or symlink.
-  uint32_t directoryBits = 0;
-  // Private entries keep their mode, unless they end up owned by root: no pod could use those.
-  bool keepsPrivate = false;
-  // Private entries that end up owned by this user get only the owner's bits.
-  std::optional<uint32_t> privateOwner;
-  // Entries that have the right owner and group keep their mode.
-  bool onlyWrongIds = false;
+  Modes modes = Modes::kKeep;
+  // Those for whom the tree is prepared, and those of the other pods that have it.
+  std::vector<User> users;
+  std::vector<User> otherUsers;
+  // An entry that has one of these groups, and needs no other owner, stays as it is.
+  std::vector<uint32_t> keptGroups;
   const Pods* pods = nullptr;
   // Set for a repeated pass, which leaves alone what was created after this time.
   std::optional<uint64_t> bornBeforeNs;
@@ -94,25 +111,46 @@ struct DesiredState {
   // Go on with the modes where chown is refused, as kubelet does.
   bool bestEffort = false;
 
-  [[nodiscard]] bool asksOwnership() const { return owner || group || directoryBits != 0; }
+  [[nodiscard]] bool asksOwnership() const { return owner || group || modes != Modes::kKeep; }
   // Whether a pod may change this entry at any moment, so that its times decide what it gets.
   [[nodiscard]] bool isPods(const sys::Stat& stat) const { return pods != nullptr && pods->own(stat); }
 
-  // The one rule for an entry.
+  // The one rule for an entry. docs/modes.md has it as a table.
   [[nodiscard]] Ownership ownershipOf(const sys::Stat& stat) const {
-    if (pods != nullptr && pods->haveChanged(stat)) return Ownership::of(stat);
+    const Ownership have = Ownership::of(stat);
     Ownership want = idsOf(stat);
-    if (stat.isSymlink() || (onlyWrongIds && want == Ownership::of(stat))) return want;
-    want.mode |= bitsFor(stat) & allowedBits(stat, want.uid);
-    if (!stat.isDirectory() && want.uid != stat.uid) want.mode &= ~kSetIdBits;
-    return want;
+    if (pods != nullptr && pods->haveChanged(stat)) return have;
+    if (want.uid == have.uid && std::ranges::find(keptGroups, have.gid) != keptGroups.end()) return have;
+    if (modes == Modes::kNeeded && !isNeeded(stat)) {
+      want.gid = have.gid;
+    } else {
+      want.mode |= bitsFor(stat) & allowedBits(stat, want.uid);
+    }
+    if (!stat.isDirectory() && want.uid != have.uid) want.mode &= ~kSetIdBits;
+    const auto losesAccess = [&](const User& user) {
+      return (user.accessTo(have) & ~user.accessTo(want)) != 0;
+    };
+    return isShielded(stat) || std::ranges::any_of(otherUsers, losesAccess) ? have : want;
   }
 
-  // Whether the entry ends with less than kubelet's walk would give it.
+  // Under kNeeded, whether a program may rely on this entry being private. All that lies below it stays too.
+  [[nodiscard]] bool isShielded(const sys::Stat& stat) const {
+    if (modes != Modes::kNeeded || !isPrivate(stat) || isOwn(idsOf(stat).uid)) return false;
+    const auto mayBeOwner = [&](const User& user) { return user.uid.value_or(stat.uid) == stat.uid; };
+    if (stat.uid == 0 && std::ranges::any_of(users, mayBeOwner)) return true;
+    // A container that starts as root often goes on as another user, as PostgreSQL's image and sshd do.
+    const auto mayRely = [&](const User& user) {
+      return mayBeOwner(user) || (user.uid == 0U && stat.isDirectory());
+    };
+    return isNeeded(stat) &&
+           (std::ranges::any_of(users, mayRely) || std::ranges::any_of(otherUsers, mayRely));
+  }
+
+  // Whether a rule for private entries or for running pods leaves the entry with less than kubelet would.
   [[nodiscard]] bool spares(const sys::Stat& stat) const {
-    if (pods == nullptr && !keepsPrivate) return false;
+    if (pods == nullptr && modes != Modes::kKeepPrivate) return false;
     const Ownership want = ownershipOf(stat);
-    return want.gid != idsOf(stat).gid || (!stat.isSymlink() && (bitsFor(stat) & ~want.mode) != 0);
+    return want.gid != idsOf(stat).gid || (bitsFor(stat) & ~want.mode) != 0;
   }
 
   // Whether a pod should wait for this entry to get its owner and group. A pod can use its own private
@@ -122,11 +160,25 @@ struct DesiredState {
     return want.uid != stat.uid || (want.gid != stat.gid && (pods == nullptr || !pods->keepPrivate(stat)));
   }
 
-  // The root gets its bits even if it is private, since kubelet's root test looks at them.
-  [[nodiscard]] DesiredState ofRoot() const {
+  // The same owner, group and bits for every entry, whoever owns it.
+  [[nodiscard]] DesiredState sparingNothing() const {
+    DesiredState all;
+    all.owner = owner;
+    all.group = group;
+    all.modes = modes == Modes::kKeep || modes == Modes::kKubeletReadOnly ? modes : Modes::kKubelet;
+    return all;
+  }
+
+  // The root gets its bits even if it is private, since kubelet's root test looks at them. Under kNeeded it
+  // is an entry like any other, except that one which is open to all gets the group for new files to inherit.
+  [[nodiscard]] DesiredState ofRoot(const sys::Stat& stat) const {
     DesiredState root = *this;
-    root.keepsPrivate = root.onlyWrongIds = false;
-    root.privateOwner.reset();
+    if (modes != Modes::kNeeded) {
+      root.modes = sparingNothing().modes;
+      root.keptGroups.clear();
+    } else if ((stat.mode & S_IRWXO) == S_IRWXO) {
+      root.users.clear();
+    }
     return root;
   }
 
@@ -136,14 +188,35 @@ struct DesiredState {
     const bool getsGroup = group && replacesGroup.value_or(stat.gid) == stat.gid;
     return {getsOwner ? *owner : stat.uid, getsGroup ? *group : stat.gid, stat.permissions()};
   }
-  [[nodiscard]] uint32_t bitsFor(const sys::Stat& stat) const {
-    return stat.isDirectory() ? directoryBits : fileBits;
+
+  [[nodiscard]] bool countsAsUser(uint32_t uid) const {
+    return std::ranges::any_of(users, [&](const User& user) { return user.countsAs(uid); });
   }
+  [[nodiscard]] bool isOwn(uint32_t uid) const { return uid != 0 && countsAsUser(uid); }
+
+  // Whether the pod cannot use the entry with the group and mode that it has. With no user, it cannot.
+  [[nodiscard]] bool isNeeded(const sys::Stat& stat) const {
+    if (isOwn(idsOf(stat).uid)) return false;
+    // This is how root shares a key, and PostgreSQL refuses one that its group may write.
+    const bool isSharedSecret = stat.uid == 0 && stat.isRegular() && isPrivate(stat);
+    const uint32_t use = stat.isDirectory() ? S_IRWXO : isSharedSecret ? S_IROTH : S_IROTH | S_IWOTH;
+    const auto isDenied = [&](const User& user) { return (use & ~user.accessTo(Ownership::of(stat))) != 0; };
+    return users.empty() || std::ranges::any_of(users, isDenied);
+  }
+
+  [[nodiscard]] uint32_t bitsFor(const sys::Stat& stat) const {
+    if (modes == Modes::kKeep || stat.isSymlink()) return 0;
+    if (modes == Modes::kKubeletReadOnly) return stat.isDirectory() ? 02550 : 0440;
+    // Whoever ran a file as one of the others must still be able to as a member of its new group.
+    const uint32_t execute = modes == Modes::kNeeded && (stat.mode & S_IXOTH) != 0 ? S_IXGRP : 0;
+    return stat.isDirectory() ? 02770 : 0660 | execute;
+  }
+
   [[nodiscard]] uint32_t allowedBits(const sys::Stat& stat, uint32_t newOwner) const {
     if (!isPrivate(stat)) return ALLPERMS;
-    if (keepsPrivate && newOwner != 0) return 0;
     if (pods != nullptr && pods->areRunning && pods->keepPrivate(stat)) return 0;
-    return privateOwner == newOwner ? S_IRWXU : ALLPERMS;
+    if (modes == Modes::kKeepPrivate && countsAsUser(newOwner)) return 0;
+    return modes == Modes::kTakeOver && countsAsUser(newOwner) ? S_IRWXU : ALLPERMS;
   }
 };
 

@@ -10,9 +10,20 @@ thread_local std::string storedLabel;
 
 }  // namespace
 
+bool isLeftToAcl(const DesiredState& desired, sys::Target target) {
+  std::string acl;
+  return desired.modes == Modes::kNeeded && sys::getXattr(target, "system.posix_acl_access", acl) == 0;
+}
+
+int verifyGroup(sys::Target target, uint32_t group) {
+  sys::Stat now;
+  const int error = sys::stat(target, now, sys::Freshness::kFromServer);
+  return error == 0 && now.gid != group ? EOPNOTSUPP : error;
+}
+
 Needs Inspector::needsOf(const walk::Entry& entry, sys::Target target, const sys::Stat& stat) {
   Needs needs;
-  needs.ownership = desired_.ownershipOf(stat) != Ownership::of(stat);
+  needs.ownership = desired_.ownershipOf(stat) != Ownership::of(stat) && !isLeftToAcl(desired_, target);
   needs.label = needsLabel(entry, target);
   needs.project = needsProject(entry, target, stat, needs.opened);
   return needs;

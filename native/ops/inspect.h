@@ -16,6 +16,12 @@ struct Needs {
   [[nodiscard]] bool any() const { return ownership || label || project; }
 };
 
+// Under Modes::kNeeded an entry with an ACL stays as it is. Its mode does not show who can use it, and a new
+// group would get the ACL's entry for the old one, which may give less than the pod had.
+bool isLeftToAcl(const DesiredState& desired, sys::Target target);
+// Returns EOPNOTSUPP if the storage has accepted a chown to this group and ignored it.
+int verifyGroup(sys::Target target, uint32_t group);
+
 class Inspector {
  public:
   Inspector(walk::Tree& tree, const DesiredState& desired, Problems& problems)

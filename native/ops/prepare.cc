@@ -47,7 +47,7 @@ class Preparer : public walk::Visitor {
   // Always by descriptor: by name, a directory's setgid bit could land on a file that was swapped in.
   bool enter(const walk::Entry& entry, int fd, const sys::Stat& stat) override {
     apply(entry, sys::Target::open(fd), stat);
-    return true;
+    return !desired_.isShielded(stat);
   }
 
   // The new mode may let its owner in.
@@ -189,6 +189,7 @@ void runPass(walk::Tree& tree, const DesiredState& desired, Problems& problems, 
 // whose directories changed meanwhile gets more passes, until one of them finds nothing that had escaped.
 void prepareBelowRoot(walk::Tree& tree, const DesiredState& desired, Problems& problems, WriteGate& gate) {
   constexpr int kMostRepeats = 4;
+  if (desired.isShielded(tree.root)) return;
   DesiredState again = desired;
   again.bornBeforeNs = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
   again.project.reset();  // Tracking has confirming passes of its own.
@@ -209,7 +210,7 @@ void prepareBelowRoot(walk::Tree& tree, const DesiredState& desired, Problems& p
 }
 
 void prepareRoot(walk::Tree& tree, const DesiredState& ofTree, Problems& problems, WriteGate& gate) {
-  const DesiredState desired = ofTree.ofRoot();
+  const DesiredState desired = ofTree.ofRoot(tree.root);
   const walk::Entry entry = tree.rootEntry();
   const sys::Target target = tree.rootTarget();
   if (desired.guardLinks && tree.root.hasOtherNames()) {
@@ -219,6 +220,7 @@ void prepareRoot(walk::Tree& tree, const DesiredState& ofTree, Problems& problem
   }
   Preparer(tree, desired, problems, gate).apply(entry, target, tree.root);
   if (entry.hasFailed || desired.ownershipOf(tree.root) == Ownership::of(tree.root)) return;
+  if (isLeftToAcl(desired, target)) return;
 
   // Some storage accepts a chown or chmod and ignores it, as the kernel does setgid without CAP_FSETID.
   sys::Stat now;
@@ -227,6 +229,18 @@ void prepareRoot(walk::Tree& tree, const DesiredState& ofTree, Problems& problem
   } else if (desired.ownershipOf(now) != Ownership::of(now)) {
     tree.fail(entry, "verify", EOPNOTSUPP);
   }
+}
+
+void probeGroup(walk::Tree& tree, const DesiredState& ofTree) {
+  const sys::Target target = tree.rootTarget();
+  const DesiredState desired = ofTree.ofRoot(tree.root);
+  const uint32_t group = desired.ownershipOf(tree.root).gid;
+  if (group == tree.root.gid || !tree.root.isDirectory() || tree.root.isImmutable) return;
+  if (isLeftToAcl(desired, target)) return;
+  int error = sys::chown(target, sys::kKeepId, group);
+  if (error == 0) error = verifyGroup(target, group);
+  if (error == 0) error = sys::chown(target, sys::kKeepId, tree.root.gid);
+  if (error != 0) tree.abort({".", "chown", error});
 }
 
 }  // namespace ops

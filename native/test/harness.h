@@ -48,8 +48,7 @@ struct Job {
       : root(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
     pacing.threads = threads;
     desired.group = getuid() == 0 ? 2000 : getgid();
-    desired.fileBits = 0660;
-    desired.directoryBits = 02770;
+    desired.modes = ops::Modes::kKubelet;
   }
 
   [[nodiscard]] walk::Tree tree() { return {root.get(), excludes, pacing, stop, counters}; }

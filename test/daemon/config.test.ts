@@ -50,7 +50,7 @@ describe("config", () => {
       socket: "/var/run/nri/nri.sock",
       emptyDir: false,
       policy: "on-root-mismatch",
-      modes: "keep-private",
+      modes: "needed",
       limit: "off",
     });
   });

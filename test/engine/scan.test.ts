@@ -255,8 +255,7 @@ describeWith(needs, "the inode scan", () => {
           {
             task: "prepare-below",
             group,
-            fileBits: 0o660,
-            directoryBits: 0o2770,
+            modes: "kubelet",
             guardLinks: false,
             ...scanFor(root),
             ...more,

@@ -35,7 +35,7 @@ describeWith([fuse, program("getfattr")], "the NRI plugin", () => {
       shell(claim.path, "mkdir -m 700 pgdata; chown 1000 pgdata");
       const first = await rig.pod([claim]).start();
       expect(notPreparedFor(claim.path, 2000)).toEqual(["pgdata"]);
-      expect([statSync(`${claim.path}/pgdata`).gid, modeOf(`${claim.path}/pgdata`)]).toEqual([2000, "700"]);
+      expect([statSync(`${claim.path}/pgdata`).gid, modeOf(`${claim.path}/pgdata`)]).toEqual([0, "700"]);
       expect(await first.event("VolumePrepared")).toContain(claim.name);
       await first.remove();
 
@@ -69,13 +69,13 @@ describeWith([fuse, program("getfattr")], "the NRI plugin", () => {
       expect([statSync(claim.path).gid, pod.events("VolumeNotPrepared")]).toEqual([2000, []]);
     });
 
-    it("follows a claim's annotation, and leaves the volume alone if that is bad", async () => {
+    it("follows a claim's annotation, and tells of one that is bad", async () => {
       const good = filled(rig.claim({}, { "volready/exclude": "d0" }));
       const bad = filled(rig.claim({}, { "volready/exclude": "../d0" }));
       const pod = await rig.pod([good, bad]).start();
       const groups = [`${good.path}/d0/f0`, `${good.path}/d1/f0`, bad.path].map((path) => statSync(path).gid);
-      expect(groups).toEqual([0, 2000, 0]);
-      expect(await pod.event("VolumeNotPrepared")).toContain("volready/exclude");
+      expect(groups).toEqual([0, 2000, 2000]);
+      expect(await pod.event("IgnoredSetting")).toContain("volready/exclude");
     });
 
     it("follows the rule for a claim's class", async () => {

@@ -21,12 +21,13 @@ function wanted(order: StateOrder, entry: Entry, gid: number): { gid: number; mo
   if (pods?.since !== undefined && isAmong(pods.users, entry.uid) && entry.changedAt > pods.since)
     return have;
   const newGid = replacesGroup === gid ? group : gid;
-  if (order.onlyWrongIds && newGid === gid) return have;
+  if (order.keptGroups?.includes(gid)) return have;
   const isPrivate = (entry.mode & 7) === 0 && entry.uid !== 0;
-  const keepsMode = (order.keepsPrivate && isPrivate) || (pods?.areRunning && isKeptPrivate(order, entry));
+  const keepsMode =
+    (order.modes === "keep-private" && isPrivate) || (pods?.areRunning && isKeptPrivate(order, entry));
   return {
     gid: newGid,
-    mode: entry.mode | (keepsMode ? 0 : ((entry.isDirectory ? order.directoryBits : order.fileBits) ?? 0)),
+    mode: entry.mode | (keepsMode || !order.modes ? 0 : entry.isDirectory ? 0o2770 : 0o660),
   };
 }
 
@@ -117,6 +118,8 @@ class MemoryTree implements Tree {
   async writeLastMapping(mapping: IdMapping | undefined): Promise<void> {
     (await this.#beforeWrite()).lastMapping = formatMapping(mapping);
   }
+
+  async writeServed(): Promise<void> {}
 
   async dropSetgid(): Promise<void> {
     (await this.#beforeWrite()).entries[0].mode &= ~0o2000;

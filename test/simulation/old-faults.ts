@@ -26,7 +26,7 @@ export const oldFaults = [
   },
   {
     name: "a sweep spares any entry that has changed, whoever owns it",
-    file: "core/prepare/plan.ts",
+    file: "core/prepare/situations.ts",
     right: "    users,\n    usersAhead:",
     wrong: "    users: undefined,\n    usersAhead:",
     shows: denied,

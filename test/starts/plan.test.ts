@@ -69,7 +69,7 @@ describe("the plan for a volume", () => {
     [
       "of another group",
       { want: { group: 3000 }, start: headStart },
-      walk("idmap-off", { during: { unsettled: true, group: 3000 } }),
+      walk("idmap-off", { during: { setgidRemoved: true, group: 3000 } }),
     ],
     ["with an interrupted walk", { mark: "v3:ownership,group", start: headStart }, walk("interrupted")],
     ["with a mark of a later version", { mark: "v9:whatever" }, walk("interrupted")],

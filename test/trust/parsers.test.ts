@@ -132,7 +132,7 @@ describe("the mark", () => {
   /** Each status of `ownership` with the details that it may have. */
   const marks = fc.oneof(
     fc.record({ parts: statuses("interrupted"), pods }, { requiredKeys: ["parts"] }),
-    fc.record({ parts: statuses("interrupted"), group: id, unsettled: fc.constant(true) }),
+    fc.record({ parts: statuses("interrupted"), group: id, setgidRemoved: fc.constant(true) }),
     fc.record({ parts: statuses("sweep"), pods }),
     fc.record(
       { parts: statuses("leftovers"), group: id, owner: id, leftovers: fc.array(leftover) },
@@ -151,7 +151,7 @@ describe("the mark", () => {
     ["v3:label", { parts: { label: "interrupted" } }],
     [
       "v3:ownership,group;group=2000;unsettled",
-      { parts: { ownership: "interrupted", group: "interrupted" }, group: 2000, unsettled: true },
+      { parts: { ownership: "interrupted", group: "interrupted" }, group: 2000, setgidRemoved: true },
     ],
     [
       "v3:ownership=sweep@17;users=7,8",

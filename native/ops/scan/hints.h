@@ -11,14 +11,10 @@ class Hints {
   // Takes the root as the mount shows it, and as the scan has read it.
   Hints(const DesiredState& desired, const sys::Stat& root, const sys::Stat& rootOnDisk, bool isIdMapped)
       : desired_(desired),
+        sparingNothing_(desired.sparingNothing()),
         root_(root),
         rootOnDisk_(rootOnDisk),
-        isMapped_(isIdMapped || root.uid != rootOnDisk.uid || root.gid != rootOnDisk.gid) {
-    sparingNothing_.owner = desired.owner;
-    sparingNothing_.group = desired.group;
-    sparingNothing_.fileBits = desired.fileBits;
-    sparingNothing_.directoryBits = desired.directoryBits;
-  }
+        isMapped_(isIdMapped || root.uid != rootOnDisk.uid || root.gid != rootOnDisk.gid) {}
 
   [[nodiscard]] bool mightNeedWork(const sys::Stat& onDisk) const {
     const sys::Stat stat = shown(onDisk);

@@ -78,6 +78,8 @@ class Scan {
   Hints hintsFor(const DesiredState& desired) {
     expectEveryInode();
     if (!desired.label.empty()) throw sys::Doubt("label");
+    // What an entry gets then depends on the directories above it.
+    if (desired.modes == Modes::kNeeded) throw sys::Doubt("needs-name");
     if (desired.project) throw sys::Doubt("tagging");
     const sys::Stat& root = tree_.root;
     if (desired.owner.value_or(root.uid) != root.uid || desired.group.value_or(root.gid) != root.gid)

@@ -54,13 +54,15 @@ bool Outcomes::failsEverywhere(Write write, int error, const walk::Entry& entry,
     return true;
   }
   // These reject the call or its value, such as a label that the policy lacks, and not the entry.
-  const bool isRejected = error == EINVAL || error == EOPNOTSUPP || error == ENOSYS;
+  // An export with all_squash takes the chown above, and refuses every other.
+  const bool isSquashed = error == EPERM && write == Write::kChown && desired_.modes == Modes::kNeeded;
+  const bool isRejected = isSquashed || error == EINVAL || error == EOPNOTSUPP || error == ENOSYS;
   return isRejected && !stat.isSymlink() && ++history.rejections >= kConvincingRejections;
 }
 
 bool Outcomes::hasOtherWork() const {
   return ((desired_.owner || desired_.group) && !isGivenUp(Write::kChown)) ||
-         (desired_.directoryBits != 0 && !isGivenUp(Write::kChmod)) ||
+         (desired_.modes != Modes::kKeep && !isGivenUp(Write::kChmod)) ||
          (!desired_.label.empty() && !isGivenUp(Write::kLabel)) ||
          (desired_.project && !isGivenUp(Write::kProject));
 }

@@ -34,6 +34,9 @@ class Outcomes {
   bool record(Write write, int error, const walk::Entry& entry, const sys::Stat& stat);
   // Whether this kind of write has been given up, while the walk goes on for the others.
   [[nodiscard]] bool isGivenUp(Write write) const { return history_.at(static_cast<size_t>(write)).givenUp; }
+  [[nodiscard]] bool hasSucceeded(Write write) const {
+    return history_.at(static_cast<size_t>(write)).everSucceeded;
+  }
 
  private:
   struct History {

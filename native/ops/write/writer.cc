@@ -115,8 +115,12 @@ bool Writer::writeOwnership(const walk::Entry& entry, sys::Target target, const 
   if (want.uid != stat.uid || want.gid != stat.gid) {
     const uint32_t uid = want.uid == stat.uid ? sys::kKeepId : want.uid;
     const uint32_t gid = want.gid == stat.gid ? sys::kKeepId : want.gid;
-    chowned = !outcomes_.isGivenUp(Write::kChown) &&
-              outcomes_.record(Write::kChown, sys::chown(target, uid, gid), entry, stat);
+    const auto chown = [&] {
+      const int error = sys::chown(target, uid, gid);
+      const bool isInDoubt = desired_.modes == Modes::kNeeded && !outcomes_.hasSucceeded(Write::kChown);
+      return error == 0 && isInDoubt ? verifyGroup(target, want.gid) : error;
+    };
+    chowned = !outcomes_.isGivenUp(Write::kChown) && outcomes_.record(Write::kChown, chown(), entry, stat);
     // Wider modes would go to the old group.
     if (!chowned && !desired_.bestEffort) return false;
   }

@@ -8,23 +8,20 @@ import { canonicalLabel, labelInPolicy } from "../../platform/host/selinux.ts";
 import type { Claim, PodIdentity } from "../../platform/kubernetes/cluster.ts";
 import { isUnconfined, mountLabelOf, subPathsOf } from "../../platform/kubernetes/mount-label.ts";
 import {
-  changePolicyOf,
   fileLabelOf,
   onlyClaimOf,
   type Pod,
   runAsUserOf,
+  volumesThatMayBe,
 } from "../../platform/kubernetes/pod-spec.ts";
-import { usersOf } from "../../platform/kubernetes/pod-users.ts";
+import { accessOf, type PodAccess, usersOf } from "../../platform/kubernetes/pod-users.ts";
 import { PodVolume } from "../../platform/kubernetes/pod-volume.ts";
 import type { PodReference } from "../../platform/kubernetes/pods.ts";
 import {
-  BadOverride,
   firstRule,
-  ignoredOverrides,
-  type OverrideSource,
-  type Overrides,
-  readOverrides,
-  settingsFor,
+  ownershipFor,
+  resolveSettings,
+  type Settings,
 } from "../../platform/kubernetes/settings.ts";
 import { isDenied, NoKubeconfig } from "../../platform/kubernetes/unreadable.ts";
 import { limits, type PrepareRequest } from "../../platform/schema/request.ts";
@@ -50,6 +47,7 @@ export interface PublishPlan {
   pod?: PodIdentity;
   /** Those who may change the volume on the pod's behalf. Absent for every user. */
   users?: number[];
+  access?: PodAccess;
   start: PodStart;
   size?: Size;
 }
@@ -66,6 +64,9 @@ const hasHeadStarts = (entry: ProxyEntry): boolean =>
   layersOf(entry).some(({ backgroundAfterSeconds = "off" }) => backgroundAfterSeconds !== "off") ||
   entry.allowAttributes.includes("backgroundAfterSeconds");
 
+const mayUseNeeded = (entry: ProxyEntry): boolean =>
+  layersOf(entry).some(({ modes }) => modes === "needed") || entry.allowAttributes.includes("modes");
+
 /** Undefined when there is nothing to do. Throws `PodUnreadable`, or a refusal for a bad attribute, group or target. */
 export async function planPublish(
   publish: PublishRequest,
@@ -81,7 +82,6 @@ export async function planPublish(
 }
 
 type Mount = NonNullable<PublishRequest["mount"]>;
-type Settings = ReturnType<typeof settingsFor>;
 
 interface Subject {
   reference: PodReference;
@@ -115,7 +115,8 @@ class Planner {
     const volume = this.#volume;
     // A pod that needs no work may still need the volume's view, or change files behind another pod's sweep.
     const mayNeedView = mapsMounts(config) || labelsByMount(config) || this.#subject.view !== undefined;
-    const isWatched = mayNeedView || (hasHeadStarts(config) && !readOnly);
+    // Under `modes: needed`, another pod's walk must know whose access to keep.
+    const isWatched = mayNeedView || mayUseNeeded(config) || (hasHeadStarts(config) && !readOnly);
     if (readOnly && !isWatched) return undefined;
 
     const group = readOnly ? undefined : await this.#group(mount);
@@ -127,23 +128,25 @@ class Planner {
     let label = mayLabel && !readOnly ? settings.label : undefined;
     if (label === "pod") label = await fileLabelOf(await volume.pod(), await volume.entries());
     if (label !== undefined) this.#admit();
-    const track = !readOnly && (settings.track || settings.limit === "size");
+    const track = !readOnly && settings.track;
     if (group === undefined && label === undefined && !track && !(isWatched && this.#isAdmitted()))
       return undefined;
 
-    let policy = settings.policy === "pod" ? undefined : settings.policy;
     const mayMap = settings.idmap !== "off" || this.#subject.view?.mapping !== undefined;
-    const reading = this.#podIf(group !== undefined && (!policy || settings.owner === "pod"), mayMap);
-    const pod = await (group === undefined ? this.#ifPrompt(reading) : reading);
-    let runAsUser: number | undefined;
-    if (pod && group !== undefined) {
-      policy ??= changePolicyOf(pod);
-      if (settings.owner === "pod" || mayMap) runAsUser = runAsUserOf(pod, await volume.entries());
-      if (settings.owner === "pod" && runAsUser === undefined) {
-        const why = "the containers that mount the volume do not all name the same runAsUser";
-        this.#warn("OwnerUnclear", `the owner is left as it is: ${why}`);
-      }
-    }
+    const needsPod = group !== undefined && (settings.policy === "pod" || settings.owner === "pod");
+    const waitsForPod = group !== undefined && (needsPod || mayMap || settings.modes === "needed");
+    const goesByUsers = settings.modes === "keep-private" || settings.modes === "needed";
+    const reading = this.#podIf(needsPod, mayMap || goesByUsers);
+    const pod = await (waitsForPod ? reading : this.#ifPrompt(reading));
+    const needsEntries = pod && group !== undefined && (settings.owner === "pod" || mayMap || goesByUsers);
+    const entries = needsEntries ? await volume.entries() : undefined;
+    const ownership = ownershipFor(
+      settings,
+      group === undefined ? undefined : pod,
+      entries ?? [],
+      this.#warn,
+    );
+    const runAsUser = pod && entries && runAsUserOf(pod, entries);
 
     const start: PodStart = {
       backgroundAfterSeconds: settings.backgroundAfterSeconds,
@@ -163,9 +166,8 @@ class Planner {
       request: {
         path,
         group,
-        owner: settings.owner === "pod" ? runAsUser : undefined,
+        ...ownership,
         label,
-        policy,
         modes: group === undefined ? undefined : settings.modes,
         exclude: settings.exclude,
         allowOutsideLinks: config.allowOutsideLinks || undefined,
@@ -173,11 +175,10 @@ class Planner {
       },
       pod: await this.#identityOf(known),
       users: readOnly ? [] : known && usersOf(known),
+      access: known && accessOf(known, entries ?? volumesThatMayBe(known, this.#subject.directory)),
       start,
       size:
-        track && settings.limit === "size" && !isInline
-          ? { persistentVolume: this.#subject.directory }
-          : undefined,
+        track && settings.isLimited && !isInline ? { persistentVolume: this.#subject.directory } : undefined,
     };
   }
 
@@ -203,31 +204,16 @@ class Planner {
   }
 
   /** Only a pod whose files are to be changed waits for its rule and its claim. */
-  async #settings(isEssential: boolean, isWatched: boolean): Promise<Settings & { track: boolean }> {
+  async #settings(isEssential: boolean, isWatched: boolean): Promise<Settings> {
     const { config } = this.#context;
     const { attributes, readOnly } = this.#publish;
-    const given = async (): Promise<Overrides> => ({
-      ...this.#overridesIn(attributes, "volume attribute"),
-      ...(await this.#overridesOfClaim(isEssential)),
-    });
-    const overrides = (await (readOnly ? this.#ifPrompt(given()) : given())) ?? {};
+    const reading = this.#annotations(isEssential);
+    const annotations = await (readOnly ? this.#ifPrompt(reading) : reading);
     const findRule = () => firstRule(config.rules, this.#volume);
     const mayMatter = isWatched || config.rules.some(({ limit }) => limit !== undefined);
     const rule = isEssential ? await findRule() : mayMatter ? await this.#ifPrompt(findRule()) : undefined;
-    const settings =
-      this.#unlessBad(() => settingsFor(config, rule, overrides)) ??
-      settingsFor(config, rule, { ...overrides, exclude: undefined });
-    return { ...settings, track: overrides.track ?? config.track };
-  }
-
-  #unlessBad<T>(read: () => T): T | undefined {
-    try {
-      return read();
-    } catch (error) {
-      if (!(error instanceof BadOverride && this.#subject.ignoresBadValues)) throw error;
-      this.#warn("IgnoredSetting", `${error.message}; the pod starts without it`);
-      return undefined;
-    }
+    const refusesBadValues = !readOnly && !this.#subject.ignoresBadValues;
+    return resolveSettings(config, { rule, attributes, annotations, refusesBadValues }, this.#warn);
   }
 
   async #viewOf({ hasContextFlag }: Mount, { label, labelBy, idmap }: Settings): Promise<Partial<PodStart>> {
@@ -297,33 +283,28 @@ class Planner {
     }
   }
 
-  #overridesIn(given: Map<string, string>, source: OverrideSource): Overrides {
-    const { allowAttributes } = this.#context.config;
-    for (const text of ignoredOverrides(given, source, allowAttributes)) this.#warn("IgnoredSetting", text);
-    const each = allowAttributes.map((name) => this.#unlessBad(() => readOverrides(given, source, [name])));
-    return Object.assign({}, ...each);
-  }
-
   /** The pod waits for its claim only where an annotation could change what is done to its files. */
-  async #overridesOfClaim(prepares: boolean): Promise<Overrides> {
+  async #annotations(prepares: boolean): Promise<Claim["annotations"] | undefined> {
     const { cluster, config } = this.#context;
-    if (!cluster.configured || !this.#subject.reference.uid) return {};
-    const read = async (): Promise<Overrides> => {
+    if (!cluster.configured || !this.#subject.reference.uid) return undefined;
+    const read = async (): Promise<Claim["annotations"] | undefined> => {
       this.#claim = await this.#volume.claim();
-      return this.#claim ? this.#overridesIn(this.#claim.annotations, "claim's annotation") : {};
+      return this.#claim?.annotations;
     };
     const protects = prepares && config.allowAttributes.some((name) => name !== "track");
     if (!protects && !config.allowAttributes.some((name) => ["track", "limit", "idmap"].includes(name))) {
-      // Only to tell of annotations that are ignored.
-      if (prepares) read().catch(() => {});
-      return {};
+      // The claim is read only to tell of annotations that are ignored.
+      const tell = (annotations?: Claim["annotations"]) =>
+        resolveSettings(config, { annotations }, this.#warn);
+      if (prepares) read().then(tell, () => {});
+      return undefined;
     }
-    const overrides = read().catch((error): Overrides => {
+    const annotations = read().catch((error) => {
       if (protects && !isDenied(error)) throw error;
       this.#warn("ClaimUnreadable", `the claim's annotations are not followed: ${messageOf(error)}`);
-      return {};
+      return undefined;
     });
-    return protects ? overrides : ((await within(settingWaitMs, overrides)) ?? {});
+    return protects ? annotations : within(settingWaitMs, annotations);
   }
 
   /** Where the pod can be read, the attributes are not believed: its author may have written them. */
@@ -347,7 +328,7 @@ class Planner {
     return identity;
   }
 
-  #warn(reason: PlanWarning, message: string): void {
+  readonly #warn = (reason: PlanWarning, message: string): void => {
     const { services, metrics, podEvents } = this.#context;
     services.log.warn({ path: escapeName(this.#publish.targetPath), reason }, message);
     metrics.warned(reason);
@@ -356,7 +337,7 @@ class Planner {
       if (identity) podEvents.post(identity, "Warning", reason, message);
     };
     this.#podIf(false, true).then(post, () => {});
-  }
+  };
 }
 
 /** The `context=` that serves a pod under `labelBy: mount`: see `PodStart.context`. `label` is the setting. */

@@ -11,12 +11,13 @@ import { escapeName } from "../../platform/util/escape.ts";
 import { connections, encodeFrame, type Frame, FrameReader, frameTypes } from "./frames.ts";
 import {
   type Container,
-  containerStopped,
   createContainerEvent,
   decode,
   encode,
   type Messages,
   podEvents,
+  readContainer,
+  readSandbox,
   type Sandbox,
   statusCodes,
 } from "./messages.ts";
@@ -138,9 +139,9 @@ class Session {
   }
 
   #synchronize({ pods, containers, more }: Messages["Synchronize"]): Answer {
-    for (const sandbox of pods) this.#listed.set(sandbox.id, { sandbox, live: [] });
-    for (const container of containers) {
-      if (container.state !== containerStopped) this.#listedContainers.push(container);
+    for (const sandbox of pods.map(readSandbox)) this.#listed.set(sandbox.id, { sandbox, live: [] });
+    for (const container of containers.map(readContainer)) {
+      if (!container.hasStopped) this.#listedContainers.push(container);
     }
     if (Math.max(this.#listed.size, this.#listedContainers.length) > mostSandboxes) {
       throw new Error(`the runtime lists more than ${mostSandboxes} pods or containers`);
@@ -158,16 +159,17 @@ class Session {
     return { payload: encode("Synchronized", { more }) };
   }
 
-  #podEvent(event: number, pod: Sandbox | null): Answer {
-    if (pod && event === podEvents.RunPodSandbox) this.#handlers.podStarts(pod);
-    if (pod && (event === podEvents.StopPodSandbox || event === podEvents.RemovePodSandbox)) {
+  #podEvent(event: number, bytes: Uint8Array): Answer {
+    const pod = readSandbox(bytes);
+    if (event === podEvents.RunPodSandbox) this.#handlers.podStarts(pod);
+    if (event === podEvents.StopPodSandbox || event === podEvents.RemovePodSandbox) {
       this.#handlers.podEnds(pod);
     }
     return {};
   }
 
   async #createContainer({ pod, container }: Messages["PodCall"], waitMs: number): Promise<Answer> {
-    const reason = pod && container && (await this.#handlers.admit(pod, container, waitMs));
+    const reason = await this.#handlers.admit(readSandbox(pod), readContainer(container), waitMs);
     return reason ? { status: { code: statusCodes.unknown, message: reason } } : {};
   }
 }

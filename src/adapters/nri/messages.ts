@@ -11,19 +11,20 @@ const { root } = protobuf.parse(`
   message Register { string name = 1; string index = 2; }
   message Configure { string runtime = 2; string version = 3; }
   message Configured { int32 events = 2; }
-  message Synchronize { repeated Sandbox pods = 1; repeated Container containers = 2; bool more = 3; }
+  message Synchronize { repeated bytes pods = 1; repeated bytes containers = 2; bool more = 3; }
   message Synchronized { bool more = 2; }
-  message StateChange { int32 event = 1; Sandbox pod = 2; }
-  message PodCall { Sandbox pod = 1; Container container = 2; }
-  message Sandbox { string id = 1; string name = 2; string uid = 3; string namespace = 4; repeated Pair annotations = 6; }
+  message StateChange { int32 event = 1; bytes pod = 2; }
+  message PodCall { bytes pod = 1; bytes container = 2; }
+  message Sandbox { string id = 1; string name = 2; string uid = 3; string namespace = 4; repeated bytes annotations = 6; }
   message Pair { string key = 1; string value = 2; }
-  message Container { string sandbox_id = 2; string name = 3; int32 state = 4; repeated Mount mounts = 9; }
+  message Container { string sandbox_id = 2; string name = 3; int32 state = 4; repeated Mount mounts = 9; User user = 21; }
   message Mount { string destination = 1; string source = 3; }
+  message User { uint32 uid = 1; uint32 gid = 2; repeated uint32 additional_gids = 3; }
 `);
 
 export const podEvents = { RunPodSandbox: 1, StopPodSandbox: 2, RemovePodSandbox: 3 } as const;
 export const createContainerEvent = 4;
-export const containerStopped = 4;
+const containerStopped = 4;
 export const statusCodes = { ok: 0, unknown: 2, unimplemented: 12 } as const;
 
 export interface Sandbox {
@@ -31,14 +32,18 @@ export interface Sandbox {
   name: string;
   uid: string;
   namespace: string;
-  annotations: { key: string; value: string }[];
+  /** A static pod has no claims, and may be the API server itself. A sandbox with no UID is not kubelet's. */
+  isFromApiServer: boolean;
 }
 
 export interface Container {
   sandboxId: string;
   name: string;
-  state: number;
-  mounts: { destination: string; source: string }[];
+  hasStopped: boolean;
+  /** The paths on the node that it mounts, less the runtime's own. Absent where they are too many to keep. */
+  sources?: string[];
+  /** Absent before NRI 0.11. */
+  user?: { uid: number; groups: number[] };
 }
 
 export interface Messages {
@@ -47,10 +52,17 @@ export interface Messages {
   Register: { name: string; index: string };
   Configure: { runtime: string; version: string };
   Configured: { events: number };
-  Synchronize: { pods: Sandbox[]; containers: Container[]; more: boolean };
+  Synchronize: { pods: Uint8Array[]; containers: Uint8Array[]; more: boolean };
   Synchronized: { more: boolean };
-  StateChange: { event: number; pod: Sandbox | null };
-  PodCall: { pod: Sandbox | null; container: Container | null };
+  StateChange: { event: number; pod: Uint8Array };
+  PodCall: { pod: Uint8Array; container: Uint8Array };
+  Sandbox: Omit<Sandbox, "isFromApiServer"> & { annotations: Uint8Array[] };
+  Pair: { key: string; value: string };
+  Container: Pick<Container, "sandboxId" | "name"> & {
+    state: number;
+    mounts: { destination: string; source: string }[];
+    user: { uid: number; gid: number; additionalGids: number[] } | null;
+  };
 }
 
 /** A field of two bytes can become an object of a hundred, so a message's size alone does not bound its cost. */
@@ -80,3 +92,43 @@ export const encode = <Name extends keyof Messages>(
   name: Name,
   message: Partial<Messages[Name]>,
 ): Uint8Array => root.lookupType(name).encode(message).finish();
+
+// A pod's author can make a sandbox or a container very large. So each is decoded by itself, and little is kept.
+
+const sourceAnnotation = "kubernetes.io/config.source";
+const mostSourceCharacters = 16_384;
+const mostGroups = 1024;
+
+/** What the runtime mounts into every container. */
+const runtimeMounts = new Set([
+  "/etc/hostname",
+  "/etc/resolv.conf",
+  "/dev/shm",
+  "/run/.containerenv",
+  "/run/secrets",
+]);
+
+export function readSandbox(bytes: Uint8Array): Sandbox {
+  const { annotations, ...names } = decode("Sandbox", bytes);
+  const source = annotations
+    .filter((pair) => Buffer.from(pair.subarray(0, 64)).includes(sourceAnnotation))
+    .map((pair) => decode("Pair", pair))
+    .find(({ key }) => key === sourceAnnotation);
+  return { ...names, isFromApiServer: names.uid !== "" && (source?.value ?? "api") === "api" };
+}
+
+export function readContainer(bytes: Uint8Array): Container {
+  const { sandboxId, name, state, mounts, user } = decode("Container", bytes);
+  const sources = mounts
+    .filter(({ source, destination }) => source.startsWith("/") && !runtimeMounts.has(destination))
+    .map(({ source }) => source);
+  return {
+    sandboxId,
+    name,
+    hasStopped: state === containerStopped,
+    sources: sources.join("").length <= mostSourceCharacters ? sources : undefined,
+    user: user
+      ? { uid: user.uid, groups: [user.gid, ...user.additionalGids.slice(0, mostGroups)] }
+      : undefined,
+  };
+}

@@ -2,17 +2,13 @@
 // only an administrator or a provisioner can write, or from kubelet's own layout. Nothing that the pod's author
 // wrote, such as a hostPath or a subPath, and no mount that the runtime reports, ever becomes a path.
 import type { V1PersistentVolumeSpec, V1Volume } from "@kubernetes/client-node";
+import type { PodPlan } from "../../core/records/record.ts";
 import { bytesIn } from "../../core/volumes/sizes.ts";
 import type { Size } from "../../core/volumes/store/record.ts";
 import type { Claim, PodIdentity } from "../../platform/kubernetes/cluster.ts";
-import { changePolicyOf, claimNameOf, type Pod, runAsUserOf } from "../../platform/kubernetes/pod-spec.ts";
-import { usersOf } from "../../platform/kubernetes/pod-users.ts";
-import {
-  firstRule,
-  ignoredOverrides,
-  readOverrides,
-  settingsFor,
-} from "../../platform/kubernetes/settings.ts";
+import { claimNameOf, type Pod } from "../../platform/kubernetes/pod-spec.ts";
+import { accessOf, type PodAccess, usersOf } from "../../platform/kubernetes/pod-users.ts";
+import { firstRule, ownershipFor, resolveSettings, type Warn } from "../../platform/kubernetes/settings.ts";
 import type { PrepareRequest } from "../../platform/schema/request.ts";
 import { groupBy } from "../../platform/util/collections.ts";
 import { explanationOf, Refusal } from "../../platform/util/errors.ts";
@@ -28,6 +24,7 @@ interface Source {
   /** kubelet mounts it for this pod alone, and unmounts it once the pod has stopped. */
   isPodMount?: boolean;
   readOnly?: boolean;
+  onServer?: string;
 }
 
 export interface VolumePlan extends Pick<Source, "path" | "isPodMount"> {
@@ -35,10 +32,14 @@ export interface VolumePlan extends Pick<Source, "path" | "isPodMount"> {
   name: string;
   pod: PodIdentity;
   trustedPrefix: string;
-  /** The containers that mount it. */
-  containers: string[];
+  /** The same for every pod that has this volume: its path on the node, or on its server. */
+  directory: string;
+  /** Its PersistentVolume. */
+  volumeName?: string;
+  access: PodAccess;
   /** Those who may change the volume on the pod's behalf. Absent for every user. */
   users?: number[];
+  /** With neither this nor `track`, the pod needs nothing, but other pods' walks must keep its access. */
   request?: PrepareRequest;
   track: boolean;
   size?: Size;
@@ -62,61 +63,45 @@ async function planVolume(
   signal: AbortSignal,
 ): Promise<VolumePlan | undefined> {
   const { config, services } = context;
-  const { spec } = pod;
-  const containers = [...(spec.initContainers ?? []), ...spec.containers]
-    .filter(({ volumeMounts }) =>
-      volumeMounts?.some((mount) => entries.some(({ name }) => name === mount.name)),
-    )
-    .map(({ name }) => name);
+  const access = accessOf(pod, entries);
   const [entry] = entries;
-  const found = entry && containers.length > 0 ? await findSource(context, pod, entry, signal) : undefined;
+  const found = entry && access.containers.length > 0 && (await findSource(context, pod, entry, signal));
   if (!entry || !found) return undefined;
 
   const { source, claim, size } = found;
   const identity = { namespace: pod.namespace, name: pod.name, uid: pod.uid, claim: claim?.name };
-  const tell = (reason: string, message: string): void =>
-    warn(context, identity, reason, `${subjectOf({ name: entry.name, pod: identity })} ${message}`);
+  const tell: Warn = (reason, message) => warn(context, identity, reason, message);
+  const rule = await firstRule(config.rules, { pod: async () => pod, claim: async () => claim });
+  const settings = resolveSettings(config, { rule, annotations: claim?.annotations }, tell);
+  const { track, exclude } = settings;
+  const readOnly = source.readOnly || entries.every((each) => each.persistentVolumeClaim?.readOnly);
+  const group = source.hasGroup || readOnly ? undefined : access.fsGroup;
+  const needsNothing = group === undefined && !track;
+  if (needsNothing && source.hasGroup) return undefined;
   try {
-    const annotations = claim?.annotations ?? new Map<string, string>();
-    for (const text of ignoredOverrides(annotations, "claim's annotation", config.allowAttributes)) {
-      warn(context, identity, "IgnoredSetting", text);
-    }
-    const overrides = readOverrides(annotations, "claim's annotation", config.allowAttributes);
-    const rule = await firstRule(config.rules, { pod: async () => pod, claim: async () => claim });
-    const settings = settingsFor(config, rule, overrides);
-    const isLimited = settings.limit === "size";
-    const track = isLimited || (overrides.track ?? config.track);
-    const readOnly = source.readOnly || entries.every((each) => each.persistentVolumeClaim?.readOnly);
-    const group = source.hasGroup || readOnly ? undefined : spec.securityContext?.fsGroup;
-    if (group === undefined && !track) return undefined;
-
     const { trustedPrefix } = services.allowedPaths.admit(source.path);
     const path = absolutePath(source.path);
-    const setsOwner = group !== undefined && settings.owner === "pod";
-    const owner = setsOwner ? runAsUserOf(pod, entries) : undefined;
-    if (setsOwner && owner === undefined) {
-      tell(
-        "OwnerUnclear",
-        "keeps its owner: the containers that mount it do not all name the same runAsUser",
-      );
-    }
-    const { modes, exclude } = settings;
-    const policy = settings.policy === "pod" ? changePolicyOf(pod) : settings.policy;
     return {
       name: entry.name,
       path,
+      directory: source.onServer ?? path,
+      volumeName: claim?.volumeName,
       isPodMount: source.isPodMount,
       pod: identity,
       trustedPrefix,
-      containers,
-      users: usersOf(pod),
-      request: group === undefined ? undefined : { path, group, owner, policy, modes, exclude },
+      access,
+      users: readOnly ? [] : usersOf(pod),
+      request:
+        group === undefined
+          ? undefined
+          : { path, group, exclude, ...ownershipFor(settings, pod, entries, tell) },
       track,
-      size: isLimited ? size : undefined,
+      size: settings.isLimited ? size : undefined,
     };
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
-    tell("VolumeNotPrepared", `is left as it is: ${explanationOf(error)}`);
+    const message = `${subjectOf({ name: entry.name, pod: identity })} is left as it is: ${explanationOf(error)}`;
+    if (!needsNothing) warn(context, identity, "VolumeNotPrepared", message);
     return undefined;
   }
 }
@@ -160,21 +145,52 @@ function sourceOf(
   mountOf: (plugin: string) => string,
 ): Source | undefined {
   if (hostPath && (!hostPath.type || hostPath.type.startsWith("Directory"))) return { path: hostPath.path };
-  if (nfs) return { path: mountOf("nfs"), isPodMount: true, readOnly: nfs.readOnly };
+  if (nfs)
+    return {
+      path: mountOf("nfs"),
+      isPodMount: true,
+      readOnly: nfs.readOnly,
+      onServer: `${nfs.server}:${nfs.path}`,
+    };
   if (!local) return undefined;
   return isAtOrBelow(local.path, "/dev")
     ? { path: mountOf("local-volume"), hasGroup: true, isPodMount: true }
     : { path: local.path, hasGroup: true };
 }
 
-/** What the runtime mounts into every container. */
-const runtimeMounts = new Set([
-  "/etc/hostname",
-  "/etc/resolv.conf",
-  "/dev/shm",
-  "/run/.containerenv",
-  "/run/secrets",
-]);
+/**
+ * What the pod asks of the volume, given the containers that the runtime has described, by name. Undefined if it asks
+ * nothing before the first of them.
+ */
+export function podPlanOf(volume: VolumePlan, described: Map<string, Container>): PodPlan | undefined {
+  const { path, request, track, pod, users, size } = volume;
+  const containers = volume.access.containers.map((container) => {
+    const user = described.get(container.name)?.user;
+    return user ? { ...container, uid: user.uid, groups: [...container.groups, ...user.groups] } : container;
+  });
+  const begun = containers.filter(({ name }) => described.has(name));
+  // These modes go by the pod's users. So they wait for one that the runtime has yet to name, until a container needs them.
+  const goesByUsers = request?.modes === "needed" || request?.modes === "keep-private";
+  const lacksUser = containers.some(
+    ({ name, uid, writes }) => writes && uid === undefined && !described.has(name),
+  );
+  const isNeededNow = begun.some(({ uid, writes }) => request?.modes !== "needed" || (writes && uid !== 0));
+  const waits = goesByUsers && lacksUser && !isNeededNow;
+  if (begun.length === 0 && (waits || !(request || track))) return undefined;
+  return {
+    request: { path, ...(!waits && request), track },
+    pod,
+    users,
+    access: { ...volume.access, containers },
+    size,
+  };
+}
+
+/** False if the container's mounts show that it has not this volume. kubelet names its own mounts after the volume. */
+export function mayMount({ sources }: Container, { path, volumeName = "" }: VolumePlan): boolean {
+  const names = [namesOf(path).at(-1), volumeName];
+  return sources?.some((source) => namesOf(source).some((name) => names.includes(name))) ?? true;
+}
 
 /**
  * False if the container's mounts show that none of its volumes is served, so that it need not wait for the API
@@ -183,11 +199,11 @@ const runtimeMounts = new Set([
 export function mayUseServedVolume(
   { config }: PluginContext,
   { uid }: Pick<Pod, "uid">,
-  { mounts }: Container,
+  { sources }: Container,
 ): boolean {
   const servesClaims = config.storageClasses.length > 0;
-  return mounts.some(({ source, destination }) => {
-    if (!source.startsWith("/") || runtimeMounts.has(destination)) return false;
+  if (!sources) return true;
+  return sources.some((source) => {
     const [, inPod] = source.split(`/pods/${uid}/`);
     if (inPod === undefined) return servesClaims;
     const [directory, plugin] = namesOf(inPod);

@@ -5,14 +5,10 @@ import { repeat } from "../../platform/util/async.ts";
 import { type Handlers, type KnownPod, RuntimeConnection } from "./connection.ts";
 import type { PluginContext } from "./context.ts";
 import type { Container, Sandbox } from "./messages.ts";
+import type { VolumePlan } from "./plan.ts";
 import { type ApiHealth, outcomes, ServedPod } from "./pod.ts";
 
 const catchUpSeconds = 30;
-
-/** A static pod has no claims, and may be the API server itself. A sandbox with no UID is not kubelet's. */
-const isFromApiServer = ({ uid, annotations }: Sandbox): boolean =>
-  uid !== "" &&
-  annotations.every(({ key, value }) => key !== "kubernetes.io/config.source" || value === "api");
 
 export class Plugin implements Handlers {
   readonly #context: PluginContext;
@@ -88,11 +84,17 @@ export class Plugin implements Handlers {
   }
 
   #podOf(sandbox: Sandbox): ServedPod | undefined {
-    if (!isFromApiServer(sandbox)) return undefined;
+    if (!sandbox.isFromApiServer) return undefined;
     const known = this.#pods.get(sandbox.uid);
     if (known?.sandbox.id === sandbox.id) return known;
     if (known) this.podEnds(known.sandbox);
-    const pod = new ServedPod(this.#context, this.#api, sandbox, this.#ending.get(sandbox.uid));
+    const pod = new ServedPod(
+      this.#context,
+      this.#api,
+      sandbox,
+      this.#meetRunningPods,
+      this.#ending.get(sandbox.uid),
+    );
     this.#pods.set(sandbox.uid, pod);
     return pod;
   }
@@ -101,6 +103,12 @@ export class Plugin implements Handlers {
   async #catchUp(): Promise<void> {
     for (const pod of [...this.#pods.values()]) await pod.catchUp();
   }
+
+  /** Puts the pods that started unseen on a volume's record, so that no walk is planned as if they did not run. */
+  readonly #meetRunningPods = async (plan: VolumePlan): Promise<void> => {
+    const unseen = [...this.#pods.values()].filter((pod) => pod.mayRunUnseenOn(plan));
+    await Promise.all(unseen.map((pod) => pod.catchUp()));
+  };
 
   readonly #logError = (error: unknown): void =>
     this.#context.services.log.error({ err: error }, "cannot let go of a pod's volumes");

@@ -6,7 +6,7 @@ import { waitAtMost } from "../../platform/util/async.ts";
 import { messageOf } from "../../platform/util/errors.ts";
 import type { PluginContext } from "./context.ts";
 import type { Container, Sandbox } from "./messages.ts";
-import { mayUseServedVolume, planPod, type VolumePlan } from "./plan.ts";
+import { mayMount, mayUseServedVolume, planPod, podPlanOf, type VolumePlan } from "./plan.ts";
 import { warn } from "./report.ts";
 import { end, enrol, hasFailed, noteRunning, serve } from "./volume.ts";
 
@@ -25,15 +25,23 @@ export interface ApiHealth {
   isSilent: boolean;
 }
 
+/** Any other pod is on a volume's record only so that walks for other pods keep its access. */
+const needsWork = ({ plan: { request } }: VolumePod): boolean =>
+  request.group !== undefined || request.track === true;
+
 export class ServedPod {
-  readonly sandbox: Omit<Sandbox, "annotations">;
+  readonly sandbox: Sandbox;
   readonly #context: PluginContext;
   readonly #api: ApiHealth;
   readonly #after: Promise<void> | undefined;
+  readonly #meetRunningPods: (plan: VolumePlan) => Promise<void>;
+  /** By name, as the runtime last described them. */
+  readonly #containers = new Map<string, Container>();
   /** The containers that have been let through, or were found running. */
   readonly #started = new Set<string>();
-  /** Each with the pod as that volume's record has it. */
-  #volumes?: Map<VolumePlan, VolumePod>;
+  #volumes?: VolumePlan[];
+  /** The pod as each volume's record has it. */
+  readonly #enrolled = new Map<VolumePlan, VolumePod>();
   #lookUp?: Promise<void>;
   #lookUpProblem = "the API server does not answer";
   /** A container that may have needed us has started before its volumes were known. */
@@ -45,13 +53,15 @@ export class ServedPod {
   constructor(
     context: PluginContext,
     api: ApiHealth,
-    { annotations: _, ...sandbox }: Sandbox,
+    sandbox: Sandbox,
+    meetRunningPods: (plan: VolumePlan) => Promise<void>,
     after?: Promise<void>,
   ) {
     this.sandbox = sandbox;
     this.#context = context;
     this.#api = api;
     this.#after = after;
+    this.#meetRunningPods = meetRunningPods;
   }
 
   /** Begins the work ahead of the first container. */
@@ -65,7 +75,10 @@ export class ServedPod {
 
   /** For containers that started while the plugin was away. */
   takeUp(containers: Container[]): void {
+    for (const container of containers) this.#containers.set(container.name, container);
+    this.#enrol();
     for (const { name } of containers) this.#noteStarted(name);
+    this.#serveAll();
     this.#isOwed ||= containers.some((container) =>
       mayUseServedVolume(this.#context, this.sandbox, container),
     );
@@ -76,7 +89,15 @@ export class ServedPod {
     if (this.#isOwed && !this.#hasEnded) await this.lookUp();
   }
 
+  /** Whether it runs, perhaps on this volume, and is on no record yet. */
+  mayRunUnseenOn(plan: VolumePlan): boolean {
+    const isUnseen = this.#isOwed && !this.#volumes;
+    return isUnseen && [...this.#containers.values()].some((container) => mayMount(container, plan));
+  }
+
   async admit(container: Container, waitMs: number): Promise<Verdict> {
+    this.#containers.set(container.name, container);
+    this.#enrol();
     const verdict = await this.#judge(container, waitMs);
     this.#isHeld = verdict.outcome === "held";
     if (!this.#isHeld) this.#noteStarted(container.name);
@@ -85,21 +106,22 @@ export class ServedPod {
 
   async end(): Promise<void> {
     this.#hasEnded = true;
-    const ended = Array.from(this.#volumes ?? [], ([plan, pod]) => end(this.#context, pod, plan));
+    const ended = Array.from(this.#enrolled, ([plan, pod]) => end(this.#context, pod, plan));
     await Promise.all([this.#after, ...ended]);
   }
 
   async #judge(container: Container, waitMs: number): Promise<Verdict> {
     if (!this.#volumes && !mayUseServedVolume(this.#context, this.sandbox, container))
       return { outcome: "not-served" };
-    const mounted = (): VolumePod[] => this.#volumesOf(container.name);
+    const mounted = (): VolumePod[] =>
+      this.#volumesOf(container.name).flatMap(([, pod]) => (needsWork(pod) ? pod : []));
     const isDoubtful = !this.#volumes && this.#api.isSilent;
     const served = async (): Promise<void> => {
       await this.lookUp();
-      for (const pod of mounted()) {
+      for (const [plan, pod] of this.#volumesOf(container.name)) {
         // The first call may only join an earlier try, which then finds the directory missing.
-        await serve(this.#context, pod);
-        await serve(this.#context, pod);
+        await this.#serve(plan, pod);
+        await this.#serve(plan, pod);
       }
     };
     // The runtime starts no other container meanwhile, so one that was held already gets its answer at once.
@@ -126,15 +148,32 @@ export class ServedPod {
     return { outcome: outcomes.length === 0 ? "not-served" : outcomes.some(hasFailed) ? "failed" : "ready" };
   }
 
-  #volumesOf(container: string): VolumePod[] {
-    return [...(this.#volumes ?? [])].flatMap(([{ containers }, pod]) =>
-      containers.includes(container) ? pod : [],
+  #volumesOf(container: string): [VolumePlan, VolumePod][] {
+    return [...this.#enrolled].filter(([{ access }]) =>
+      access.containers.some(({ name }) => name === container),
     );
+  }
+
+  #enrol(): void {
+    for (const volume of this.#hasEnded ? [] : (this.#volumes ?? [])) {
+      const plan = podPlanOf(volume, this.#containers);
+      if (plan) this.#enrolled.set(volume, enrol(this.#context, this.sandbox.id, volume, plan));
+    }
+  }
+
+  async #serve(plan: VolumePlan, pod: VolumePod, options?: { mayBeMissing: boolean }): Promise<void> {
+    if (!needsWork(pod)) return;
+    if (!pod.live.preparation) await this.#meetRunningPods(plan);
+    await serve(this.#context, pod, options);
+  }
+
+  #serveAll(): void {
+    for (const [plan, pod] of this.#enrolled) void this.#serve(plan, pod, { mayBeMissing: true });
   }
 
   #noteStarted(container: string): void {
     this.#started.add(container);
-    for (const pod of this.#volumesOf(container)) noteRunning(this.#context, pod);
+    for (const [, pod] of this.#volumesOf(container)) noteRunning(this.#context, pod);
   }
 
   /** Never rejects. */
@@ -146,10 +185,10 @@ export class ServedPod {
       const pod = await context.cluster().pods.read(this.sandbox, timeUp.signal);
       const plans = await planPod(context, pod, timeUp.signal);
       if (this.#after) await waitAtMost(lookUpMs, this.#after);
-      const served = this.#hasEnded ? [] : plans;
-      this.#volumes = new Map(served.map((plan) => [plan, enrol(context, this.sandbox.id, plan)]));
+      this.#volumes = plans;
+      this.#enrol();
       for (const name of this.#started) this.#noteStarted(name);
-      for (const pod of this.#volumes.values()) void serve(context, pod, { mayBeMissing: true });
+      this.#serveAll();
     } catch (error) {
       this.#lookUpProblem = messageOf(error);
     } finally {

@@ -1,7 +1,7 @@
 // Translates what the runtime does with a pod into the steps of one volume's worker. It keeps nothing of its own.
-import { hasStarted, type Outcome, type VolumePod } from "../../core/records/record.ts";
+import { hasStarted, type Outcome, type PodPlan, type VolumePod } from "../../core/records/record.ts";
 import type { WorkerContext } from "../../core/workers/context.ts";
-import { reportReady, reportUnprepared } from "../../core/workers/report.ts";
+import { reportReady, reportUnprepared, warn } from "../../core/workers/report.ts";
 import { VolumeWorker } from "../../core/workers/worker.ts";
 import { systemClock } from "../../platform/util/clock.ts";
 import type { PluginContext } from "./context.ts";
@@ -20,13 +20,21 @@ const workerContextOf = ({ services, volumes, cluster }: PluginContext): WorkerC
 const workerOf = (context: PluginContext, { volume }: Pick<VolumePod, "volume">): VolumeWorker =>
   new VolumeWorker(workerContextOf(context), volume);
 
-/** Puts the pod on the volume's record. */
-export function enrol(context: PluginContext, sandboxId: string, plan: VolumePlan): VolumePod {
-  const { path, name, request = { path }, track, pod: identity, users, size } = plan;
-  const worker = workerOf(context, { volume: context.services.records.of("nri", path) });
-  const pod = worker.arrive(`nri ${sandboxId} ${name}`, path);
-  worker.replan(pod, { request: { ...request, track }, pod: identity, users, size });
-  void worker.hold(pod);
+/** Puts the pod on the volume's record, or tells that more of it. */
+export function enrol(
+  context: PluginContext,
+  sandboxId: string,
+  volume: VolumePlan,
+  plan: PodPlan,
+): VolumePod {
+  const worker = workerOf(context, { volume: context.services.records.of("nri", volume.directory) });
+  const id = `nri ${sandboxId} ${volume.name}`;
+  const known = worker.volume.pods.get(id);
+  const pod = known ?? worker.arrive(id, volume.path);
+  // So far it was only tracked, since its earlier containers needed no group.
+  if (known && known.plan.request.group !== plan.request.group) void worker.stopWork(pod);
+  worker.replan(pod, plan);
+  if (!known) void worker.hold(pod);
   return pod;
 }
 
@@ -55,6 +63,8 @@ export async function serve(
   if (outcome.is !== "worked") reportUnprepared(audience, pod, outcome.cause, "starts anyway");
   else if (outcome.result.state === "failed")
     reportUnprepared(audience, pod, outcome.result.cause, "starts anyway");
+  else if (outcome.result.note)
+    warn(audience, pod, "VolumeNotPrepared", `may not be wholly usable. ${outcome.result.note}`);
   else if (outcome.result.changed > 0 && !outcome.wasRunning)
     reportReady(audience, pod, outcome, (systemClock.elapsed() - preparation.startedAt) / 1000);
 }

@@ -19,10 +19,12 @@ export interface DesiredState {
   allowOutsideLinks: boolean;
 }
 
+/** What a root must have to be trusted. native/ops/desired.h adds the same bits. */
 export const addedModeBits = {
   kubelet: { fileBits: 0o660, directoryBits: 0o2770 },
   "kubelet-read-only": { fileBits: 0o440, directoryBits: 0o2550 },
   "keep-private": { fileBits: 0o660, directoryBits: 0o2770 },
+  needed: { fileBits: 0o660, directoryBits: 0o2770 },
   keep: { fileBits: 0, directoryBits: 0 },
 } as const;
 

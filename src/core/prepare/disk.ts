@@ -23,6 +23,7 @@ import type { Mark } from "./mark-format.ts";
 import { defaultStateDir } from "./mark-record.ts";
 import type { Decisions, Observed, PodStart, View } from "./model.ts";
 import { refuseWithoutPrivilege } from "./privilege.ts";
+import { readServed, type Served, writeServed } from "./served.ts";
 import type { Tree, WalkHooks } from "./tree.ts";
 
 /** A network or FUSE mount looks whole even where it shows one directory of its server. */
@@ -133,6 +134,7 @@ export class DiskTree implements Tree {
       marks: this.#marks.own,
       marksAbove: this.#marks.above,
       lastMapping: parseMapping(facts.lastMapping),
+      served: desired.modes === "needed" ? await readServed(root, this.#stateDir) : undefined,
       podMounts: spellings.flatMap((path) => podMountOf(path) ?? []),
     };
   }
@@ -218,6 +220,10 @@ export class DiskTree implements Tree {
 
   writeLastMapping(mapping: IdMapping | undefined): Promise<void> {
     return startsAddon().setLastMapping(this.#root.handle, formatMapping(mapping));
+  }
+
+  writeServed(served: Served): Promise<void> {
+    return writeServed(this.#root, this.#stateDir, served);
   }
 
   dropSetgid(): Promise<void> {

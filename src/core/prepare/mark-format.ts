@@ -32,8 +32,8 @@ export interface Mark {
   group?: number;
   /** The owner that the walk was setting. */
   owner?: number;
-  /** The root lacks its setgid bit until the walk ends. If the bit is back, kubelet has finished the walk. */
-  unsettled?: boolean;
+  /** The root lacks its setgid bit until the walk ends. Its text is `unsettled`. */
+  setgidRemoved?: boolean;
   /** Absent where they were too many to list. */
   leftovers?: Leftover[];
 }
@@ -83,14 +83,14 @@ export function formatMark(mark: Mark): string | undefined {
   if (words.length === 0) return undefined;
   const status = parts.ownership;
   const pods = status === "interrupted" || status === "sweep" ? mark.pods : undefined;
-  const unsettled = status === "interrupted" && mark.unsettled;
+  const setgidRemoved = status === "interrupted" && mark.setgidRemoved;
   const leftovers = status === "leftovers" && mark.leftovers;
   const fields = [
     `v3:${words.join(",")}${pods ? `@${Math.max(0, Math.floor(pods.since))}` : ""}`,
     pods?.users && `users=${pods.users.join(",")}`,
     status && group !== undefined && `group=${group}`,
-    (leftovers || unsettled) && owner !== undefined && `owner=${owner}`,
-    unsettled && "unsettled",
+    (leftovers || setgidRemoved) && owner !== undefined && `owner=${owner}`,
+    setgidRemoved && "unsettled",
     leftovers && `left=${JSON.stringify(leftovers)}`,
   ];
   return fields.filter(Boolean).join(";");
@@ -131,7 +131,7 @@ export function parseMark(text: string): Mark {
     }),
     ...(group !== undefined && { group: Number(group) }),
     ...(owner !== undefined && { owner: Number(owner) }),
-    ...(unsettled !== undefined && { unsettled: true }),
+    ...(unsettled !== undefined && { setgidRemoved: true }),
     ...(left !== undefined && { leftovers: parseLeftovers(left) }),
   };
 }

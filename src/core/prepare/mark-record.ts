@@ -31,7 +31,7 @@ interface Content {
 // Imported on use: most runs never need a record, and these modules are slow to load.
 const loadFs = () => import("node:fs/promises");
 
-async function fileFor(directory: string, key: string): Promise<string> {
+export async function fileFor(directory: string, key: string): Promise<string> {
   const { createHash } = await import("node:crypto");
   return join(directory, `${createHash("sha256").update(key).digest("hex")}.json`);
 }

@@ -1,7 +1,9 @@
 // What the planner is given and what it returns. All of it is plain data.
+import type { PodAccess } from "../../platform/kubernetes/pod-users.ts";
 import type { StateOrder } from "../../platform/native/engine.ts";
 import type { IdMapping, SkipReason, WhyNotFaster } from "../../platform/schema/results.ts";
 import type { Leftover, Mark, MarkPart, Users } from "./mark-format.ts";
+import type { Served } from "./served.ts";
 
 /** A tree as one mount shows it, read from its root alone. */
 export interface Observed {
@@ -31,6 +33,8 @@ export interface Observed {
   marks: Mark[];
   marksAbove: Mark[];
   lastMapping?: IdMapping;
+  /** Read only under `modes: needed`. */
+  served?: Served;
   /** The pods' targets at which this root is mounted, as `podMountOf` names them. */
   podMounts: string[];
   /** Who owns nearly all of a sample of the tree, or null if nobody does. Absent until a plan asks for it. */
@@ -72,6 +76,8 @@ export interface Pod {
   group?: number | "unknown";
   /** Those who may change the tree on its behalf: none for a read-only mount. */
   users: Users;
+  /** Who its containers are. Absent where the pod could not be read. */
+  access?: PodAccess;
   /** When it was allowed to start. Absent while it waits, and 0 if that is not known. */
   since?: number;
   /** It started before its walk had ended, and that walk has not ended yet. */
@@ -99,6 +105,17 @@ export interface Pods {
   failed?: ViewChange[];
 }
 
+/** Why a part is walked, the gravest first. */
+export const walkReasons = [
+  "interrupted",
+  "root-differs",
+  "policy-always",
+  "other-group-served",
+  "sweep-unfinished",
+  "leftovers",
+] as const satisfies WhyNotFaster[];
+export type WalkReason = (typeof walkReasons)[number];
+
 export type Decision = "walk" | SkipReason;
 
 /** A part that was not asked for is absent. */
@@ -109,6 +126,16 @@ export interface Decisions {
 
 /** What one pass gives each entry. */
 export type Order = Omit<StateOrder, "task" | "only">;
+
+/** The part of a walk that sets the owner, group and modes. */
+export interface Work {
+  below: Walk["passes"][number];
+  /** Absent where the root must stay as it is. */
+  root?: Order;
+  mark: Walk["during"];
+  removesSetgid?: boolean;
+  served?: Served;
+}
 
 /** After each of these but `wait`, the tree is observed and planned again. */
 export type ViewStep =
@@ -123,6 +150,8 @@ interface Verdict {
   decisions: Decisions;
   /** The mapping through which the pods see their group. */
   mapping?: IdMapping;
+  /** What the pods may be unable to use all the same. */
+  note?: string;
 }
 
 export interface Skip extends Verdict {
@@ -150,6 +179,12 @@ export interface Walk extends Verdict {
   /** Write the mark before the first listing, rather than before the first write. */
   marksFirst: boolean;
   dropsSetgid: boolean;
+  /** An entry whose group cannot be set keeps its mode, even under best effort. */
+  isGroupFirst: boolean;
+  /** Try the change of group on the root first, since the storage may refuse or ignore every one. */
+  probesGroup: boolean;
+  /** What to put on record once every entry has been seen. */
+  served?: Served;
   /** Present where the root's last mapping must be replaced or removed. */
   lastMapping?: { replacement?: IdMapping };
   /** Present where pods may start before the walk ends: how long after they began to wait. */

@@ -6,26 +6,22 @@ import type { IdMapping, WhyNotFaster } from "../../platform/schema/results.ts";
 import type { DesiredState } from "./desired.ts";
 import { formatMapping } from "./mapping.ts";
 import { statusOf, unionOf, withStatus } from "./mark-format.ts";
-import type { Observed, Pod, PodStart, Pods, ViewStep } from "./model.ts";
-import type { Reading } from "./reading.ts";
+import type { Observed, Pod, PodStart, ViewStep } from "./model.ts";
+import type { Situation as AnySituation, Reading } from "./reading.ts";
 
-interface Situation {
-  observed: Observed;
-  desired: DesiredState;
-  pods: Pods;
-  reading: Reading;
+interface Situation extends AnySituation {
   start: PodStart;
   /** The mount is the volume's own, and no other pod has the volume. */
   isFree: boolean;
 }
 
 /** A step, or why the group is not served by a mapping, or nothing if the view is right as it is. */
-export function planView(
-  observed: Observed,
-  desired: DesiredState,
-  pods: Pods,
-  reading: Reading,
-): ViewStep | WhyNotFaster | undefined {
+export function planView({
+  observed,
+  desired,
+  pods,
+  reading,
+}: AnySituation): ViewStep | WhyNotFaster | undefined {
   const { start, occasion, others } = pods;
   if (!start || (occasion !== "stage" && occasion !== "start")) return undefined;
   const isFree = (occasion === "stage" || start.isOnlyTarget === true) && others.length === 0;
@@ -151,7 +147,7 @@ export function ownerSwapOf(
   const known = lastMapping?.owner?.shown === shown ? lastMapping.owner.onDisk : usualOwner;
   const onDisk = desired.owner === undefined ? known : root.uid;
   // An interrupted walk may have given the user a part of the tree already.
-  const except = mark.unsettled && mark.owner === shown ? shown : undefined;
+  const except = mark.setgidRemoved && mark.owner === shown ? shown : undefined;
   if (onDisk === undefined) return { action: "sample-owners", except };
   return onDisk && onDisk !== shown ? { onDisk, shown } : undefined;
 }

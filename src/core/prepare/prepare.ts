@@ -70,6 +70,7 @@ export async function prepareTree(
         result,
         clock,
         occasion: pods.occasion,
+        observed,
         hooks,
       }).run();
     } else if (step.action === "sample-owners") {
@@ -85,7 +86,7 @@ export async function prepareTree(
 
 async function skip(
   tree: Tree,
-  { decisions, mapping, mark }: Skip,
+  { decisions, mapping, mark, note }: Skip,
   result: ResultBuilder,
 ): Promise<PrepareResult> {
   // The old mark claims no more than the new one, so it may stay if it cannot be replaced.
@@ -93,6 +94,7 @@ async function skip(
   return result.build("skipped", decisions, "skipped", {
     strategy: mapping ? "mapped" : "skipped",
     ...(mapping && { mapping }),
+    ...(note && { note }),
   });
 }
 

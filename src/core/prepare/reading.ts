@@ -1,4 +1,5 @@
 // What a root, its mark and its last mapping say of a tree. Both planners start from this.
+import type { DesiredProject } from "../../platform/schema/options.ts";
 import type { IdMapping } from "../../platform/schema/results.ts";
 import { Refusal } from "../../platform/util/errors.ts";
 import { quote } from "../../platform/util/escape.ts";
@@ -8,6 +9,12 @@ import { type Mark, type MarkPart, withStatus, worstOf } from "./mark-format.ts"
 import type { Decision, Observed, Pods } from "./model.ts";
 
 export const setgid = 0o2000;
+
+export const reasonOfStatus = {
+  interrupted: "interrupted",
+  sweep: "sweep-unfinished",
+  leftovers: "leftovers",
+} as const;
 
 export interface Reading {
   /** The root's own mark, less what kubelet has finished since. */
@@ -28,6 +35,15 @@ export interface Reading {
   labelExemption?: Exclude<Decision, "walk">;
 }
 
+/** All that a plan is made from. */
+export interface Situation {
+  observed: Observed;
+  /** A request may also ask for a project ID, which always takes a walk. */
+  desired: DesiredState & { project?: DesiredProject };
+  pods: Pods;
+  reading: Reading;
+}
+
 /**
  * kubelet changes the root last, and always sets its setgid bit. So a walk has ended since ours if that bit was
  * missing and is back, or if the root has another group. On NFS that may have been another node's, beside ours.
@@ -35,7 +51,7 @@ export interface Reading {
 function lessFinished(mark: Mark, { root, mount }: Observed, groupOnDisk: number): Mark {
   const hasOtherGroup = mark.group !== undefined && mark.group !== groupOnDisk;
   const hasChanged =
-    mount.storage === "nfs" ? mark.unsettled && !hasOtherGroup : mark.unsettled || hasOtherGroup;
+    mount.storage === "nfs" ? mark.setgidRemoved && !hasOtherGroup : mark.setgidRemoved || hasOtherGroup;
   const isFinished = hasChanged && (root.mode & 0o2550) === 0o2550;
   return isFinished ? withStatus(mark, ["ownership", "group"], undefined) : mark;
 }

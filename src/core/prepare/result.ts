@@ -54,6 +54,8 @@ function explain(mount: Tree["mount"], { path, op, code }: Failure, endedEarly: 
   if (op === "verify") {
     return "the root did not keep its new owner, group or mode: the mount may fix them (see its options), or CAP_FSETID is missing";
   }
+  if (op === "chown" && code === "EOPNOTSUPP" && endedEarly)
+    return "the storage ignores or does not support a change of group; set the group in its mount options or on its server";
   if (op === "settle")
     return "entries kept being moved during the walk, so some may have been missed; try again";
   if (op === "link" && code === "ENOMEM") {
@@ -88,6 +90,10 @@ export class ResultBuilder {
 
   get failed(): number {
     return this.#counts.failed;
+  }
+
+  get changed(): number {
+    return this.#counts.changed;
   }
 
   get hasEndedEarly(): boolean {

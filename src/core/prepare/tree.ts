@@ -5,6 +5,7 @@ import type { IdMapping, PrepareResult } from "../../platform/schema/results.ts"
 import type { DesiredState } from "./desired.ts";
 import type { Mark } from "./mark-format.ts";
 import type { Decisions, Observed, PodStart, View } from "./model.ts";
+import type { Served } from "./served.ts";
 
 export interface WalkHooks extends WalkOptions {
   /** The walk's first write waits for this. False stops the walk. */
@@ -45,6 +46,7 @@ export interface Tree {
   /** Whether another node has been setting other IDs. The last call before the mark is cleared is `final`. */
   isContested(final: boolean): Promise<boolean>;
   writeLastMapping(mapping: IdMapping | undefined): Promise<void>;
+  writeServed(served: Served): Promise<void>;
   dropSetgid(): Promise<void>;
   addModeBits(bits: number): Promise<void>;
 

@@ -7,6 +7,8 @@ import { Serial } from "../../platform/util/async.ts";
 import type { Clock } from "../../platform/util/clock.ts";
 import { errnoOf, explanationOf } from "../../platform/util/errors.ts";
 import { escapeName, quote, unescapeName } from "../../platform/util/escape.ts";
+import { counted } from "../../platform/util/format.ts";
+import { namesOf } from "../../platform/util/paths.ts";
 import type { DesiredState } from "./desired.ts";
 import { swapped } from "./mapping.ts";
 import { formatMark, type Leftover, type Mark, type Users, withStatus } from "./mark-format.ts";
@@ -16,6 +18,8 @@ import type { Tree } from "./tree.ts";
 
 /** The kernel stamps files with a clock that may be a tick behind, which is 10 ms at CONFIG_HZ=100. */
 const clockTickMs = 10;
+/** For a deeper subPath, or one that only kubelet can expand, the whole tree gets a second pass. */
+const deepestSubPath = 16;
 
 /** A failure of one of these calls means that entries were never seen. */
 const readingCalls = new Set(["open", "stat", "readdir", "settle"]);
@@ -38,6 +42,7 @@ interface Assignment {
   desired: DesiredState;
   plan: Walk;
   occasion: Pods["occasion"];
+  observed: Observed;
   options: PrepareOptions;
   result: ResultBuilder;
   clock: Clock;
@@ -73,6 +78,11 @@ export class Walking {
     return this.#job.options.signal?.aborted ?? false;
   }
 
+  /** Whether an entry gets its mode even if its chown fails, as under kubelet. */
+  get #bestEffort(): boolean {
+    return this.#job.options.bestEffort === true && !this.#job.plan.isGroupFirst;
+  }
+
   async run(): Promise<PrepareResult> {
     const { tree, plan, options, hooks } = this.#job;
     options.onPlanned?.({ ...this.#course });
@@ -80,6 +90,7 @@ export class Walking {
       if (!this.#isCancelled) throw error;
     });
     if (this.#isCancelled) return this.#build("cancelled", "incomplete");
+    if (plan.probesGroup && !(await this.#takesGroup())) return this.#build("failed", "incomplete");
     if (plan.passes.some(({ pods }) => pods)) this.#skewMs = await tree.clockSkew();
 
     const ended = plan.headStartMs ? new AbortController() : undefined;
@@ -96,6 +107,17 @@ export class Walking {
       await this.#marking.idle();
     }
     return this.#finish();
+  }
+
+  /** The root has the new group for a moment, so the tree is marked meanwhile. */
+  async #takesGroup(): Promise<boolean> {
+    const { tree, desired, plan, result } = this.#job;
+    if (!(await this.#mayWrite())) return false;
+    const report = await tree.walk({ ...plan.rootOrder, task: "probe-group" }, desired, {});
+    if (!report.fatal) return true;
+    result.add(report);
+    await this.#write(plan.mark, false).catch(() => {});
+    return false;
   }
 
   /** Gives back the bits that some drivers take at each publish. Returns whether the root now has them. */
@@ -145,11 +167,11 @@ export class Walking {
     return ofEnded + (this.#running?.counters().mismatched ?? 0);
   }
 
-  async #pass({ leftovers, ...order }: Walk["passes"][number]): Promise<void> {
+  async #pass({ leftovers, ...order }: Walk["passes"][number], paths?: Buffer[]): Promise<void> {
     const { result, occasion } = this.#job;
     if (this.#isCancelled || result.hasEndedEarly) return;
     try {
-      const only = leftovers && (await this.#stillLeft(order, leftovers));
+      const only = paths ?? (leftovers && (await this.#stillLeft(order, leftovers)));
       if (only?.length === 0) return;
       let report = await this.#walkBelowRoot({ ...order, only });
       // kubelet repeats a walk whose listing failed, and its pod waits meanwhile.
@@ -184,7 +206,7 @@ export class Walking {
     };
     const hooks = { ...options, beforeWrite: () => this.#mayWrite(), onStart };
     return tree
-      .walk({ ...order, pods, task: "prepare-below", bestEffort: options.bestEffort }, desired, hooks)
+      .walk({ ...order, pods, task: "prepare-below", bestEffort: this.#bestEffort }, desired, hooks)
       .finally(() => {
         this.#running = undefined;
       });
@@ -198,8 +220,8 @@ export class Walking {
   /** Those of `paths` that differ from `order`, as they are on disk now. They are few, so it is not stoppable. */
   async #differing(order: Order, paths: Buffer[]): Promise<Leftover[]> {
     const { tree, desired, plan } = this.#job;
-    const { owner, group, fileBits, directoryBits, keepsPrivate, privateOwner } = order;
-    const ownership = { owner, group, fileBits, directoryBits, keepsPrivate, privateOwner };
+    const { owner, group, modes, users, otherUsers, keptGroups } = order;
+    const ownership = { owner, group, modes, users, otherUsers, keptGroups };
     const { differences } = await tree.walk({ ...ownership, task: "check", only: paths }, desired, {});
     const found = differences.map(({ path, have: { uid, gid, mode } }): Leftover => {
       return [escapeName(path), swapped(uid, plan.through?.owner), swapped(gid, plan.through?.group), mode];
@@ -235,7 +257,7 @@ export class Walking {
       // The bit goes first, because the mark says that it has gone.
       if (plan.dropsSetgid) {
         await tree.dropSetgid().catch((error: unknown) => {
-          Object.assign(mark, { unsettled: false, group: undefined });
+          Object.assign(mark, { setgidRemoved: false, group: undefined });
           result.warn(`the root kept its setgid bit during the walk: ${explanationOf(error)}`);
         });
       }
@@ -288,12 +310,13 @@ export class Walking {
     const ofRoot = this.#podsSince === undefined ? plan.rootOrder : undefined;
     if (result.hasFailed) {
       // Best effort gives the root its group as kubelet would, but no label: CRI-O would then skip its relabel.
-      const settles = options.bestEffort === true && ofRoot?.directoryBits !== undefined;
+      const settles = options.bestEffort === true && ofRoot?.modes !== undefined;
       await this.#markFailures(settles);
-      if (settles) await this.#setRoot({ ...ofRoot, label: undefined, projectId: undefined });
+      if (settles) await this.#finishRoot({ ...ofRoot, label: undefined, projectId: undefined });
     } else if (ofRoot) {
-      await this.#setRoot(ofRoot);
+      await this.#finishRoot(ofRoot);
     }
+    if (this.#isCancelled && plan.isGroupFirst) return this.#build("cancelled", "incomplete");
     if (result.hasFailed) return this.#build("failed", "incomplete");
 
     if (!desired.rootOnly) {
@@ -310,12 +333,42 @@ export class Walking {
     return this.#build("done", "applied");
   }
 
+  async #finishRoot(order: Order): Promise<void> {
+    const { tree, plan, result } = this.#job;
+    const { failed, changed } = result;
+    await this.#setRoot(order);
+    if (result.failed > failed || result.hasEndedEarly) return;
+    const hasChanged = result.changed > changed;
+    await this.#mendSubPaths();
+    // If this is not stored, the next start only walks again.
+    if (plan.served)
+      await tree.writeServed({ ...plan.served, ...(hasChanged && { keptRoot: undefined }) }).catch(() => {});
+  }
+
+  /**
+   * kubelet makes a missing subPath with the mode that the root has at that moment. Where kubelet does not wait for
+   * this walk, it may have done so after the listing of the subPath's parent.
+   */
+  async #mendSubPaths(): Promise<void> {
+    const { plan, observed, hooks } = this.#job;
+    const { served = [], others = [] } = hooks?.podsOf(observed) ?? {};
+    const pods = [...served, ...others].filter((pod) => pod.kubeletNeverWalks);
+    const subPaths = pods.flatMap(({ access }) => access?.subPaths.map(namesOf) ?? []);
+    const [order] = plan.passes;
+    if (!order || subPaths.length === 0) return;
+    // Every directory on the way to a subPath may be new too.
+    const withParents = (names: string[]): Buffer[] =>
+      names.map((_, at) => Buffer.from(names.slice(0, at + 1).join("/")));
+    const canList = subPaths.every((names) => names.length > 0 && names.length <= deepestSubPath);
+    await this.#pass({ ...order, leftovers: undefined }, canList ? subPaths.flatMap(withParents) : undefined);
+  }
+
   /** It is not stoppable: it is a few calls, and the rest of the work is already done. */
   async #setRoot(order: Order): Promise<void> {
-    const { tree, desired, options, result } = this.#job;
+    const { tree, desired, result } = this.#job;
     const failedBefore = result.failures.length;
     const { failed } = result;
-    await tree.walk({ ...order, task: "prepare-root", bestEffort: options.bestEffort }, desired, {}).then(
+    await tree.walk({ ...order, task: "prepare-root", bestEffort: this.#bestEffort }, desired, {}).then(
       (report) => this.#add(report),
       (error: unknown) => result.fail((error as { syscall?: string }).syscall ?? "walk", error),
     );
@@ -342,7 +395,8 @@ export class Walking {
       labelCalls.has(op) || projectCalls.has(op) ? [] : unescapeName(path),
     );
     const [order = {}] = plan.passes;
-    const canList = isListed && !order.onlyWrongIds && order.replacesGroup === undefined;
+    const canList =
+      isListed && (order.modes === "needed" || !order.keptGroups) && order.replacesGroup === undefined;
     const leftovers = canList ? await this.#differing(order, paths).catch(() => undefined) : undefined;
     const { owner } = this.#job.desired;
     const ownershipParts = plan.parts.filter((part) => part !== "label");
@@ -366,7 +420,18 @@ export class Walking {
     const since = this.#podsSince ?? plan.passes[0]?.pods?.since ?? clock.now();
     const podsStart = occasion !== "request" && (settles || this.#podsSince !== undefined);
     const pods = podsStart ? { since, users: undefined } : mark.pods;
-    await this.#write({ ...mark, group, pods, unsettled: mark.unsettled && !settles }, true).catch(() => {});
+    await this.#write({ ...mark, group, pods, setgidRemoved: mark.setgidRemoved && !settles }, true).catch(
+      () => {},
+    );
+  }
+
+  #noteOnPrivateEntries(count: number): string | undefined {
+    const { plan, occasion } = this.#job;
+    const { modes, users } = plan.passes[0] ?? {};
+    const isUserUnknown = modes === "keep-private" && users?.every(({ uid }) => uid === undefined);
+    if (!isUserUnknown || occasion !== "start" || count === 0) return undefined;
+    const entries = counted(count, "private entry", "private entries");
+    return `The pod may be unable to use ${entries}, which keep-private spared because its user is not known; set runAsUser`;
   }
 
   #build(state: JobState, action: PartResult["action"]): PrepareResult {
@@ -374,6 +439,7 @@ export class Walking {
     const [below] = this.#reports;
     const leftAlone = this.#reports.reduce((sum, report) => sum + report.leftAlone, 0);
     if (occasion === "request" && desired.modes === "keep-private") result.warnOfPrivateEntries(leftAlone);
+    const note = plan.note ?? this.#noteOnPrivateEntries(leftAlone);
     const isSweep = this.#podsSince !== undefined;
     const walked = below?.wasScanned ? "scanned" : "walked";
     const labelsUnsupported = this.#reports.some((report) => report.labelsUnsupported);
@@ -383,6 +449,7 @@ export class Walking {
       action,
       {
         ...this.#course,
+        ...(note && { note }),
         ...(!plan.mapping && !isSweep && { strategy: walked }),
         ...(below?.whyNotScanned && { whyNotScanned: below.whyNotScanned }),
         ...(this.#place && { mark: this.#place }),

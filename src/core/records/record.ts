@@ -50,6 +50,7 @@ export interface PodPlan {
   pod?: PodIdentity;
   /** Those who may change the volume on the pod's behalf. Absent for every user. */
   users?: number[];
+  access?: Pod["access"];
   start?: PodStart;
   /** What `limit: size` holds the volume to. */
   size?: { bytes?: number; persistentVolume?: string };
@@ -147,6 +148,7 @@ export function factsOf(pod: VolumePod): Pod {
     name: plan.pod && `${escapeName(plan.pod.namespace)}/${escapeName(plan.pod.name)}`,
     group,
     users: plan.users,
+    access: plan.access,
     since: startOf(pod),
     isAhead: state.is === "ahead",
     ownView: view?.mapping?.group.shown ?? (hasOwnView ? group : undefined),

@@ -79,8 +79,8 @@ export class Sizes {
     }
   }
 
-  /** Posts an event if the pod's volume is not held to its size, or is over it. */
-  report(volume: TrackedVolume, pod: PodIdentity): void {
+  /** Posts an event if the pod's volume is not held to its size, or is over it. `asked` is its own claim's. */
+  report(volume: TrackedVolume, pod: PodIdentity, asked?: Size): void {
     const { size } = volume.entry;
     // A whole filesystem ends at its own size.
     if (!size || volume.method?.by === "statfs") return;
@@ -90,7 +90,10 @@ export class Sizes {
       this.#parts.log.warn({ path: escapeName(volume.path) }, `the volume ${message}`);
       this.#parts.cluster().podEvents.post(pod, "Warning", reason, `${subject} ${message}`);
     };
-    const obstacle = volume.whySizeIsNotEnforced();
+    const obstacle =
+      asked && asked.persistentVolume !== size.persistentVolume
+        ? `the larger PersistentVolume ${escapeName(size.persistentVolume ?? "")} names the same directory, which can have only one limit`
+        : volume.whySizeIsNotEnforced();
     if (obstacle) {
       warn("VolumeNotLimited", `is not held to its size: ${obstacle}`);
     } else if (limitBytes && bytes >= limitBytes) {

@@ -169,7 +169,7 @@ export class Tracker {
         await reconciler.reconcile(volume, { caller: requester.caller, signal });
         if (isNew) this.#logTracked(volume, requester);
         signal.throwIfAborted();
-        if (requester.pod) sizes.report(volume, requester.pod);
+        if (requester.pod) sizes.report(volume, requester.pod, size);
         return volume;
       }, signal);
     });

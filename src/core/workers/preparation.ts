@@ -229,10 +229,10 @@ export class PodPreparation implements Preparation {
   #taskFor(desired: DesiredState): Task {
     const [context, pod] = [this.#context, this.#pod];
     if (hasStarted(pod)) return startTask(context, { occasion: "republish", pods: [pod], desired });
-    const { users, start } = pod.plan;
+    const { users, access, start } = pod.plan;
     const joinKey = pod.hasOwnView
       ? undefined
-      : JSON.stringify([pod.live.root, desired, users, start, pod.view]);
+      : JSON.stringify([pod.live.root, desired, users, access, start, pod.view]);
     // Behind a sweep, a pod of other users may have made entries that this one needs to be given.
     const fits = ({ joinKey: other, job, phase }: Task): boolean =>
       other === joinKey &&

@@ -109,6 +109,7 @@ export function reportReady(
     state === "done" && `${grouped(changed)} of ${counted(scanned, "entry", "entries")} changed`,
     state === "running" && "The sweep goes on behind the pod",
     outcome.tracking === "done" && "Its usage is tracked",
+    outcome.result.note,
     advice,
   ];
   post(audience, pod, "Normal", "VolumePrepared", sentences.filter(Boolean).join(". "), {

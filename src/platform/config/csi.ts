@@ -1,7 +1,7 @@
 import * as z from "zod/mini";
 import { excludeProblem } from "../schema/exclude.ts";
 import { isLabel } from "../schema/label.ts";
-import { labelSchema, limits, modesSchema, pathSchema } from "../schema/request.ts";
+import { labelSchema, limits, pathSchema, podModesSchema } from "../schema/request.ts";
 import { absolutePath, booleanValue, decimalNumber, socketPath } from "./values.ts";
 
 export function objectName(kind: string) {
@@ -49,7 +49,7 @@ export const volumeSettingsSchema = z.strictObject({
     ["pod", "on-root-mismatch", "always", "OnRootMismatch", "Always"],
     "must be pod, on-root-mismatch or always; it has no default, because a wrong guess does harm",
   ),
-  modes: z.optional(modesSchema),
+  modes: z.optional(podModesSchema),
   owner: z.optional(z.enum(["pod", "keep"], "must be pod or keep")),
   exclude: z.optional(z.array(excludedPath).check(z.maxLength(limits.excludes))),
   backgroundAfterSeconds: z.optional(

@@ -1,6 +1,6 @@
 // The `nri` section: which volumes that have no CSI driver are served, and how.
 import * as z from "zod/mini";
-import { modesSchema } from "../schema/request.ts";
+import { podModesSchema } from "../schema/request.ts";
 import { type ConfigProblem, objectName, ruleMatchers, ruleProblems, volumeSettingsSchema } from "./csi.ts";
 import { booleanValue, socketPath } from "./values.ts";
 
@@ -14,9 +14,9 @@ export const nriConfigSchema = z.strictObject({
   storageClasses: z._default(z.array(objectName("StorageClass"), "must be a list of names"), []),
   emptyDir: z._default(booleanValue, false),
   ...settingsSchema.shape,
-  // kubelet has never widened these volumes, so their private files are meant to be private.
+  // kubelet never touches these volumes, so whatever works on them as they are must go on working.
   policy: z._default(settingsSchema.shape.policy, "on-root-mismatch"),
-  modes: z._default(modesSchema, "keep-private"),
+  modes: z._default(podModesSchema, "needed"),
   track: z._default(booleanValue, false),
   allowAttributes: z._default(z.array(z.enum([...z.keyof(settingsSchema).options, "track"])), []),
   rules: z._default(z.array(ruleSchema).check(z.maxLength(256)), []),

@@ -104,9 +104,12 @@ export function onlyClaimOf(pod: Pod, directory: string): string | undefined {
   return agreed(volumesThatMayBe(pod, directory).map((volume) => claimNameOf(pod, volume)));
 }
 
-const containersOf = (spec: V1PodSpec): V1Container[] => [...(spec.initContainers ?? []), ...spec.containers];
+export const containersOf = (spec: V1PodSpec): V1Container[] => [
+  ...(spec.initContainers ?? []),
+  ...spec.containers,
+];
 
-const mountsOf = ({ volumeMounts }: V1Container, volumes: V1Volume[]) =>
+export const mountsOf = ({ volumeMounts }: V1Container, volumes: V1Volume[]) =>
   (volumeMounts ?? []).filter((mount) => volumes.some(({ name }) => name === mount.name));
 
 const agreed = <T>(values: T[]): T | undefined => (new Set(values).size === 1 ? values[0] : undefined);

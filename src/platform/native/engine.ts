@@ -1,5 +1,5 @@
 // The engine's part of the addon. Strings marked "bytes" hold one byte in each character (latin1).
-import type { Pacing } from "../schema/request.ts";
+import type { Pacing, PrepareRequest } from "../schema/request.ts";
 import { loadAddon } from "./addon.ts";
 import type { ScanFields, ScanReport } from "./scan.ts";
 
@@ -55,6 +55,12 @@ export interface PodRule {
   areRunning: boolean;
 }
 
+/** The user of one container. With no `uid` it may be root, and counts as every other owner. */
+interface User {
+  uid?: number;
+  groups: number[];
+}
+
 export type Identity = Pick<RootFacts, "ino" | "bornNs" | "filesystemId">;
 
 /** One walk, as the addon takes it. Each task is a function in native/addon/walk.cc. */
@@ -68,16 +74,15 @@ interface UsageOrder extends AnyOrder {
 
 /** Brings a tree to a desired state, or compares it with one: see native/ops/desired.h. */
 export interface StateOrder extends AnyOrder {
-  task: "prepare-below" | "prepare-root" | "check" | "check-root";
+  task: "prepare-below" | "prepare-root" | "probe-group" | "check" | "check-root";
   owner?: number;
   replacesOwner?: number;
   group?: number;
   replacesGroup?: number;
-  fileBits?: number;
-  directoryBits?: number;
-  keepsPrivate?: boolean;
-  privateOwner?: number;
-  onlyWrongIds?: boolean;
+  modes?: PrepareRequest["modes"] | "take-over";
+  users?: User[];
+  otherUsers?: User[];
+  keptGroups?: number[];
   pods?: PodRule;
   label?: string;
   projectId?: number;

@@ -23,6 +23,8 @@ const idOrName = z.union(
 
 export const policySchema = z.enum(["on-root-mismatch", "always", "OnRootMismatch", "Always"]);
 export const modesSchema = z.enum(["kubelet", "kubelet-read-only", "keep-private", "keep"]);
+/** `needed` goes by a pod's users, so only a pod's settings can ask for it. */
+export const podModesSchema = z.enum([...modesSchema.options, "needed"]);
 const excludeSchema = z.array(pathSchema).check(z.maxLength(limits.excludes));
 export const labelSchema = text(limits.labelBytes);
 
@@ -40,7 +42,9 @@ export const prepareRequestSchema = z.strictObject({
   allowOutsideLinks: z.optional(z.boolean()),
   track: z.optional(z.boolean()),
 });
-export type PrepareRequest = z.infer<typeof prepareRequestSchema>;
+export type PrepareRequest = Omit<z.infer<typeof prepareRequestSchema>, "modes"> & {
+  modes?: z.infer<typeof podModesSchema>;
+};
 
 export const usageRequestSchema = z.strictObject({
   path: pathSchema,

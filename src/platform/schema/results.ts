@@ -68,6 +68,8 @@ export const prepareResultSchema = z.object({
   seconds: z.number(),
   /** Why the job failed, in one sentence. */
   cause: z.optional(z.string()),
+  /** What the pod may be unable to use although the job went well, in one sentence. */
+  note: z.optional(z.string()),
   /** Where this job kept its mark of unfinished work, if it wrote one. */
   mark: z.optional(z.enum(["xattr", "state-dir"])),
   strategy: z.optional(strategySchema),

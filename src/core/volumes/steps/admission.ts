@@ -228,10 +228,16 @@ const needsOwnNumber = (request: AdmissionRequest): boolean =>
   wantsLimit(request) || (request.size !== undefined && !request.isRunning);
 
 /** What a pod's request says of the volume. A size that could not be read just now stays as it was. */
-const useByPod = (entry: Entry, { pod, size }: AdmissionRequest): Partial<Entry> => ({
-  size: size && { bytes: size.bytes ?? entry.size?.bytes, persistentVolume: size.persistentVolume },
-  claim: pod?.claim ? { namespace: pod.namespace, name: pod.claim } : entry.claim,
-});
+function useByPod(entry: Entry, { pod, size }: AdmissionRequest): Partial<Entry> {
+  const bytes = size?.bytes ?? entry.size?.bytes;
+  // Where two PersistentVolumes name one directory the larger size holds, so that neither is left short of its own.
+  const isOutsized =
+    size?.persistentVolume !== entry.size?.persistentVolume && (bytes ?? 0) < (entry.size?.bytes ?? 0);
+  return {
+    size: size && (isOutsized ? entry.size : { bytes, persistentVolume: size.persistentVolume }),
+    claim: pod?.claim ? { namespace: pod.namespace, name: pod.claim } : entry.claim,
+  };
+}
 
 function amended(
   entry: Entry,

@@ -1,0 +1,213 @@
+// What a walk for the owner, group and modes does in each situation. `plan.ts` chooses one.
+import type { PodRule } from "../../platform/native/engine.ts";
+import { swapped } from "./mapping.ts";
+import { statusOf, unionOf, withStatus } from "./mark-format.ts";
+import type { Order, Pod, ViewStep, WalkReason, Work } from "./model.ts";
+import { containersOf } from "./plan-needed.ts";
+import { ownerSwapOf } from "./plan-view.ts";
+import { type Situation, setgid } from "./reading.ts";
+
+/** For the other reasons kubelet would skip, and only earlier work is finished. */
+export const kubeletWalksFor = (reason: WalkReason): boolean =>
+  reason === "root-differs" || reason === "policy-always" || reason === "other-group-served";
+
+export const usersOf = (pods: Pod[]): Pod["users"] => unionOf(...pods.map(({ users }) => users));
+export const mayOwn = (pods: Pod[], uid: number): boolean => usersOf(pods)?.includes(uid) ?? true;
+
+/** The root has another owner or group. Everything gets what kubelet would give it, while the pod waits. */
+export function firstPass(situation: Situation): Work {
+  const { observed, desired } = situation;
+  const removesSetgid =
+    mayRemoveSetgid(situation) && (desired.group !== observed.root.gid || isAlone(situation));
+  return {
+    below: fullOrder(situation),
+    root: rootOrder(situation),
+    ...interruption(situation, removesSetgid),
+  };
+}
+
+/** The same for a volume that could not be mapped: the walk makes on disk the change that a mapping would show. */
+export function changeOfGroup(situation: Situation, reasons: WalkReason[]): Work | ViewStep {
+  const { observed, desired, pods, reading } = situation;
+  const swap = pods.others.length === 0 ? ownerSwapOf(observed, desired, pods.start, reading) : undefined;
+  if (swap && "action" in swap) return swap;
+  const work = firstPass(situation);
+  // If the last pod had this group through a mapping, kubelet would skip, so no mode is widened.
+  const hadThisGroup = reading.lastMapping?.group.shown === desired.group && !reading.mapping;
+  const kubeletSkips = hadThisGroup && reading.missingBits === 0 && reasons.length === 1;
+  const below = kubeletSkips ? { group: desired.group, replacesGroup: reading.groupOnDisk } : work.below;
+  if (!swap) return { ...work, below };
+  const owners = { owner: swap.shown, replacesOwner: swap.onDisk };
+  return {
+    ...work,
+    below: { ...takenOverBy(swap.shown, below), ...owners },
+    root: { ...work.root, ...owners },
+    mark: { ...work.mark, owner: swap.shown },
+  };
+}
+
+/** The root has the right owner and group, and kubelet would walk all the same. Pods may start ahead of this walk. */
+export function restart(situation: Situation, maySweep: boolean): Work {
+  const { pods } = situation;
+  const rule = maySweep ? podRule(situation, { areRunning: false }) : undefined;
+  const removesSetgid = !maySweep && mayRemoveSetgid(situation) && isAlone(situation);
+  const isTrusted = !removesSetgid && pods.occasion !== "request";
+  return {
+    below: { ...orderThroughMapping(situation), pods: rule },
+    root: rootOrder(situation),
+    ...(isTrusted ? { mark: sweepMark(situation, rule) } : interruption(situation, removesSetgid)),
+  };
+}
+
+/** kubelet would skip, but the mark shows unfinished work. What pods have done since it was due must stay. */
+export function owedWork(situation: Situation, reasons: WalkReason[], maySweep: boolean): Work {
+  const earlier = situation.reading.owed.pods;
+  const rule = earlier || maySweep ? podRule(situation, { areRunning: false, earlier }) : undefined;
+  return {
+    below: { ...orderOnRightRoot(situation, reasons), pods: rule },
+    root: rootOrder(situation),
+    mark: owedMark(situation, rule),
+  };
+}
+
+/** The pod runs already: kubelet asks for it again, or its sweep is taken up. What it has done must stay. */
+export function behindRunningPod(situation: Situation, reasons: WalkReason[], maySweep: boolean): Work {
+  const { observed, desired, pods, reading } = situation;
+  const { uid, gid, mode } = observed.root;
+  const rule = podRule(situation, { areRunning: true, earlier: reading.owed.pods });
+  const below = {
+    ...(reading.hasWantedIds ? orderOnRightRoot(situation, reasons) : fullOrder(situation)),
+    pods: rule,
+  };
+  // The pod may have made its root private, as PostgreSQL does if its data is there.
+  const isRootPrivate = uid !== 0 && mayOwn(pods.served, uid) && (mode & 0o7) === 0;
+  const root = isRootPrivate || pods.occasion === "resume" ? undefined : rootOrder(situation);
+  if (!reasons.some(kubeletWalksFor)) return { below, root, mark: owedMark(situation, rule) };
+
+  const losesNothing = desired.group !== gid || (mode & setgid) === 0;
+  const removesSetgid = root !== undefined && !maySweep && mayRemoveSetgid(situation) && losesNothing;
+  if (reading.hasWantedIds && !removesSetgid) return { below, root, mark: sweepMark(situation, rule) };
+  return { below, root, ...interruption(situation, removesSetgid) };
+}
+
+// What the entries get.
+
+const rootOrder = ({ desired: { group, owner, modes } }: Situation): Order => ({ group, owner, modes });
+
+const unknownUser = { groups: [] };
+
+function fullOrder(situation: Situation): Order {
+  const order = rootOrder(situation);
+  if (order.modes !== "keep-private") return order;
+  const containers = situation.pods.served.flatMap(containersOf);
+  const writers = containers.filter(({ writes }) => writes);
+  const users = writers.length > 0 ? writers : containers;
+  if (users.length === 0 || users.some(({ uid }) => uid === undefined))
+    return { ...order, users: [unknownUser] };
+  // Root is denied nothing, and it may go on as the user who owns the data, as PostgreSQL's image does.
+  return { ...order, users: users.every(({ uid }) => uid === 0) ? [...users, unknownUser] : users };
+}
+
+/** A user who has taken over another's files needs no wider mode on them, and a database refuses one. */
+const takenOverBy = (uid: number, order: Order): Order =>
+  order.modes === "kubelet" ? { ...order, modes: "take-over", users: [{ uid, groups: [] }] } : order;
+
+function orderThroughMapping(situation: Situation): Order {
+  const shown = situation.reading.mapping?.owner?.shown;
+  return shown === undefined ? fullOrder(situation) : takenOverBy(shown, fullOrder(situation));
+}
+
+function orderOnRightRoot(situation: Situation, reasons: WalkReason[]): Work["below"] {
+  if (reasons.some((reason) => reason !== "leftovers")) return orderThroughMapping(situation);
+  const { group, owner, modes } = situation.desired;
+  const { owed, groupOnDisk } = situation.reading;
+  if (owed.leftovers && owed.group === groupOnDisk && owed.owner === owner)
+    return { ...orderThroughMapping(situation), leftovers: owed.leftovers };
+  // Without a list, a wrong ID shows a leftover. It may also be a pod's own work, so private entries stay so.
+  return {
+    group,
+    owner,
+    modes: modes === "kubelet" ? "keep-private" : modes,
+    users: [unknownUser],
+    keptGroups: group === undefined ? [] : [group],
+  };
+}
+
+/** Whose changes the walk leaves alone. `earlier` are the pods that have run since it was due. */
+function podRule(
+  situation: Situation,
+  { areRunning, earlier }: { areRunning: boolean; earlier?: Situation["reading"]["owed"]["pods"] },
+): PodRule | undefined {
+  const { served, others } = situation.pods;
+  const users = unionOf(usersOf([...served, ...others]), earlier ? earlier.users : []);
+  if (users?.length === 0) return undefined;
+  const alreadyAhead = earlier ? others.filter((pod) => pod.isAhead || pod.group === "unknown") : [];
+  const ahead = [...served, ...alreadyAhead];
+  const since = areRunning ? runningSince(situation) : earlier?.since;
+  return {
+    users,
+    usersAhead: ahead.length > 0 ? usersOf(ahead) : users,
+    // The clock may have been set back since.
+    since: since === undefined ? undefined : Math.min(situation.observed.now, since),
+    areRunning: areRunning || alreadyAhead.length > 0,
+  };
+}
+
+/** The time from which a ctime shows the work of the running pods, if there is one. */
+function runningSince({ pods, reading }: Situation): number | undefined {
+  const earlier = reading.owed.pods;
+  // A walk for another group has moved the ctimes too.
+  const hadItsGroup = !pods.served.some((pod) => pod.kubeletNeverWalks);
+  if (hadItsGroup && (!reading.hasWantedIds || (reading.mark.setgidRemoved && !earlier))) return undefined;
+  if (earlier || pods.occasion === "resume") return earlier?.since;
+  const starts = [...pods.served, ...pods.others].flatMap((pod) => pod.since ?? []);
+  return starts.length > 0 ? Math.min(...starts) : undefined;
+}
+
+// What the mark says during the walk.
+
+/** kubelet cannot read the mark, but its own root test fails without the setgid bit. */
+const mayRemoveSetgid = ({ desired, pods }: Situation): boolean =>
+  desired.group !== undefined && desired.modes !== "keep" && !pods.served[0]?.kubeletNeverWalks;
+
+/** Whether no running pod, here or on another node, can be relying on the root's setgid bit. */
+const isAlone = ({ observed: { root, mount }, pods }: Situation): boolean =>
+  (root.mode & setgid) === 0 ||
+  (pods.occasion === "start" && pods.others.length === 0 && mount.storage === "block");
+
+const groupOnDisk = ({ desired: { group }, reading }: Situation): number | undefined =>
+  group === undefined ? undefined : swapped(group, reading.mapping?.group);
+
+/** For a tree that no pod may use until the walk has ended. */
+function interruption(situation: Situation, removesSetgid: boolean): Pick<Work, "mark" | "removesSetgid"> {
+  const { mark, ownershipParts, hasWantedIds } = situation.reading;
+  return {
+    removesSetgid,
+    mark: {
+      ...withStatus(mark, ownershipParts, "interrupted"),
+      group: removesSetgid || hasWantedIds ? groupOnDisk(situation) : undefined,
+      owner: situation.desired.owner,
+      setgidRemoved: removesSetgid,
+      pods: undefined,
+    },
+  };
+}
+
+/** kubelet trusts this root, so pods may start on it while volready is away. What they do must be spared. */
+function sweepMark(situation: Situation, rule: PodRule | undefined): Work["mark"] {
+  const { mark, owed, ownershipParts } = situation.reading;
+  const status = statusOf(owed, ownershipParts) === "interrupted" ? "interrupted" : "sweep";
+  return {
+    ...withStatus(mark, ownershipParts, status),
+    group: groupOnDisk(situation),
+    owner: situation.desired.owner,
+    setgidRemoved: false,
+    pods: rule ?? { since: situation.observed.now, users: undefined },
+  };
+}
+
+/** Work that was owed keeps its status, so that a second interruption widens no more than the first. */
+function owedMark(situation: Situation, rule: PodRule | undefined): Work["mark"] {
+  const { mark } = situation.reading;
+  return { ...mark, group: groupOnDisk(situation), pods: rule ?? mark.pods };
+}
