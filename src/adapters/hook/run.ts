@@ -1,15 +1,15 @@
 import type { Readable } from "node:stream";
-import { setTimeout as sleep } from "node:timers/promises";
 import { callDaemon } from "../../platform/client/http.ts";
 import { remotePrepare } from "../../platform/client/jobs.ts";
 import type { HookProblem } from "../../platform/schema/http.ts";
 import type { PrepareRequest } from "../../platform/schema/request.ts";
 import type { PrepareResult } from "../../platform/schema/results.ts";
-import { explanationOf, Refusal } from "../../platform/util/errors.ts";
+import { explanationOf, isRefusal } from "../../platform/util/errors.ts";
+import { retry } from "../../platform/util/retry.ts";
 import { type Container, isPod, readContainer } from "./container.ts";
 import { asksForHook, requestsFor } from "./requests.ts";
 
-const retryMs = 250;
+/** They take about a minute. */
 const retries = 240;
 
 export const isReady = ({ state }: PrepareResult): boolean => state === "done" || state === "skipped";
@@ -56,14 +56,8 @@ async function report(socket: string, { id }: Container, problem: string): Promi
 }
 
 /** A runtime never retries a hook, so a busy daemon or another job on the tree is waited for here. */
-async function prepareInTurn(socket: string, request: PrepareRequest): Promise<PrepareResult> {
-  for (let attempt = 0; ; attempt++) {
-    try {
-      return await remotePrepare(socket, request);
-    } catch (error) {
-      const mayPass = error instanceof Refusal && (error.code === "busy" || error.code === "conflict");
-      if (!mayPass || attempt === retries) throw error;
-      await sleep(retryMs);
-    }
-  }
+function prepareInTurn(socket: string, request: PrepareRequest): Promise<PrepareResult> {
+  let tries = 0;
+  const mayPass = (error: unknown): boolean => isRefusal(error, "busy", "conflict") && tries++ < retries;
+  return retry(() => remotePrepare(socket, request), mayPass);
 }
