@@ -91,11 +91,11 @@ export async function reconcile(
   for (const pod of [...worker.volume.pods.values()]) {
     // Whatever this daemon has been asked, it sees to the end.
     const isUnattended = (): boolean => worker.has(pod) && pod.live.askedAt === undefined && !signal.aborted;
+    const isIdle = pod.live.calls === 0 && !pod.live.preparation && !signal.aborted;
+    if (pod.state.is === "ahead" && isIdle) await worker.takeUp(pod);
     if (!isUnattended() || pod.state.is === "running") continue;
     if (pod.isRemounting) await mendMount(pod.id);
-    if (pod.state.is === "ahead") {
-      await worker.takeUp(pod);
-    } else if ((await isSeenRunning(cluster, pod.id)) && isUnattended()) {
+    if (pod.state.is === "held" && (await isSeenRunning(cluster, pod.id)) && isUnattended()) {
       await worker.noteStarted(pod, "earlier");
       findings.missed.push(pod);
     }

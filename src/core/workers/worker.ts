@@ -130,10 +130,10 @@ export class VolumeWorker {
 
   /** kubelet's calls no longer pass the daemon, so it may start the pod by itself. */
   handBack(pod: VolumePod): Promise<void> {
+    // A call that is being served is still answered. The proxy hands its pod back again after that.
+    if (pod.live.calls > 0) return this.stopWork(pod);
     pod.live.askedAt = undefined;
-    return pod.state.is === "waiting" && pod.live.calls === 0
-      ? this.remove(pod, { unmounts: false })
-      : this.stopWork(pod);
+    return pod.state.is === "waiting" ? this.remove(pod, { unmounts: false }) : this.stopWork(pod);
   }
 
   /** Takes the pod off the record. With `unmounts`, it resolves only when nothing has the pod's mount open. */
