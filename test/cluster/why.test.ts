@@ -171,6 +171,9 @@ describeWith([fuse, program("micromamba", "openssl")], "volready why", () => {
     const message = `MountVolume.SetUp failed for volume "pv-held" : rpc error: code = ${code} desc = ${details}`;
     await pod.warnAsKubelet("FailedMount", message);
     const json = await explained("waiting");
+    expect((await why("waiting", api.adminKubeconfig)).stdout).toMatch(
+      /^ +kubectl exec .* -- volready jobs$/m,
+    );
     const forTenant = await explained("waiting", tenant);
     await tree.clear();
     expect(forTenant.volumes.map(({ preparedBy }) => preparedBy)).toEqual(["unknown", "volready"]);

@@ -37,6 +37,10 @@ const fleet = {
     script: "install -d -m 700 -o 1000 a; install -m 600 -o 1000 /dev/null a/f",
   },
   large: { users: [1000], slow: true, script: `${files("cache", 3000)}; chown -R 1000 cache` },
+  mixed: {
+    users: [1000],
+    script: "install -m 600 -o 1000 /dev/null key; install -d -m 700 -o 999 theirs; touch theirs/f",
+  },
   tiny: { users: [1000], driver: "small.test", script: "install -o 1000 -m 644 /dev/null f" },
   disk: { users: [1000], plugin: "local-volume", slow: true, script: `${files("d", 3000)}; chown -R 1000 d` },
   squashed: { users: [1000], plugin: "nfs", script: "chgrp 0 .; chmod 00755 .; install -m 640 /dev/null f" },
@@ -127,6 +131,7 @@ describeWith([fuse, postgres, program("setpriv", "openssl")], "following the sur
   it("annotates only the claims that need a setting, and names only the driver that gains", () => {
     expect(annotations).toEqual({
       database: { "volready/modes": "keep-private" },
+      mixed: { "volready/modes": "keep-private" },
       large: { "volready/backgroundAfterSeconds": "0.5" },
     });
     expect(config.csi).toEqual([
@@ -136,7 +141,7 @@ describeWith([fuse, postgres, program("setpriv", "openssl")], "following the sur
 
   it("says that fast starts are unsafe where foreign files lie below a matching root, or users share a claim", () => {
     const unsafe = Object.keys(fleet).filter((name) => adviceOf[name].fastStartsAreSafe === false);
-    expect(unsafe).toEqual(["restored", "foreign", "shared"]);
+    expect(unsafe).toEqual(["restored", "foreign", "shared", "mixed"]);
     expect(verdictOf("foreign")).toMatch(/unsafe for it: it holds files of another group \("old\/"/);
     expect(verdictOf("foreign")).not.toContain("OnRootMismatch");
     expect(adviceOf.foreign.defaultWaitSeconds).toBeLessThan(adviceOf.foreign.waitSeconds);
@@ -167,7 +172,7 @@ describeWith([fuse, postgres, program("setpriv", "openssl")], "following the sur
     const kubernetes = { kubeconfig: api.kubeconfig(), nodeName: "node-one" };
     // So slow that a pod with a head start finds the sweep unfinished.
     const rig = await startRig(scratch(), entry, { kubernetes, maxCallsPerSecond: 3000 });
-    for (const name of ["database", "restored", "foreign", "shared", "large"]) {
+    for (const name of ["database", "restored", "foreign", "shared", "large", "mixed"]) {
       const { backing, path } = volumes[name];
       const twin = scratch().dir();
       run("cp", "-a", `${backing}/.`, twin);

@@ -36,6 +36,10 @@ export function printResult(flags: CommonFlags, value: unknown, plainText: strin
   return print(flags.json ? JSON.stringify(value) : fitted(plainText, "stdout"));
 }
 
+/** For text that holds commands to paste, whose lines must not be broken to fit a terminal. */
+export const printUnfitted = (flags: CommonFlags, value: unknown, plainText: string): boolean =>
+  print(flags.json ? JSON.stringify(value) : plainText);
+
 /** Writes straight to the descriptor, since setting up process.stdout takes longer than a skip. False if the reader has gone. */
 export function print(text: string): boolean {
   let rest = Buffer.from(`${text}\n`);

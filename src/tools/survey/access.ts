@@ -3,28 +3,25 @@ import type { EntryClass } from "../../platform/native/peek.ts";
 import { grouped } from "../../platform/util/format.ts";
 import type { Claim, SurveyedVolume } from "./volume.ts";
 
-/** Root is left out, since it can use any entry. Null stands for a user that is not known. */
-export const usersOf = (pods: SurveyedVolume[]): (number | null)[] =>
-  [...new Set(pods.flatMap(({ users = [null] }) => users))].filter((user) => user !== 0);
+type User = NonNullable<SurveyedVolume["containers"]>[number];
 
-/** An unread pod is taken to have the group of the volume's root. */
+/** An unread pod is taken to have the group of the volume's root, and one container of an unknown user. */
 const groupOf = ({ fsGroup, preparedFor }: SurveyedVolume) => (fsGroup === undefined ? preparedFor : fsGroup);
+export const containersOf = (pods: SurveyedVolume[]): User[] =>
+  pods.flatMap(
+    ({ containers, preparedFor }) => containers ?? { groups: [preparedFor ?? []].flat(), writes: true },
+  );
 
 /** An owner can always change the mode. A user that is not known is taken for any owner but root. */
-function canUse(
-  pod: SurveyedVolume,
-  user: number | null,
-  { uid, gid, mode, isDirectory }: EntryClass,
-): boolean {
-  if (user === null ? uid !== 0 : uid === user) return true;
-  const needed = isDirectory ? 0o7 : 0o6;
-  const isInGroup = gid === groupOf(pod) || pod.otherGroups?.includes(gid);
-  return ((isInGroup ? mode >> 3 : mode) & needed) === needed;
+function canUse(user: User, { uid, gid, mode, isDirectory }: EntryClass): boolean {
+  if (user.uid === 0 || (user.uid === undefined ? uid !== 0 : uid === user.uid)) return true;
+  const needed = 0o4 | (user.writes ? 0o2 : 0) | (isDirectory ? 0o1 : 0);
+  return ((user.groups.includes(gid) ? mode >> 3 : mode) & needed) === needed;
 }
 
-/** The entries that one of the pods cannot both read and write. */
-export const closedEntries = ([{ classes = [] }]: Claim, pods: SurveyedVolume[]): EntryClass[] =>
-  classes.filter((entries) => pods.some((pod) => usersOf([pod]).some((user) => !canUse(pod, user, entries))));
+/** The entries that one of the containers cannot use as its mount would allow. */
+export const closedEntries = (claim: Claim, users: User[] = containersOf(claim)): EntryClass[] =>
+  claim[0].classes?.filter((entries) => users.some((user) => !canUse(user, entries))) ?? [];
 
 /** The entries below the root that do not have the pod's group. */
 export const foreignEntries = ([volume]: Claim): EntryClass[] =>

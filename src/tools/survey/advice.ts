@@ -1,6 +1,6 @@
 // One verdict for each claim: what it waits, what it would wait, whether fast starts are safe, and what it needs.
 import { roughly } from "../../platform/util/format.ts";
-import { closedEntries, foreignEntries, named, privateEntries, usersOf } from "./access.ts";
+import { closedEntries, containersOf, foreignEntries, named, privateEntries } from "./access.ts";
 import {
   type Advice,
   byClaim,
@@ -57,10 +57,8 @@ function whyRootMisleads(claim: Claim): string | undefined {
   if (groups.size > 1) return `its pods have different fsGroups (${[...groups].join(", ")})`;
   const foreign = foreignEntries(claim);
   if (foreign.length > 0) return `it holds files of another group (${named(foreign)})`;
-  const closed = closedEntries(claim, claim).filter(({ example }) => example !== ".");
-  return closed.length > 0
-    ? `it holds files that one of its users cannot write (${named(closed)})`
-    : undefined;
+  const closed = closedEntries(claim).filter(({ example }) => example !== ".");
+  return closed.length > 0 ? `it holds files that one of its users cannot use (${named(closed)})` : undefined;
 }
 
 function ofFastStarts(claim: Claim): Finding | undefined {
@@ -101,18 +99,19 @@ function ofPrivateEntries(claim: Claim): Finding | undefined {
   const [volume] = claim;
   const all = privateEntries(claim);
   if (all.length === 0 || !claim.some(isWalkedByKubelet)) return undefined;
-  const users = usersOf(claim);
+  const uids = new Set(containersOf(claim).map(({ uid }) => uid));
+  // Root can use any entry.
+  const users = [...uids].filter((uid) => uid !== 0);
   const own = all.filter(({ uid }) => users.includes(uid));
   const widened = `kubelet's walk widens private entries (${named(own.length > 0 ? own : all)}), which PostgreSQL and sshd refuse.`;
   if (volume.source === "local") return { says: `${widened} OnRootMismatch in its pod would spare them.` };
-  if (users.includes(null)) {
+  if (uids.has(undefined)) {
     return {
       says: `${widened} To learn whether keep-private is safe, give its pod a runAsUser and survey again.`,
     };
   }
   // Beside a root container, every owner counts as the pod's, so a stranger's entries would stay private too.
-  const hasRoot = claim.some((pod) => pod.users?.includes(0));
-  if (users.length > 1 || (hasRoot && closedEntries(claim, claim).some(({ uid }) => uid !== 0))) {
+  if (users.length > 1 || (uids.has(0) && closedEntries(claim).some(({ uid }) => uid !== 0))) {
     return { says: `${widened} keep-private is unsafe, since several users share the claim.` };
   }
   if (own.length > 0 && volume.pod?.claim) {
@@ -139,7 +138,10 @@ function ofVolumeWithoutDriver(claim: Claim): Finding {
   const served = claim.filter(({ strategy, fsGroup }) => strategy !== "none" && fsGroup !== undefined);
   if (served.length === 0)
     return { says: `${today} Nor would volready, without a storage class and a pod that has one.` };
-  const closed = closedEntries(claim, served);
+  const closed = closedEntries(
+    claim,
+    containersOf(served).filter(({ writes }) => writes),
+  );
   if (closed.length === 0) return { says: `${today} Its pod can already use all that was read.` };
   const problem = `${today} Its pod cannot write ${named(closed)}.`;
   if (rootMatches(volume))

@@ -16,7 +16,9 @@ import {
   onlyClaimOf,
   summarize,
   uidOf,
+  volumesThatMayBe,
 } from "../../platform/kubernetes/pod-spec.ts";
+import { accessOf, type ContainerUser } from "../../platform/kubernetes/pod-users.ts";
 import { messageOf } from "../../platform/util/errors.ts";
 import { escapeName } from "../../platform/util/escape.ts";
 import type { PodLabel } from "./label.ts";
@@ -30,10 +32,8 @@ export interface PodFacts {
   storageClass?: string;
   /** Null for a pod that has none; absent if the pod was not read. */
   fsGroup?: number | null;
-  /** The `runAsUser` of the containers that mount the volume. Null stands for one that names none. */
-  users?: (number | null)[];
-  /** The groups that all its containers have beside the fsGroup. */
-  otherGroups?: number[];
+  /** Those that mount the volume. */
+  containers?: Omit<ContainerUser, "name">[];
   policy?: "on-root-mismatch" | "always";
   /** False where kubelet applies no fsGroup to this kind of volume; absent if that was not read. */
   takesFsGroup?: boolean;
@@ -100,10 +100,6 @@ function describe(object: V1Pod, { volume, source }: Target, use?: Use): PodFact
   const claim = use ? claimNameOf(pod, use.entry) : onlyClaimOf(pod, volume);
   const storageClass = use?.persistent?.storageClassName;
   const containers = containersUsing(object, use);
-  const { runAsUser, runAsGroup, supplementalGroups = [] } = pod.spec.securityContext ?? {};
-  const [group, ...otherwise] = new Set(
-    containers.map((each) => each.securityContext?.runAsGroup ?? runAsGroup),
-  );
   return {
     pod: {
       namespace: escapeName(pod.namespace),
@@ -112,11 +108,9 @@ function describe(object: V1Pod, { volume, source }: Target, use?: Use): PodFact
     },
     storageClass: storageClass ? escapeName(storageClass) : undefined,
     fsGroup: pod.spec.securityContext?.fsGroup ?? null,
-    users: [
-      ...new Set(containers.map(({ securityContext }) => securityContext?.runAsUser ?? runAsUser ?? null)),
-    ],
-    otherGroups:
-      group === undefined || otherwise.length > 0 ? supplementalGroups : [group, ...supplementalGroups],
+    containers: accessOf(pod, use ? [use.entry] : volumesThatMayBe(pod, volume)).containers.map(
+      ({ name: _, ...user }) => user,
+    ),
     policy: changePolicyOf(pod),
     mappingRisk: source === "csi" ? mappingRiskOf(containers) : undefined,
     readOnly: use?.entry.persistentVolumeClaim?.readOnly || undefined,

@@ -162,7 +162,9 @@ function obstacleOf(volume: VolumeEvidence, events: CoreV1Event[], evidence: Evi
   const held = heldByVolready.exec(message)?.[0];
   if (!held)
     return { inTheWay: message, waitedSeconds, next: "This is the driver's error, so look at its log." };
-  const next = `Wait: the work goes on, and kubelet asks again. To follow it, ${onNode(evidence, "jobs")}.`;
+  const next = held.includes(" still ")
+    ? `Wait: the work goes on, and kubelet asks again. To follow it, ${onNode(evidence, "jobs")}.`
+    : `The pod starts by itself once that has ended. If it does not, ${onNode(evidence, "doctor")}.`;
   return { preparedBy: "volready", cause: undefined, inTheWay: held, waitedSeconds, next };
 }
 
@@ -194,8 +196,9 @@ export function explainPod(evidence: Evidence): PodExplanation {
       (event) => (isOurs(event) && event.type === "Warning" && event.message) || [],
     );
     const next =
-      account.next ??
-      (warnings.length > 0 ? `For the warning's details, ${onNode(evidence, "jobs")}.` : undefined);
+      warnings.length > 0
+        ? `Mend what the warning names. For more, ${onNode(evidence, "jobs")}.`
+        : account.next;
     // A later container may wait for its volume while an earlier one runs.
     const obstacle =
       pod.status?.phase === "Pending" || state !== "started" ? obstacleOf(volume, own, evidence) : {};

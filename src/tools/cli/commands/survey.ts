@@ -8,7 +8,7 @@ import { explanationOf } from "../../../platform/util/errors.ts";
 import { counted } from "../../../platform/util/format.ts";
 import { defaultKubeletDir } from "../../../platform/util/paths.ts";
 import type { Answer, Measuring } from "../../survey/apart.ts";
-import { print, printResult } from "../common.ts";
+import { print, printUnfitted } from "../common.ts";
 import { StatusLine, supervise } from "../supervise.ts";
 
 interface Flags {
@@ -104,7 +104,7 @@ async function run(flags: Flags): Promise<void> {
     ...measuring,
     onVolume: (done, all) => status.show(`Reading volume ${done + 1} of ${all}`),
   }).finally(() => status.clear());
-  printResult(flags, result, describeSurvey(result));
+  printUnfitted(flags, result, describeSurvey(result));
 }
 
 async function runOnCluster(flags: Flags, settings: Settings): Promise<void> {
@@ -127,7 +127,7 @@ async function runOnCluster(flags: Flags, settings: Settings): Promise<void> {
     }).finally(() => status.clear()),
   );
   if (!result) return;
-  printResult(flags, result, describeClusterSurvey(result));
+  printUnfitted(flags, result, describeClusterSurvey(result));
   if (result.nodes.some(({ problem }) => problem)) process.exitCode ??= 1;
 }
 

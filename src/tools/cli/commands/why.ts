@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import type { ClusterFlags } from "../../../platform/kubernetes/one-off.ts";
 import { Refusal } from "../../../platform/util/errors.ts";
 import { quote } from "../../../platform/util/escape.ts";
-import { printResult } from "../common.ts";
+import { printUnfitted } from "../common.ts";
 import { describeWhy } from "../text/why.ts";
 
 const details = `
@@ -28,6 +28,6 @@ export function register(program: Command): void {
       const { readEvidence } = await import("../../why/evidence.ts");
       const { explainPod } = await import("../../why/explain.ts");
       const result = explainPod(await readEvidence(namespace, name, flags));
-      printResult(flags, result, describeWhy(result));
+      printUnfitted(flags, result, describeWhy(result));
     });
 }
