@@ -41,7 +41,7 @@ void prepareRoot(Walk& walk, walk::Tree& tree) {
 }
 
 void probeGroup(Walk& walk, walk::Tree& tree) {
-  ops::probeGroup(tree, walk.desired);
+  ops::probeGroup(tree, walk.desired, walk.gate);
 }
 
 template <bool RootOnly>

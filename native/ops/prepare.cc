@@ -231,12 +231,12 @@ void prepareRoot(walk::Tree& tree, const DesiredState& ofTree, Problems& problem
   }
 }
 
-void probeGroup(walk::Tree& tree, const DesiredState& ofTree) {
+void probeGroup(walk::Tree& tree, const DesiredState& ofTree, WriteGate& gate) {
   const sys::Target target = tree.rootTarget();
   const DesiredState desired = ofTree.ofRoot(tree.root);
   const uint32_t group = desired.ownershipOf(tree.root).gid;
   if (group == tree.root.gid || !tree.root.isDirectory() || tree.root.isImmutable) return;
-  if (isLeftToAcl(desired, target)) return;
+  if (isLeftToAcl(desired, target) || !gate.pass()) return;
   int error = sys::chown(target, sys::kKeepId, group);
   if (error == 0) error = verifyGroup(target, group);
   if (error == 0) error = sys::chown(target, sys::kKeepId, tree.root.gid);

@@ -1,11 +1,14 @@
 // The NRI plugin's connection, against a runtime that is absent, or sends what it should not.
+
+import { statSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { beforeAll, describe, expect, it } from "vitest";
 import { FrameReader } from "../../src/adapters/nri/frames.ts";
 import { runCli } from "../support/cli.ts";
 import { metricValue, startDaemon } from "../support/daemon.ts";
-import { useScratch } from "../support/needs.ts";
+import { underMemoryLimit } from "../support/memory-limit.ts";
+import { describeWith, root, useScratch } from "../support/needs.ts";
 import { until } from "../support/run.ts";
 import { type Rig, startRig } from "./rig.ts";
 import { outerFrame, Runtime, requestBody, ttrpcFrame, words } from "./runtime.ts";
@@ -58,6 +61,31 @@ it("works without the socket, has doctor say how to turn NRI on, and connects on
   await runtime.connected();
   expect([await connected(), (await finding()).status]).toEqual([1, "ok"]);
   expect(daemon.logs().filter(({ cause }) => cause?.includes("does not exist"))).toHaveLength(1);
+});
+
+describeWith([root], "a runtime with an enormous list", () => {
+  it("costs the daemon under 512 MiB for 1,100 pods with 250 KB of annotations each", async () => {
+    const rig = await startRig(scratch(), {}, { wrapper: underMemoryLimit(scratch(), 512) });
+    const large = { large: "x".repeat(250_000) };
+    const many = Object.fromEntries(Array.from({ length: 50_000 }, (_, at) => [at.toString(36), ""]));
+    const podsOf = (part: number) =>
+      Array.from({ length: 10 }, (_, at) => ({
+        id: `${part}-${at}`,
+        uid: `${part}-${at}`,
+        annotations: part === 0 && at < 5 ? many : large,
+      }));
+    rig.runtime.listing = () =>
+      Array.from({ length: 110 }, (_, part) => ({ pods: podsOf(part), containers: [] }));
+    rig.runtime.pieceBytes = 4 << 20;
+    rig.runtime.close();
+    await rig.runtime.listen();
+    await rig.runtime.connected(2);
+    const claim = rig.claim();
+    await rig.pod([claim]).start();
+    expect(statSync(claim.path).gid).toBe(2000);
+    expect(rig.daemon.logs().filter(({ pods }) => pods === 1100)).toHaveLength(1);
+    await rig.daemon.stop();
+  });
 });
 
 describe("a connected plugin", () => {

@@ -14,7 +14,7 @@ export type Rig = Awaited<ReturnType<typeof startRig>>;
 export async function startRig(
   scratch: Scratch,
   nri: Json = {},
-  { disk = scratch.dir(), env, ...more }: Json = {},
+  { disk = scratch.dir(), env, wrapper, ...more }: Json = {},
 ) {
   const [home, storage, kubeletDir] = [scratch.dir(), scratch.dir(disk), scratch.dir(disk)];
   const api = await serveObjects(scratch);
@@ -84,10 +84,13 @@ export async function startRig(
       ...sources.map((source, at) => ({ destination: `/data${at}`, source })),
     ];
     const sandbox = { ...metadata, id: randomUUID(), annotations };
+    /** By container: the users that the runtime names. */
+    const users: Json = {};
     const container = (name: string) => ({
       podSandboxId: sandbox.id,
       name,
       mounts,
+      user: users[name],
       env: ["PASSWORD=hunter2"],
     });
     const listed = { pods: [sandbox], containers: [] as object[] };
@@ -101,6 +104,7 @@ export async function startRig(
     const self = {
       ...metadata,
       sandbox,
+      users,
       pathOf,
       create,
       events,
@@ -110,15 +114,16 @@ export async function startRig(
         return runtime.call("StateChange", { event: 1, pod: sandbox });
       },
       /** As the runtime does while no plugin is connected. */
-      startUnseen() {
+      startUnseen(names = ["main"]) {
         sandboxes.set(sandbox.id, listed);
-        listed.containers = [{ ...container("main"), state: containerStates.running }];
+        listed.containers = names.map((name) => ({ ...container(name), state: containerStates.running }));
       },
       /** Tries again for as long as it is held, as kubelet does. */
-      async start() {
+      async start(names = ["main"]) {
         await self.runSandbox();
-        await until("the container is let through", async () => (await create()).code === 0, 600_000);
-        self.startUnseen();
+        for (const name of names)
+          await until("the container is let through", async () => (await create(name)).code === 0, 600_000);
+        self.startUnseen(names);
         return self;
       },
       async remove() {
@@ -139,13 +144,13 @@ export async function startRig(
     storage,
     claim,
     pod,
-    daemon: await startDaemon(config, { home, env }),
+    daemon: await startDaemon(config, { home, env, wrapper }),
     volumes: async (): Promise<Json[]> => (await rig.daemon.call("GET", "/v1/volumes")).body.volumes,
     series: async () =>
       (await rig.daemon.metrics()).split("\n").filter((line) => /^volready_volume_\w+\{path=/.test(line)),
     async startDaemon() {
       const before = runtime.registrations;
-      rig.daemon = await startDaemon(config, { home, env });
+      rig.daemon = await startDaemon(config, { home, env, wrapper });
       await runtime.connected(before + 1);
     },
   };

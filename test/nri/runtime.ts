@@ -16,7 +16,8 @@ const { root } = protobuf.parse(`
   message StateChange { int32 event = 1; Pod pod = 2; }
   message Call { Pod pod = 1; Container container = 2; }
   message Pod { string id = 1; string name = 2; string uid = 3; string namespace = 4; map<string, string> annotations = 6; }
-  message Container { string pod_sandbox_id = 2; string name = 3; int32 state = 4; repeated string env = 8; repeated Mount mounts = 9; }
+  message Container { string pod_sandbox_id = 2; string name = 3; int32 state = 4; repeated string env = 8; repeated Mount mounts = 9; User user = 21; }
+  message User { uint32 uid = 1; uint32 gid = 2; repeated uint32 additional_gids = 3; }
   message Mount { string destination = 1; string type = 2; string source = 3; }
 `);
 const encode = (type: string, message: object) => Buffer.from(root.lookupType(type).encode(message).finish());

@@ -492,6 +492,14 @@ describeWith([whyNoGuest, tools], "project quotas in a guest", () => {
     });
 
     describe.each(filesystems)("with limit: size on %s", (type) => {
+      it("keeps the larger limit where two PersistentVolumes name one directory, and tells the other's pod", () => {
+        const { limitBytes, writes, events } = seen.size[type].twice;
+        expect([limitBytes, writes]).toEqual([64 << 20, true]);
+        expect(JSON.stringify(events)).toMatch(
+          /VolumeNotLimited.*PersistentVolume large names the same directory/,
+        );
+      });
+
       it("tells the pod of a volume that is over its size, and follows an expansion", () => {
         const { over, expanded } = seen.size[type];
         expect(over).toMatchObject({

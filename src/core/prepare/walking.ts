@@ -112,9 +112,9 @@ export class Walking {
   /** The root has the new group for a moment, so the tree is marked meanwhile. */
   async #takesGroup(): Promise<boolean> {
     const { tree, desired, plan, result } = this.#job;
-    if (!(await this.#mayWrite())) return false;
-    const report = await tree.walk({ ...plan.rootOrder, task: "probe-group" }, desired, {});
-    if (!report.fatal) return true;
+    const beforeWrite = () => this.#mayWrite();
+    const report = await tree.walk({ ...plan.rootOrder, task: "probe-group" }, desired, { beforeWrite });
+    if (!report.fatal) return !result.hasEndedEarly;
     result.add(report);
     await this.#write(plan.mark, false).catch(() => {});
     return false;

@@ -275,8 +275,18 @@ async function holdToSize(type, firstProjectId) {
   sh(`mkdir ${source}; chattr +P -p ${firstProjectId + 500} ${source}`);
   const theirs = { ...(await publish(source, target, sized)), events: events.splice(0), ids: idsIn(source) };
   await unpublish(target);
+
+  sh(`mkdir -m 777 ${source}-twice`);
+  await publish(`${source}-twice`, target, { pod, size: { persistentVolume: "large", bytes: 64 << 20 } });
+  const small = { pod, size: { persistentVolume: "small", bytes: 1 << 20 } };
+  const twice = {
+    ...(await publish(`${source}-twice`, `${target}2`, small)),
+    events: events.splice(0),
+    writes: canWrite("8M"),
+  };
+  for (const each of [target, `${target}2`]) await unpublish(each);
   await volumes.stop();
-  return { over, expanded, limits, theirs };
+  return { over, expanded, limits, theirs, twice };
 }
 
 /** The daemon sees the disk only through the mounts of its volumes, as it does in the chart's pod. */
