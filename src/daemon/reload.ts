@@ -1,7 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
 import { allowPaths } from "../core/services/allowed-paths.ts";
 import type { Services } from "../core/services/services.ts";
+import { kubernetesOf } from "../platform/config/csi.ts";
 import type { Config } from "../platform/config/schema.ts";
+import { requestLimitMs } from "../platform/kubernetes/client.ts";
+import { connectCluster } from "../platform/kubernetes/cluster.ts";
 import type { Reloaded } from "../platform/schema/daemon.ts";
 import { Serial } from "../platform/util/async.ts";
 import { explanationOf, Refusal } from "../platform/util/errors.ts";
@@ -19,6 +22,14 @@ function changedKeys(before: unknown, after: unknown, path: string[] = []): stri
   const keys = Object.keys({ ...before, ...after });
   if (keys.length === 0 && !before !== !after) return [path.join(".")];
   return keys.flatMap((key) => changedKeys(before?.[key], after?.[key], [...path, key]));
+}
+
+/** Replaces the way to the API server if `next` changes it. Look-ups that are under way may finish first. */
+export function reconnect(services: Services, next: Config): void {
+  const { config, cluster, log } = services;
+  if (isDeepStrictEqual(kubernetesOf(next), kubernetesOf(config))) return;
+  services.cluster = connectCluster(next, log);
+  setTimeout(() => cluster.close(), requestLimitMs).unref();
 }
 
 /** `applyToProxies` is the only step that can fail, and then it has changed nothing. */

@@ -26,12 +26,11 @@ import { ServiceManager } from "../platform/host/systemd.ts";
 import { Serial, within } from "../platform/util/async.ts";
 import { errnoOf, messageOf, Refusal } from "../platform/util/errors.ts";
 import { quote } from "../platform/util/escape.ts";
-import { sharedCluster } from "./cluster.ts";
 import { startPulse } from "./guard/pulse.ts";
 import { createLog } from "./log.ts";
 import { watchProcess } from "./process-metrics.ts";
 import { readinessOf } from "./readiness.ts";
-import { reloader } from "./reload.ts";
+import { reconnect, reloader } from "./reload.ts";
 import { StartupTaint } from "./startup-taint.ts";
 
 /** Only calls stuck on a dead mount take this long to stop. Their roots are marked already. */
@@ -57,8 +56,6 @@ export async function serve(
   const { registry, events, jobs } = services;
   watchProcess(registry);
 
-  const cluster = sharedCluster(config, log);
-
   const systemd = new ServiceManager(log);
   const parts: { stop(): Promise<void> }[] = [jobs];
   const servers: Server[] = [];
@@ -68,14 +65,14 @@ export async function serve(
   let isStopping = false;
   let stopPulse: (() => void) | undefined;
   const changes = new Serial();
-  const taint = new StartupTaint(cluster.current, log, async () => [
+  const taint = new StartupTaint(services, async () => [
     ...((await proxies?.obstacles()) ?? []),
     ...(config.nri && !plugin?.isConnected
       ? [{ cause: "the container runtime has not taken the NRI plugin on" }]
       : []),
   ]);
   try {
-    const volumes = await startVolumes(services, cluster.current);
+    const volumes = await startVolumes(services);
     parts.unshift(volumes);
     const applyToProxies = (next: Config): Promise<void> =>
       changes.run(async () => {
@@ -83,6 +80,8 @@ export async function serve(
         // gRPC costs megabytes, so a daemon with no proxy does not load it.
         if (next.csi?.length)
           proxies ??= new (await import("../adapters/csi/proxies/proxies.ts")).Proxies(services, volumes);
+        await proxies?.open(next);
+        reconnect(services, next);
         await proxies?.apply(next);
         if (apiSocket) taint.lift(next.kubernetes?.startupTaint);
       });
@@ -110,7 +109,7 @@ export async function serve(
     apiSocket = await keepListening(socketFile, api, socketAccess, log);
     servers.push(api);
     if (config.nri) {
-      const context = { config: config.nri, services, volumes, cluster: cluster.current };
+      const context = { config: config.nri, services, volumes };
       plugin = new (await import("../adapters/nri/plugin.ts")).Plugin(context);
       stopPulse = startPulse(config.socket, (err) => log.error({ err }, "cannot show the guard a pulse"));
     }
@@ -130,7 +129,7 @@ export async function serve(
     await proxies?.drain();
     await shutDown(servers, apiSocket, parts, log);
     await proxies?.end();
-    cluster.close();
+    services.cluster.close();
   }
   log.info("stopped");
 }

@@ -1,8 +1,7 @@
 // A new node registers with a taint, so that no pod reaches it before volready does.
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Logger } from "pino";
+import type { Services } from "../core/services/services.ts";
 import { requestLimitMs } from "../platform/kubernetes/client.ts";
-import type { Cluster } from "../platform/kubernetes/cluster.ts";
 import { explanationOf } from "../platform/util/errors.ts";
 
 /** How long a volready that cannot serve may keep pods off its node. */
@@ -19,21 +18,18 @@ interface Obstacle {
 }
 
 export class StartupTaint {
-  readonly #cluster: () => Cluster;
-  readonly #log: Logger;
+  readonly #services: Pick<Services, "cluster" | "log">;
   readonly #obstacles: () => Promise<Obstacle[]>;
   readonly #deadline: number;
   #lifting = new AbortController();
   #complaint: string | undefined;
 
   constructor(
-    cluster: () => Cluster,
-    log: Logger,
+    services: Pick<Services, "cluster" | "log">,
     obstacles: () => Promise<Obstacle[]>,
     patienceMs: number = taintPatienceMs,
   ) {
-    this.#cluster = cluster;
-    this.#log = log;
+    this.#services = services;
     this.#obstacles = obstacles;
     this.#deadline = performance.now() + patienceMs;
   }
@@ -63,18 +59,17 @@ export class StartupTaint {
     if (obstacles.some(({ isBinding }) => isBinding))
       return this.#complain(taint, `${cause} (onFailure: fail)`);
 
-    const { wasTainted, nodeAgeMs } = await this.#cluster().removeTaint(
-      taint,
-      AbortSignal.timeout(requestLimitMs),
-    );
+    const { cluster, log } = this.#services;
+    const { wasTainted, nodeAgeMs } = await cluster.removeTaint(taint, AbortSignal.timeout(requestLimitMs));
     if (wasTainted && cause)
-      this.#log.warn({ taint, cause }, "removed the startup taint, though volready cannot serve");
-    else if (wasTainted) this.#log.info({ taint }, "removed the startup taint");
+      log.warn({ taint, cause }, "removed the startup taint, though volready cannot serve");
+    else if (wasTainted) log.info({ taint }, "removed the startup taint");
     return nodeAgeMs < youthMs ? pauseMs.young : undefined;
   }
 
   #complain(taint: string, cause: string): number {
-    if (cause !== this.#complaint) this.#log.error({ taint, cause }, "the startup taint is not removed");
+    if (cause !== this.#complaint)
+      this.#services.log.error({ taint, cause }, "the startup taint is not removed");
     this.#complaint = cause;
     return pauseMs.failed;
   }

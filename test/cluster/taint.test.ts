@@ -164,12 +164,7 @@ describeWith([root, program("micromamba", "openssl")], "the startup taint", () =
       const log = pino({}, { write: (line) => lines.push(line) });
       const cluster = connectCluster({ kubeletDir: scratch().dir(), kubernetes }, log);
       const obstacle = { cause: "the driver does not answer", isBinding: true };
-      const taint = new StartupTaint(
-        () => cluster,
-        log,
-        async () => [obstacle],
-        500,
-      );
+      const taint = new StartupTaint({ cluster, log }, async () => [obstacle], 500);
       scratch().defer(() => {
         taint.lift(undefined);
         cluster.close();

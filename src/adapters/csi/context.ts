@@ -4,7 +4,6 @@ import type { Volumes } from "../../core/volumes/types.ts";
 import type { WorkerContext } from "../../core/workers/context.ts";
 import { VolumeWorker } from "../../core/workers/worker.ts";
 import { type ProxyConfig, proxyName } from "../../platform/config/csi.ts";
-import type { Cluster, PodEvents } from "../../platform/kubernetes/cluster.ts";
 import type { ProxyMetrics } from "./metrics.ts";
 
 /** What the parts of one proxy work with. */
@@ -12,19 +11,14 @@ export interface ProxyContext {
   config: ProxyConfig;
   services: Services;
   volumes: Volumes;
-  cluster: Cluster;
-  podEvents: PodEvents;
   metrics: ProxyMetrics;
 }
 
-/** A reload changes the proxy's config and cluster while a sweep goes on, so both are read at each use. */
+/** A reload changes the proxy's config while a sweep goes on, so it is read at each use. */
 export const workerContextOf = (context: ProxyContext): WorkerContext => ({
   services: context.services,
   volumes: context.volumes,
   caller: { door: "csi" },
-  get cluster() {
-    return context.cluster;
-  },
   get bestEffort() {
     return context.config.onFailure === "continue";
   },

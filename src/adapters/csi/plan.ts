@@ -2,10 +2,10 @@
 // none of its own conditions, so they are applied here.
 import type { V1Volume } from "@kubernetes/client-node";
 import type { PodStart, View } from "../../core/prepare/model.ts";
-import type { Size } from "../../core/volumes/store/record.ts";
+import type { PodPlan } from "../../core/records/record.ts";
 import type { ProxyEntry } from "../../platform/config/csi.ts";
 import { canonicalLabel, labelInPolicy } from "../../platform/host/selinux.ts";
-import type { Claim, PodIdentity } from "../../platform/kubernetes/cluster.ts";
+import type { Claim, Cluster, PodIdentity } from "../../platform/kubernetes/cluster.ts";
 import { isUnconfined, mountLabelOf, subPathsOf } from "../../platform/kubernetes/mount-label.ts";
 import {
   fileLabelOf,
@@ -14,7 +14,7 @@ import {
   runAsUserOf,
   volumesThatMayBe,
 } from "../../platform/kubernetes/pod-spec.ts";
-import { accessOf, type PodAccess, usersOf } from "../../platform/kubernetes/pod-users.ts";
+import { accessOf, usersOf } from "../../platform/kubernetes/pod-users.ts";
 import { PodVolume } from "../../platform/kubernetes/pod-volume.ts";
 import type { PodReference } from "../../platform/kubernetes/pods.ts";
 import {
@@ -24,7 +24,7 @@ import {
   type Settings,
 } from "../../platform/kubernetes/settings.ts";
 import { isDenied, NoKubeconfig } from "../../platform/kubernetes/unreadable.ts";
-import { limits, type PrepareRequest } from "../../platform/schema/request.ts";
+import { limits } from "../../platform/schema/request.ts";
 import { within } from "../../platform/util/async.ts";
 import { messageOf, Refusal } from "../../platform/util/errors.ts";
 import { escapeName, quote } from "../../platform/util/escape.ts";
@@ -41,16 +41,7 @@ const nameWaitMs = 500;
 /** The same for a setting that changes nothing in its files. */
 const settingWaitMs = 5000;
 
-/** Plain data, so that it can be stored. */
-export interface PublishPlan {
-  request: PrepareRequest;
-  pod?: PodIdentity;
-  /** Those who may change the volume on the pod's behalf. Absent for every user. */
-  users?: number[];
-  access?: PodAccess;
-  start: PodStart;
-  size?: Size;
-}
+type PublishPlan = PodPlan & { start: PodStart };
 
 const layersOf = (entry: ProxyEntry) => [entry, ...entry.rules];
 
@@ -96,6 +87,7 @@ interface Subject {
 class Planner {
   readonly #publish: PublishRequest;
   readonly #context: ProxyContext;
+  readonly #cluster: Cluster;
   readonly #signal: AbortSignal;
   readonly #subject: Subject;
   readonly #volume: PodVolume;
@@ -104,9 +96,10 @@ class Planner {
   constructor(publish: PublishRequest, context: ProxyContext, signal: AbortSignal, subject: Subject) {
     this.#publish = publish;
     this.#context = context;
+    this.#cluster = context.services.cluster;
     this.#signal = signal;
     this.#subject = subject;
-    this.#volume = new PodVolume(context.cluster, subject.reference, subject.directory, signal);
+    this.#volume = new PodVolume(this.#cluster, subject.reference, subject.directory, signal);
   }
 
   async plan(mount: Mount): Promise<PublishPlan | undefined> {
@@ -233,20 +226,19 @@ class Planner {
   /** Whether the driver does not stage, and no second pod can come. kubelet may send ReadWriteOncePod as mode 1. */
   async #isOnlyTarget(): Promise<boolean> {
     const { stagingPath, accessMode, attributes } = this.#publish;
-    const { cluster } = this.#context;
     const { directory } = this.#subject;
     if (stagingPath) return false;
     if (accessMode === singleWriterMode || attributes.get("csi.storage.k8s.io/ephemeral") === "true")
       return true;
     const find = async (): Promise<boolean> =>
       (await this.#volume.pod()).spec.volumes?.some(({ csi, name }) => csi && name === directory) ||
-      (await cluster.accessModesOf(directory, this.#signal)).includes("ReadWriteOncePod");
-    return cluster.configured && directory !== "" && ((await this.#ifPrompt(find())) ?? false);
+      (await this.#cluster.accessModesOf(directory, this.#signal)).includes("ReadWriteOncePod");
+    return this.#cluster.configured && directory !== "" && ((await this.#ifPrompt(find())) ?? false);
   }
 
   /** A pod that is only `wanted` is done without where the node has no way to the API server. */
   async #podIf(needed: boolean, wanted: boolean): Promise<Pod | undefined> {
-    if (!needed && !(wanted && this.#context.cluster.configured)) return undefined;
+    if (!needed && !(wanted && this.#cluster.configured)) return undefined;
     return this.#volume.pod().catch((error) => {
       if (needed || !(error instanceof NoKubeconfig)) throw error;
       return undefined;
@@ -269,13 +261,12 @@ class Planner {
   /** kubelet sends only a volume's first access mode, but would have looked at all of them. */
   async #isReadWriteOnce(): Promise<boolean> {
     if (readWriteOnceModes.includes(this.#publish.accessMode)) return true;
-    const { cluster } = this.#context;
     try {
       const { directory } = this.#subject;
-      const modes = directory ? await cluster.accessModesOf(directory, this.#signal) : [];
+      const modes = directory ? await this.#cluster.accessModesOf(directory, this.#signal) : [];
       return modes.includes("ReadWriteOnce") || modes.includes("ReadWriteOncePod");
     } catch (error) {
-      if (cluster.configured && !isDenied(error)) throw error;
+      if (this.#cluster.configured && !isDenied(error)) throw error;
       const doubt =
         "no group is set, though kubelet would set it if the PersistentVolume also lists ReadWriteOnce";
       this.#warn("VolumeUnreadable", `${doubt}: ${messageOf(error)}`);
@@ -285,8 +276,8 @@ class Planner {
 
   /** The pod waits for its claim only where an annotation could change what is done to its files. */
   async #annotations(prepares: boolean): Promise<Claim["annotations"] | undefined> {
-    const { cluster, config } = this.#context;
-    if (!cluster.configured || !this.#subject.reference.uid) return undefined;
+    const { config } = this.#context;
+    if (!this.#cluster.configured || !this.#subject.reference.uid) return undefined;
     const read = async (): Promise<Claim["annotations"] | undefined> => {
       this.#claim = await this.#volume.claim();
       return this.#claim?.annotations;
@@ -310,7 +301,7 @@ class Planner {
   /** Where the pod can be read, the attributes are not believed: its author may have written them. */
   async #identityOf(pod: Pod | undefined): Promise<PodIdentity | undefined> {
     const { reference, directory } = this.#subject;
-    const { uid, name, namespace } = pod ?? (this.#context.cluster.configured ? {} : reference);
+    const { uid, name, namespace } = pod ?? (this.#cluster.configured ? {} : reference);
     if (!uid || !name || !namespace) return undefined;
     const identity = {
       namespace,
@@ -329,12 +320,12 @@ class Planner {
   }
 
   readonly #warn = (reason: PlanWarning, message: string): void => {
-    const { services, metrics, podEvents } = this.#context;
+    const { services, metrics } = this.#context;
     services.log.warn({ path: escapeName(this.#publish.targetPath), reason }, message);
     metrics.warned(reason);
     const post = async (pod?: Pod): Promise<void> => {
       const identity = await this.#identityOf(pod);
-      if (identity) podEvents.post(identity, "Warning", reason, message);
+      if (identity) this.#cluster.podEvents.post(identity, "Warning", reason, message);
     };
     this.#podIf(false, true).then(post, () => {});
   };

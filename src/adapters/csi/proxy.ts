@@ -1,7 +1,6 @@
 // Serves kubelet's calls for one driver. It outlives reloads and sockets.
 
 import { needsPods, type ProxyConfig, proxyName, readsPods } from "../../platform/config/csi.ts";
-import type { Cluster } from "../../platform/kubernetes/cluster.ts";
 import { NoKubeconfig } from "../../platform/kubernetes/unreadable.ts";
 import type { Cause } from "../../platform/schema/daemon.ts";
 import { waitAtMost } from "../../platform/util/async.ts";
@@ -54,7 +53,7 @@ export class CsiProxy {
     this.#context = context;
     this.#passthrough = context.config.passthrough;
     this.#upkeep = new Upkeep(context);
-    this.configure(context.config, context.cluster);
+    this.configure(context.config);
     this.#publisher = new Publisher(context);
     this.#interceptors = new Map<string, Interceptor>([
       [nodeMethods.stage, (call) => stage(context.config, call)],
@@ -85,14 +84,10 @@ export class CsiProxy {
   }
 
   /** Takes effect with the next call. */
-  configure(config: ProxyConfig, cluster: Cluster): void {
+  configure(config: ProxyConfig): void {
     this.#passthrough = config.passthrough;
     // Whatever is still intercepted after a change to passthrough is served in full.
-    Object.assign(this.#context, {
-      config: { ...config, passthrough: false },
-      cluster,
-      podEvents: cluster.podEvents,
-    });
+    this.#context.config = { ...config, passthrough: false };
     if (this.#isReached) this.#startUpkeep();
   }
 
@@ -112,7 +107,7 @@ export class CsiProxy {
 
   /** Call it every second. */
   tick(): void {
-    const { cluster } = this.#context;
+    const { cluster } = this.#context.services;
     const isAtWork = this.#isReached && !this.#passthrough;
     if (isAtWork && cluster.configured) cluster.pods.follow();
     if (isAtWork) this.#upkeep.tick();
@@ -122,7 +117,8 @@ export class CsiProxy {
 
   /** `socket` is the path that kubelet dials. */
   async causes(socket: string): Promise<Cause[]> {
-    const { cluster, config } = this.#context;
+    const { config } = this.#context;
+    const { cluster } = this.#context.services;
     const probes = cluster.configured && !this.#passthrough && readsPods(config);
     const failure = probes && (await cluster.probe(AbortSignal.timeout(probeMs)).catch((error) => error));
     const { reason, hindrances } = this.#standing;
@@ -256,7 +252,7 @@ export class CsiProxy {
       return answer;
     } finally {
       // While no pod can be read, that is the one cause, and the refusals end with it.
-      const isCovered = this.#unreadablePods(this.#context.cluster.pods.problem) !== undefined;
+      const isCovered = this.#unreadablePods(this.#context.services.cluster.pods.problem) !== undefined;
       if (!hindrance) this.#standing.passed(target);
       else if (!isCovered) this.#standing.refused(target, hindrance);
       this.#logStanding();

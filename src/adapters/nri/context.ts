@@ -1,12 +1,10 @@
 import type { Services } from "../../core/services/services.ts";
 import type { Volumes } from "../../core/volumes/types.ts";
 import type { NriConfig } from "../../platform/config/nri.ts";
-import type { Cluster } from "../../platform/kubernetes/cluster.ts";
 
 /** What the parts of the plugin work with. */
 export interface PluginContext {
   config: NriConfig;
   services: Services;
   volumes: Volumes;
-  cluster(): Cluster;
 }

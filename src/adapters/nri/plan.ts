@@ -108,7 +108,7 @@ async function planVolume(
 
 /** Undefined for a volume that is not served. */
 async function findSource(
-  { config, services, cluster }: PluginContext,
+  { config, services }: PluginContext,
   pod: Pod,
   entry: V1Volume,
   signal: AbortSignal,
@@ -123,10 +123,10 @@ async function findSource(
 
   const claimName = claimNameOf(pod, entry);
   if (!claimName || config.storageClasses.length === 0) return undefined;
-  const claim = await cluster().claim(pod.namespace, claimName, signal);
+  const claim = await services.cluster.claim(pod.namespace, claimName, signal);
   const { volumeName, storageClass = "" } = claim;
   if (!volumeName || !config.storageClasses.includes(storageClass)) return undefined;
-  const volume = await cluster().persistentVolume(volumeName, signal);
+  const volume = await services.cluster.persistentVolume(volumeName, signal);
   // A claim's author can name any volume and any class. Only the volume's side of the binding can be trusted.
   const isBound = volume.claimRef?.namespace === pod.namespace && volume.claimRef.name === claimName;
   if (!isBound || volume.storageClassName !== storageClass) return undefined;

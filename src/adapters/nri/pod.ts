@@ -182,7 +182,7 @@ export class ServedPod {
     const timeUp = new AbortController();
     const timer = setTimeout(() => timeUp.abort(), lookUpMs).unref();
     try {
-      const pod = await context.cluster().pods.read(this.sandbox, timeUp.signal);
+      const pod = await context.services.cluster.pods.read(this.sandbox, timeUp.signal);
       const plans = await planPod(context, pod, timeUp.signal);
       if (this.#after) await waitAtMost(lookUpMs, this.#after);
       this.#volumes = plans;

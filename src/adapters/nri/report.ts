@@ -6,12 +6,7 @@ export const subjectOf = ({ name, pod }: { name: string; pod: PodIdentity }): st
   pod.claim ? `The volume of claim ${escapeName(pod.claim)}` : `The volume ${escapeName(name)}`;
 
 /** Tells the log and the pod's events. */
-export function warn(
-  { services, cluster }: PluginContext,
-  pod: PodIdentity,
-  reason: string,
-  message: string,
-): void {
+export function warn({ services }: PluginContext, pod: PodIdentity, reason: string, message: string): void {
   services.log.warn({ pod: escapeName(`${pod.namespace}/${pod.name}`), reason }, message);
-  cluster().podEvents.post(pod, "Warning", reason, message);
+  services.cluster.podEvents.post(pod, "Warning", reason, message);
 }

@@ -7,14 +7,11 @@ import { systemClock } from "../../platform/util/clock.ts";
 import type { PluginContext } from "./context.ts";
 import type { VolumePlan } from "./plan.ts";
 
-const workerContextOf = ({ services, volumes, cluster }: PluginContext): WorkerContext => ({
+const workerContextOf = ({ services, volumes }: PluginContext): WorkerContext => ({
   services,
   volumes,
   caller: { door: "nri" },
   bestEffort: true,
-  get cluster() {
-    return cluster();
-  },
 });
 
 const workerOf = (context: PluginContext, { volume }: Pick<VolumePod, "volume">): VolumeWorker =>

@@ -1,6 +1,7 @@
 import type { Logger } from "pino";
 import { Registry } from "prom-client";
 import type { Config } from "../../platform/config/schema.ts";
+import { type Cluster, connectCluster } from "../../platform/kubernetes/cluster.ts";
 import { Opener } from "../../platform/tree/opener.ts";
 import { protectKubeletDir } from "../../platform/tree/system-dirs.ts";
 import { JobManager } from "../jobs/manager.ts";
@@ -21,6 +22,8 @@ export interface Services {
   registry: Registry;
   events: Events;
   allowedPaths: AllowedPaths;
+  /** A reload may replace it, so it is read at each use. */
+  cluster: Cluster;
   opener: Opener;
   jobs: JobManager;
   turns: Turns;
@@ -50,6 +53,7 @@ export function createServices(config: Config, log: Logger): Services {
     registry,
     events,
     allowedPaths: allowPaths(config.allowedPaths),
+    cluster: connectCluster(config, log),
     opener,
     jobs,
     turns,

@@ -1,5 +1,4 @@
 // Puts the parts of tracking together, and runs their timers. steps/reconciler.ts describes the states.
-import type { Cluster } from "../../platform/kubernetes/cluster.ts";
 import type { Volume } from "../../platform/schema/volumes.ts";
 import { repeat, waitAtMost } from "../../platform/util/async.ts";
 import { absolutePath } from "../../platform/util/paths.ts";
@@ -30,13 +29,7 @@ const warningPollSeconds = 0.5;
 /** Each look costs the API server one request for each limited volume that is in use. */
 const scansPerLookAtSizes = 6;
 
-export async function startVolumes(
-  services: Pick<
-    Services,
-    "config" | "log" | "registry" | "events" | "opener" | "jobs" | "walks" | "records"
-  >,
-  cluster: () => Cluster,
-): Promise<Volumes> {
+export async function startVolumes(services: Services): Promise<Volumes> {
   const { log, registry, events, opener, jobs, walks } = services;
   const { quota: config, discover, allowedPaths, stateDir } = services.config;
   if (config.mode === "require") await requireQuotas(opener, [...allowedPaths, ...discover]);
@@ -65,7 +58,7 @@ export async function startVolumes(
     walker,
   });
   const admission = new Admission({ config, opener, store, files, locator, tagger, reconciler });
-  const sizes = new Sizes({ log, cluster, store, reconciler });
+  const sizes = new Sizes({ log, cluster: () => services.cluster, store, reconciler });
   const tracker = new Tracker({
     quotasOn,
     log,

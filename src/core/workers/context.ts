@@ -1,4 +1,3 @@
-import type { Cluster } from "../../platform/kubernetes/cluster.ts";
 import type { Caller } from "../../platform/schema/jobs.ts";
 import type { Services } from "../services/services.ts";
 import type { Volumes } from "../volumes/types.ts";
@@ -7,7 +6,6 @@ import type { Volumes } from "../volumes/types.ts";
 export interface WorkerContext {
   readonly services: Services;
   readonly volumes: Volumes;
-  readonly cluster: Cluster;
   readonly caller: Caller;
   /** A pod starts even if some of its work fails. */
   readonly bestEffort: boolean;

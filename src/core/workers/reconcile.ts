@@ -82,7 +82,7 @@ interface Findings {
 
 /** Once `signal` is aborted, no sweep is taken up. */
 export async function reconcile(
-  { cluster }: WorkerContext,
+  { services: { cluster } }: WorkerContext,
   worker: VolumeWorker,
   signal: AbortSignal,
 ): Promise<Findings> {

@@ -8,7 +8,7 @@ import { addedModeBits } from "../prepare/desired.ts";
 import type { PodPlan, VolumePod, Worked } from "../records/record.ts";
 import type { WorkerContext } from "./context.ts";
 
-type Audience = Pick<WorkerContext, "services" | "cluster">;
+type Audience = Pick<WorkerContext, "services">;
 type Subject = { plan: PodPlan };
 
 export const nameOf = ({ plan: { pod, request } }: Subject): string =>
@@ -16,7 +16,7 @@ export const nameOf = ({ plan: { pod, request } }: Subject): string =>
 
 /** `predicate` continues a sentence that begins with the volume's name. */
 function post(
-  { cluster }: Audience,
+  { services }: Audience,
   subject: Subject,
   type: "Normal" | "Warning",
   reason: string,
@@ -24,7 +24,7 @@ function post(
   facts?: EventFacts,
 ): void {
   const { pod } = subject.plan;
-  if (pod) cluster.podEvents.post(pod, type, reason, `The ${nameOf(subject)} ${predicate}.`, facts);
+  if (pod) services.cluster.podEvents.post(pod, type, reason, `The ${nameOf(subject)} ${predicate}.`, facts);
 }
 
 export function warn(audience: Audience, subject: Subject, reason: string, predicate: string): void {

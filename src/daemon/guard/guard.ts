@@ -33,7 +33,7 @@ async function liftTaint(config: Guarded): Promise<void> {
   const logger = createLog({ logLevel: "info" });
   const cluster = connectCluster(config, logger);
   const obstacles = async () => [{ cause: "the daemon is dead or hung" }];
-  new StartupTaint(() => cluster, logger, obstacles, 0).lift(taint);
+  new StartupTaint({ cluster, log: logger }, obstacles, 0).lift(taint);
 }
 
 /** Runs until `stop` aborts. It then hands back the sockets of a daemon that is silent or is stopping too. */

@@ -24,7 +24,7 @@ import { PodCache } from "./pods.ts";
 import { removeTaint, type TaintRemoval } from "./taints.ts";
 import { PodUnreadable } from "./unreadable.ts";
 
-export type { PodEvents, PodIdentity };
+export type { PodIdentity };
 
 export interface Claim {
   name: string;

@@ -38,7 +38,7 @@ async function start({ home, firstProjectId }) {
     scanIntervalSeconds: 3600,
   };
   const config = configSchema.parse({ stateDir: home, quota });
-  return startVolumes(createServices(config, pino({ level: "silent" })), () => undefined);
+  return startVolumes(createServices(config, pino({ level: "silent" })));
 }
 
 /** Makes each of these methods a step. */

@@ -40,8 +40,9 @@ async function start(name, firstProjectId, more = {}) {
     configSchema.parse({ stateDir: home, allowedPaths: ["/mnt"], ...more, quota }),
     pino({ level: "silent" }),
   );
-  const volumes = await startVolumes(services, () => cluster);
-  const context = { services, volumes, cluster, ...csi, bestEffort: true };
+  services.cluster = cluster;
+  const volumes = await startVolumes(services);
+  const context = { services, volumes, ...csi, bestEffort: true };
   const workerAt = (target) => new VolumeWorker(context, services.records.of("test", target));
   /** Mounts the volume, and puts its pod on record. */
   const hold = (source, target, plan) => {

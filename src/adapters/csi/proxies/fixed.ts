@@ -2,7 +2,6 @@ import type { Logger } from "pino";
 import { hasSockets, type ProxyConfig, type ProxyEntry } from "../../../platform/config/csi.ts";
 import { type KeptSocket, keepListening } from "../../../platform/host/kept-socket.ts";
 import { ownerOnly, SocketFile } from "../../../platform/host/socket.ts";
-import type { Cluster } from "../../../platform/kubernetes/cluster.ts";
 import type { Cause } from "../../../platform/schema/daemon.ts";
 import { isRefusal, Refusal } from "../../../platform/util/errors.ts";
 import type { CsiProxy } from "../proxy.ts";
@@ -55,14 +54,14 @@ export class FixedFront implements Front {
     this.#proxy.startWalks();
   }
 
-  configure(entry: ProxyEntry | undefined, cluster: Cluster): void {
+  configure(entry: ProxyEntry | undefined): void {
     const isNew = !this.entry;
     this.entry = entry && hasSockets(entry) ? entry : undefined;
     if (!this.entry) {
       this.#close();
       return;
     }
-    this.#proxy.configure(this.entry, cluster);
+    this.#proxy.configure(this.entry);
     const { listen, upstream, passthrough } = this.entry;
     if (isNew) this.#log.info({ listen, upstream, passthrough }, "CSI proxy listening");
   }

@@ -1,5 +1,4 @@
 import type { ProxyConfig, ProxyEntry } from "../../../platform/config/csi.ts";
-import type { Cluster } from "../../../platform/kubernetes/cluster.ts";
 import type { Cause } from "../../../platform/schema/daemon.ts";
 import { status } from "../grpc.ts";
 import { nodeMethods } from "../messages.ts";
@@ -17,7 +16,7 @@ export interface Front {
   readonly isServing: boolean | undefined;
   /** Those that clients keep open between calls. */
   readonly lastingConnections: number;
-  configure(entry: ProxyEntry | undefined, cluster: Cluster): void;
+  configure(entry: ProxyEntry | undefined): void;
   /** One step towards what is configured. Never rejects. */
   reconcile(): Promise<void>;
   causes(): Promise<Cause[]>;
@@ -25,7 +24,7 @@ export interface Front {
   end(): Promise<void>;
 }
 
-export type ProxyFactory = (config: ProxyConfig, cluster: Cluster) => CsiProxy;
+export type ProxyFactory = (config: ProxyConfig) => CsiProxy;
 
 /** Short enough for a readiness probe. */
 export const probeMs = 3000;

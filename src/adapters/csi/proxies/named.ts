@@ -1,7 +1,6 @@
-import type { Logger } from "pino";
+import type { Services } from "../../../core/services/services.ts";
 import type { FsGroupPolicy, ProxyEntry } from "../../../platform/config/csi.ts";
 import { socketPath } from "../../../platform/config/values.ts";
-import type { Cluster } from "../../../platform/kubernetes/cluster.ts";
 import type { Cause } from "../../../platform/schema/daemon.ts";
 import { Serial } from "../../../platform/util/async.ts";
 import { explanationOf, Refusal } from "../../../platform/util/errors.ts";
@@ -29,7 +28,7 @@ interface NamedFrontParts {
   createProxy: ProxyFactory;
   /** Whether an entry with `listen` serves this path. */
   isOwnSocket(path: string): boolean;
-  log: Logger;
+  services: Pick<Services, "log" | "cluster">;
 }
 
 /** A proxy with `driver`. It follows that driver through restarts, and attaches whenever it can serve. */
@@ -38,7 +37,6 @@ export class NamedFront implements Front {
   readonly #parts: NamedFrontParts;
   readonly #steps = new Serial();
   readonly #createdAt = performance.now();
-  #cluster: Cluster;
   #proxy: CsiProxy | undefined;
   #attachment: Attachment | undefined;
   #policy: FsGroupPolicy | undefined;
@@ -49,10 +47,8 @@ export class NamedFront implements Front {
 
   constructor(
     readonly driver: string,
-    cluster: Cluster,
     parts: NamedFrontParts,
   ) {
-    this.#cluster = cluster;
     this.#parts = parts;
   }
 
@@ -81,9 +77,8 @@ export class NamedFront implements Front {
     return this.#attachment?.lastingConnections ?? 0;
   }
 
-  configure(entry: ProxyEntry | undefined, cluster: Cluster): void {
+  configure(entry: ProxyEntry | undefined): void {
     this.entry = entry;
-    this.#cluster = cluster;
     this.#readPolicySoon();
     if (!entry && this.#proxy) this.#proxy.withdrawn = true;
     if (this.#attachment) this.#configureProxy(this.#attachment.socket);
@@ -179,7 +174,10 @@ export class NamedFront implements Front {
     if (proxy.withdrawn) return;
     try {
       if (await attachment.attach()) {
-        this.#parts.log.info({ driver: this.driver, endpoint: escapeName(socket.endpoint) }, "attached");
+        this.#parts.services.log.info(
+          { driver: this.driver, endpoint: escapeName(socket.endpoint) },
+          "attached",
+        );
       }
       this.#obstacle = undefined;
     } finally {
@@ -193,7 +191,7 @@ export class NamedFront implements Front {
     if (this.#proxy) this.#proxy.withdrawn = true;
     const wasAttached = this.isAttached;
     if (!(await this.#attachment?.release())) return;
-    if (wasAttached) this.#parts.log.info({ driver: this.driver }, "detached");
+    if (wasAttached) this.#parts.services.log.info({ driver: this.driver }, "detached");
     if (this.isIdle) await this.#endAttachment();
   }
 
@@ -227,9 +225,9 @@ export class NamedFront implements Front {
     const fsGroupPolicy = this.entry?.fsGroupPolicy ?? this.#policy;
     if (!this.entry || !fsGroupPolicy) return undefined;
     const config = { ...this.entry, listen, upstream, fsGroupPolicy };
-    this.#proxy ??= this.#parts.createProxy(config, this.#cluster);
+    this.#proxy ??= this.#parts.createProxy(config);
     this.#proxy.onPublished = () => this.#parts.crashLoop.notePublish();
-    this.#proxy.configure(config, this.#cluster);
+    this.#proxy.configure(config);
     return this.#proxy;
   }
 
@@ -243,7 +241,8 @@ export class NamedFront implements Front {
     if (!isDue || !this.entry || this.entry.fsGroupPolicy || (this.#policy && !this.isRegistered)) return;
     this.#readPolicyAt = Number.POSITIVE_INFINITY;
     try {
-      this.#policy = await this.#cluster.fsGroupPolicyOf(this.driver, AbortSignal.timeout(policyPatienceMs));
+      const { cluster } = this.#parts.services;
+      this.#policy = await cluster.fsGroupPolicyOf(this.driver, AbortSignal.timeout(policyPatienceMs));
       if (this.#attachment) this.#configureProxy(this.#attachment.socket);
       else await this.#queueStep();
     } catch (error) {
@@ -254,7 +253,7 @@ export class NamedFront implements Front {
 
   #note(obstacle: string): void {
     if (obstacle !== this.#obstacle)
-      this.#parts.log.warn({ driver: this.driver, cause: obstacle }, "not attached");
+      this.#parts.services.log.warn({ driver: this.driver, cause: obstacle }, "not attached");
     this.#obstacle = obstacle;
   }
 }

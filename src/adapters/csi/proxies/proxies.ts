@@ -1,13 +1,11 @@
 // All of the daemon's proxies: started, changed by a reload, probed and stopped together.
 import { setTimeout as sleep } from "node:timers/promises";
-import { isDeepStrictEqual } from "node:util";
 import { Gauge } from "prom-client";
 import type { Services } from "../../../core/services/services.ts";
 import type { Volumes } from "../../../core/volumes/types.ts";
-import { hasSockets, kubernetesOf, type ProxyConfig, proxyName } from "../../../platform/config/csi.ts";
+import { hasSockets, proxyName } from "../../../platform/config/csi.ts";
 import type { Config } from "../../../platform/config/schema.ts";
 import { canonicalLabel, labelInPolicy } from "../../../platform/host/selinux.ts";
-import { type Cluster, connectCluster } from "../../../platform/kubernetes/cluster.ts";
 import type { Cause } from "../../../platform/schema/daemon.ts";
 import { repeat, waitAtMost } from "../../../platform/util/async.ts";
 import { explanationOf } from "../../../platform/util/errors.ts";
@@ -42,7 +40,6 @@ export class Proxies {
   /** By `listen` and by `driver`. A removed entry stays, so that its publisher is there if it comes back. */
   readonly #fixed = new Map<string, FixedFront>();
   readonly #named = new Map<string, NamedFront>();
-  #cluster: Cluster;
   #hasStarted = false;
   #failure: string | undefined;
 
@@ -50,11 +47,8 @@ export class Proxies {
     const { config, log } = services;
     const metricsFor = registerCsiMetrics(services.registry);
     this.#services = services;
-    this.#createProxy = (config, cluster) => {
-      const metrics = metricsFor(proxyName(config));
-      return new CsiProxy({ config, services, volumes, cluster, podEvents: cluster.podEvents, metrics });
-    };
-    this.#cluster = connectCluster(config, log);
+    this.#createProxy = (config) =>
+      new CsiProxy({ config, services, volumes, metrics: metricsFor(proxyName(config)) });
     this.#registry = new PluginRegistry(config.kubeletDir);
     this.#registry.onRegistered = async (driver) => this.#named.get(driver)?.attachAtOnce();
     this.#records = new AttachRecords(config.kubeletDir);
@@ -69,21 +63,29 @@ export class Proxies {
     this.#stopRenewing = repeat(renewSeconds, async () => this.#renew(), failed);
   }
 
-  /** For the start and for each reload. If it throws a `Refusal`, nothing has changed. */
-  async apply(config: Config): Promise<void> {
-    const { csi = [] } = config;
-    const before = this.#cluster;
-    const isSameCluster = isDeepStrictEqual(kubernetesOf(config), kubernetesOf(this.#services.config));
+  /** Opens the sockets that `apply` will serve. If it throws a `Refusal`, nothing has changed. */
+  async open({ csi = [] }: Config): Promise<void> {
     for (const { label } of csi) if (label && label !== "pod") labelInPolicy(canonicalLabel(label));
-    await this.#openSockets(csi.filter(hasSockets));
+    try {
+      for (const config of csi.filter(hasSockets)) {
+        const front =
+          this.#fixed.get(config.listen) ??
+          new FixedFront(config.listen, this.#createProxy(config), this.#services.log);
+        this.#fixed.set(config.listen, front);
+        await front.open();
+      }
+    } catch (error) {
+      for (const front of this.#fixed.values()) if (!front.entry) front.configure(undefined);
+      throw error;
+    }
+  }
 
-    if (!isSameCluster) this.#cluster = connectCluster(config, this.#services.log);
+  /** For the start and for each reload, after `open`. */
+  async apply({ csi = [] }: Config): Promise<void> {
     for (const { driver } of csi) if (driver && !this.#named.has(driver)) this.#addNamed(driver);
     const entryWith = (key: "listen" | "driver", value: string) => csi.find((entry) => entry[key] === value);
-    for (const [listen, front] of this.#fixed) front.configure(entryWith("listen", listen), this.#cluster);
-    for (const [driver, front] of this.#named) front.configure(entryWith("driver", driver), this.#cluster);
-    // Look-ups that are under way may finish first.
-    if (!isSameCluster) setTimeout(() => before.close(), drainMs).unref();
+    for (const [listen, front] of this.#fixed) front.configure(entryWith("listen", listen));
+    for (const [driver, front] of this.#named) front.configure(entryWith("driver", driver));
 
     if (this.#hasStarted) this.#crashLoop.clear();
     this.#hasStarted = true;
@@ -109,7 +111,7 @@ export class Proxies {
     // A guard that is told to stop too then hands the sockets back at once, before both are killed.
     this.#stopRenewing();
     this.#crashLoop.clear();
-    for (const front of this.#fronts) front.configure(undefined, this.#cluster);
+    for (const front of this.#fronts) front.configure(undefined);
     let activeAt = performance.now();
     while (performance.now() < deadline) {
       for (const front of this.#named.values()) void front.reconcile();
@@ -128,7 +130,6 @@ export class Proxies {
     this.#stopTicking();
     await Promise.all(this.#fronts.map((front) => front.end().catch((error) => this.#failed(error))));
     if (this.#named.size > 0) this.#records.removeIfEmpty();
-    this.#cluster.close();
   }
 
   get #fronts(): Front[] {
@@ -139,29 +140,14 @@ export class Proxies {
     return this.#fronts.every((front) => front.isIdle);
   }
 
-  async #openSockets(configs: ProxyConfig[]): Promise<void> {
-    try {
-      for (const config of configs) {
-        const front =
-          this.#fixed.get(config.listen) ??
-          new FixedFront(config.listen, this.#createProxy(config, this.#cluster), this.#services.log);
-        this.#fixed.set(config.listen, front);
-        await front.open();
-      }
-    } catch (error) {
-      for (const front of this.#fixed.values()) if (!front.entry) front.configure(undefined, this.#cluster);
-      throw error;
-    }
-  }
-
   #addNamed(driver: string): void {
-    const front = new NamedFront(driver, this.#cluster, {
+    const front = new NamedFront(driver, {
       registry: this.#registry,
       records: this.#records,
       crashLoop: this.#crashLoop,
       createProxy: this.#createProxy,
       isOwnSocket: (path) => this.#fixed.get(path)?.isReachable ?? false,
-      log: this.#services.log,
+      services: this.#services,
     });
     this.#named.set(driver, front);
   }

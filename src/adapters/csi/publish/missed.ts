@@ -34,13 +34,13 @@ export async function adoptUnknownMounts(context: ProxyContext): Promise<void> {
  * When volready was installed for this driver, in milliseconds since 1970. On a new node that is when kubelet took
  * the daemon's pod on, which is before its image arrived. The time is kept as that of an empty file.
  */
-export async function installedAt({ config, services, cluster }: ProxyContext): Promise<number> {
+export async function installedAt({ config, services }: ProxyContext): Promise<number> {
   const file = join(services.config.stateDir, "installed-v1", encodeURIComponent(config.driver ?? ""));
   const known = await stat(file).catch(() => undefined);
   if (known) return known.mtimeMs;
   const uid = process.uptime() < startingSeconds ? process.env.POD_UID : undefined;
   const own = uid
-    ? await cluster.pods.read({ uid }, AbortSignal.timeout(lookUpMs)).catch(() => undefined)
+    ? await services.cluster.pods.read({ uid }, AbortSignal.timeout(lookUpMs)).catch(() => undefined)
     : undefined;
   const time = new Date(own?.startTime ?? Date.now());
   // Without the file, the next daemon only counts fewer mounts.
@@ -87,7 +87,7 @@ export async function reportMissed(
   installed: number,
 ): Promise<void> {
   const uid = kubeletNames(missed.id).podUid;
-  const pod = await context.cluster.pods.read({ uid }, AbortSignal.timeout(lookUpMs));
+  const pod = await context.services.cluster.pods.read({ uid }, AbortSignal.timeout(lookUpMs));
   // A status keeps whole seconds only.
   if (typeof pod.lastStart !== "number" || pod.lastStart < Math.floor(installed / 1000) * 1000) return;
   context.metrics.missedMount();

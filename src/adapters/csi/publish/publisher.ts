@@ -158,7 +158,7 @@ export class Publisher {
   }
 
   async #begin(publish: Publish): Promise<Answer> {
-    const { config, cluster, metrics } = this.#context;
+    const { config, services, metrics } = this.#context;
     const { call, request, worker, pod } = publish;
     const startedAt = performance.now();
     const isLeftToDriver = await driverSetsGroup(config, call);
@@ -187,7 +187,7 @@ export class Publisher {
     }
 
     // kubelet may have started the pod while the daemon was away, even if the record says that it is held.
-    const isRunning = hasStarted(pod) || (wasMounted && (await isSeenRunning(cluster, pod.id)));
+    const isRunning = hasStarted(pod) || (wasMounted && (await isSeenRunning(services.cluster, pod.id)));
     worker.replan(pod, plan, mountGroup);
     pod.view ??= worker.volume.stage?.view;
     // This is stored first, so that a daemon that dies during the driver's call does not take the pod for running.
