@@ -23,13 +23,13 @@ import { LockFile } from "../platform/host/lock.ts";
 import { shrinkWhenIdle } from "../platform/host/memory.ts";
 import { ownerOnly, type SocketAccess, SocketFile } from "../platform/host/socket.ts";
 import { ServiceManager } from "../platform/host/systemd.ts";
-import { Serial, within } from "../platform/util/async.ts";
+import { type Cause, readinessOf } from "../platform/schema/daemon.ts";
+import { Serial, sharedWhilePending, within } from "../platform/util/async.ts";
 import { errnoOf, messageOf, Refusal } from "../platform/util/errors.ts";
 import { quote } from "../platform/util/escape.ts";
 import { startPulse } from "./guard/pulse.ts";
 import { createLog } from "./log.ts";
 import { watchProcess } from "./process-metrics.ts";
-import { readinessOf } from "./readiness.ts";
 import { reconnect, reloader } from "./reload.ts";
 import { StartupTaint } from "./startup-taint.ts";
 
@@ -53,7 +53,7 @@ export async function serve(
   lockStateDir(config.stateDir, log);
 
   const services = createServices(config, log);
-  const { registry, events, jobs } = services;
+  const { registry, jobs } = services;
   watchProcess(registry);
 
   const systemd = new ServiceManager(log);
@@ -85,11 +85,13 @@ export async function serve(
         await proxies?.apply(next);
         if (apiSocket) taint.lift(next.kubernetes?.startupTaint);
       });
-    const readiness = readinessOf(async () => {
+    const causesNow = async (): Promise<Cause[]> => {
       if (!apiSocket) return [{ cause: "starting", message: "the daemon is starting" }];
       if (isStopping) return [{ cause: "stopping", message: "the daemon is stopping" }];
       return [...apiSocket.causes(), ...((await proxies?.causes()) ?? [])];
-    });
+    };
+    // Probes that overlap share one round of calls: anyone on the network may be able to ask.
+    const readiness = sharedWhilePending(async () => readinessOf(await causesNow()));
 
     // What can keep the daemon from starting comes before it gets into kubelet's way.
     const scrapes = config.metrics?.listen
@@ -104,7 +106,7 @@ export async function serve(
       ...hookRoutes(services),
       ...daemonRoutes(readiness, reloader(services, loadAgain, applyToProxies)),
     ];
-    const api = await createApiServer(routes, services, events);
+    const api = await createApiServer(routes, services);
     await applyToProxies(config);
     apiSocket = await keepListening(socketFile, api, socketAccess, log);
     servers.push(api);

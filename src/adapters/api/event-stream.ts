@@ -1,5 +1,5 @@
 import type { ServerResponse } from "node:http";
-import type { Events } from "../../core/services/events.ts";
+import type { Events } from "../../core/jobs/reporter.ts";
 import { maxEventBacklogBytes } from "./limits.ts";
 
 const heartbeatMilliseconds = 15_000;
@@ -13,12 +13,12 @@ export function streamEvents(events: Events, response: ServerResponse): void {
   response.writeHead(200, { "content-type": "text/event-stream", "cache-control": "no-store" });
   send(": connected\n\n");
 
-  const unsubscribe = events.subscribe((type, data) =>
-    send(`event: ${type}\ndata: ${JSON.stringify(data)}\n\n`),
-  );
+  const tell = (type: string, data: object): void =>
+    send(`event: ${type}\ndata: ${JSON.stringify(data)}\n\n`);
+  events.on("event", tell);
   const heartbeat = setInterval(send, heartbeatMilliseconds, ": alive\n\n");
   response.once("close", () => {
-    unsubscribe();
+    events.off("event", tell);
     clearInterval(heartbeat);
   });
 }

@@ -1,7 +1,5 @@
 import type { Server } from "node:http";
 import Fastify, { type FastifyReply } from "fastify";
-import { Counter } from "prom-client";
-import type { Events } from "../../core/services/events.ts";
 import type { Services } from "../../core/services/services.ts";
 import { health } from "../../platform/schema/http.ts";
 import { errnoOf, messageOf, Refusal, refusalKinds } from "../../platform/util/errors.ts";
@@ -23,8 +21,8 @@ const noCompiler = (): never => {
 };
 
 /** Builds the API's server. It does not listen yet. */
-export async function createApiServer(routes: Route[], services: Services, events: Events): Promise<Server> {
-  const { config, log, registry } = services;
+export async function createApiServer(routes: Route[], services: Services): Promise<Server> {
+  const { config, log, registry, events } = services;
   const answerError = errorAnswerer(services);
   const app = Fastify({
     http: httpTimeouts,
@@ -86,13 +84,10 @@ export async function createApiServer(routes: Route[], services: Services, event
 }
 
 function errorAnswerer({ log, registry }: Services): (error: unknown, reply: FastifyReply) => void {
-  const refusals = new Counter({
-    name: "volready_api_refusals_total",
-    help: "Requests that the API turned down.",
-    labelNames: ["code"],
-    registers: [registry],
+  const code = [...Object.keys(refusalKinds), "internal"];
+  const refusals = registry.counter("volready_api_refusals_total", "Requests that the API turned down.", {
+    code,
   });
-  for (const code of [...Object.keys(refusalKinds), "internal"]) refusals.inc({ code }, 0);
 
   return (error, reply) => {
     if (reply.request.socket.destroyed) return void reply.hijack();

@@ -1,6 +1,6 @@
 // Serves the volumes that have no CSI driver, as a plugin of containerd or CRI-O. It keeps no file of its own:
 // at each connection the runtime lists its pods again.
-import { Counter, Gauge } from "prom-client";
+import type { Counter } from "prom-client";
 import { repeat } from "../../platform/util/async.ts";
 import { type Handlers, type KnownPod, RuntimeConnection } from "./connection.ts";
 import type { PluginContext } from "./context.ts";
@@ -16,31 +16,23 @@ export class Plugin implements Handlers {
   /** Both by the pod's UID. */
   readonly #pods = new Map<string, ServedPod>();
   readonly #ending = new Map<string, Promise<void>>();
-  readonly #containers: Counter<"outcome">;
+  readonly #containers: Counter;
   readonly #connection: RuntimeConnection;
   readonly #stopCatchingUp: () => void;
 
   constructor(context: PluginContext) {
     const { log, registry } = context.services;
-    const connection = new RuntimeConnection(context.config.socket, this, log);
     this.#context = context;
-    this.#connection = connection;
+    this.#connection = new RuntimeConnection(context.config.socket, this, log);
     this.#stopCatchingUp = repeat(catchUpSeconds, () => this.#catchUp(), this.#logError);
-    this.#containers = new Counter({
-      name: "volready_nri_containers_total",
-      help: "Answers to the runtime's calls to create a container.",
-      labelNames: ["outcome"],
-      registers: [registry],
-    });
-    for (const outcome of outcomes) this.#containers.inc({ outcome }, 0);
-    new Gauge({
-      name: "volready_nri_connected",
-      help: "1 while the daemon is a plugin of the container runtime.",
-      registers: [registry],
-      collect() {
-        this.set(Number(connection.isConnected));
-      },
-    });
+    this.#containers = registry.counter(
+      "volready_nri_containers_total",
+      "Answers to the runtime's calls to create a container.",
+      { outcome: outcomes },
+    );
+    registry.gauge("volready_nri_connected", "1 while the daemon is a plugin of the container runtime.", () =>
+      Number(this.isConnected),
+    );
   }
 
   get isConnected(): boolean {

@@ -1,25 +1,25 @@
+import { EventEmitter } from "node:events";
 import type { Logger } from "pino";
-import { Registry } from "prom-client";
 import type { Config } from "../../platform/config/schema.ts";
+import { MetricRegistry } from "../../platform/host/metrics.ts";
 import { type Cluster, connectCluster } from "../../platform/kubernetes/cluster.ts";
 import { Opener } from "../../platform/tree/opener.ts";
 import { protectKubeletDir } from "../../platform/tree/system-dirs.ts";
 import { JobManager } from "../jobs/manager.ts";
-import { JobMetrics, watchJobs } from "../jobs/metrics.ts";
-import { JobReporter } from "../jobs/reporter.ts";
+import { watchJobs } from "../jobs/metrics.ts";
+import { type Events, JobReporter } from "../jobs/reporter.ts";
 import { Turns } from "../jobs/turns.ts";
 import { Walks } from "../jobs/walks.ts";
 import { DiskTree } from "../prepare/disk.ts";
 import { watchWaitingPods } from "../records/metrics.ts";
 import { Records } from "../records/records.ts";
 import { type AllowedPaths, allowPaths } from "./allowed-paths.ts";
-import { Events } from "./events.ts";
 
 /** What the daemon's parts share. Each part names the ones that it needs, with `Pick`. */
 export interface Services {
   config: Config;
   log: Logger;
-  registry: Registry;
+  registry: MetricRegistry;
   events: Events;
   allowedPaths: AllowedPaths;
   /** A reload may replace it, so it is read at each use. */
@@ -33,10 +33,12 @@ export interface Services {
 
 export function createServices(config: Config, log: Logger): Services {
   protectKubeletDir(config.kubeletDir);
-  const registry = new Registry();
-  const events = new Events();
+  const registry = new MetricRegistry();
+  // limits.connections bounds the listeners.
+  const events: Events = new EventEmitter();
+  events.setMaxListeners(0);
   const opener = new Opener({ patterns: [...config.allowedPaths, ...config.discover] });
-  const reporter = new JobReporter(log, new JobMetrics(registry), events);
+  const reporter = new JobReporter(log, registry, events);
   const jobs = new JobManager(opener, reporter, config.limits.history);
   const { stateDir } = config;
   const turns = new Turns({

@@ -26,6 +26,11 @@ export const readinessSchema = z.object({
 });
 export type Readiness = z.infer<typeof readinessSchema>;
 
+export const readinessOf = (causes: Cause[]): Readiness => ({
+  status: causes.length === 0 ? "ok" : "not-ready",
+  causes,
+});
+
 export const statusOf = ({ status }: Readiness): number => (status === "ok" ? 200 : 503);
 
 export const reloadedSchema = z.object({ changed: z.array(z.string()) });

@@ -33,6 +33,17 @@ export function within<T>(milliseconds: number, work: Promise<T>): Promise<T | u
   });
 }
 
+/** Calls that overlap share one run of `work`. */
+export function sharedWhilePending<T>(work: () => Promise<T>): () => Promise<T> {
+  let pending: Promise<T> | undefined;
+  return () => {
+    pending ??= work().finally(() => {
+      pending = undefined;
+    });
+    return pending;
+  };
+}
+
 /** Runs tasks one after another, in the order they were given. */
 export class Serial {
   #tail: Promise<unknown> = Promise.resolve();

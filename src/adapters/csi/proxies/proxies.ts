@@ -1,6 +1,5 @@
 // All of the daemon's proxies: started, changed by a reload, probed and stopped together.
 import { setTimeout as sleep } from "node:timers/promises";
-import { Gauge } from "prom-client";
 import type { Services } from "../../../core/services/services.ts";
 import type { Volumes } from "../../../core/volumes/types.ts";
 import { hasSockets, proxyName } from "../../../platform/config/csi.ts";
@@ -185,19 +184,14 @@ export class Proxies {
       fronts: Map<string, F>[],
       valueFor: (front: F) => boolean | number | undefined,
     ) =>
-      new Gauge({
-        name,
-        help,
-        labelNames: ["driver"],
-        registers: [this.#services.registry],
-        collect() {
-          this.reset();
-          for (const [driver, front] of fronts.flatMap((byName) => [...byName])) {
+      this.#services.registry.gauges(name, help, ["driver"], () =>
+        fronts
+          .flatMap((byName) => [...byName])
+          .map(([driver, front]) => {
             const value = front.entry && valueFor(front);
-            if (value !== undefined) this.set({ driver }, Number(value));
-          }
-        },
-      });
+            return [{ driver }, value === undefined ? undefined : Number(value)];
+          }),
+      );
     const named = [this.#named];
     const all: Map<string, Front>[] = [this.#named, this.#fixed];
     register(

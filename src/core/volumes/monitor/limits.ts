@@ -18,14 +18,10 @@ const limitField = { bytes: "limitBytes", inodes: "limitInodes" } as const;
 export class LimitWatch {
   #socket?: number | null;
   readonly #log: Logger;
-  readonly #events: Pick<Services["events"], "publish">;
+  readonly #events: Services["events"];
   readonly #metrics: Pick<VolumeMetrics, "limitEvents">;
 
-  constructor(
-    log: Logger,
-    events: Pick<Services["events"], "publish">,
-    metrics: Pick<VolumeMetrics, "limitEvents">,
-  ) {
+  constructor(log: Logger, events: Services["events"], metrics: Pick<VolumeMetrics, "limitEvents">) {
     this.#log = log;
     this.#events = events;
     this.#metrics = metrics;
@@ -79,7 +75,7 @@ export class LimitWatch {
     const { path, name, podUid, projectId } = volume.describe();
     const event = { path, name, podUid, projectId, resource, used, limit };
     this.#metrics.limitEvents.inc({ resource });
-    this.#events.publish("limit-reached", event);
+    this.#events.emit("event", "limit-reached", event);
     // In a log line, `name` is the logger's own.
     this.#log.warn(
       { path, volume: name, podUid, projectId, resource, used, limit },

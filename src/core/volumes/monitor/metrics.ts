@@ -1,95 +1,46 @@
-import { Counter, Gauge, type Registry } from "prom-client";
+import type { MetricRegistry, Sample } from "../../../platform/host/metrics.ts";
 import {
   resourceSchema,
   trackingStateSchema,
   type Volume,
   volumeMethodSchema,
 } from "../../../platform/schema/volumes.ts";
+import { sharedWhilePending } from "../../../platform/util/async.ts";
 
-export interface VolumeMetrics {
-  limitEvents: Counter<"resource">;
-  walks: Counter;
-  walkSeconds: Counter;
-  errors: Counter<"op">;
-}
+export const createVolumeMetrics = (registry: MetricRegistry) => ({
+  limitEvents: registry.counter(
+    "volready_volume_limit_events_total",
+    "Times that a volume reached a limit.",
+    { resource: resourceSchema.options },
+  ),
+  walks: registry.counter("volready_volume_walks_total", "Walks that measured a volume without a quota."),
+  walkSeconds: registry.counter("volready_volume_walk_seconds_total", "Time spent in those walks."),
+  errors: registry.counter("volready_volume_errors_total", "Failures in the upkeep of tracked volumes.", {
+    op: ["track", "release", "measure", "project-files"],
+  }),
+});
+export type VolumeMetrics = ReturnType<typeof createVolumeMetrics>;
 
-export function createVolumeMetrics(registry: Registry): VolumeMetrics {
-  const counter = <Label extends string>(
-    name: string,
-    help: string,
-    label?: Label,
-    values: string[] = [],
-  ) => {
-    const made = new Counter<string>({ name, help, labelNames: label ? [label] : [], registers: [registry] });
-    // A series that first appears with the value 1 shows no increase.
-    if (label) for (const value of values) made.inc({ [label]: value }, 0);
-    return made;
-  };
-  return {
-    limitEvents: counter(
-      "volready_volume_limit_events_total",
-      "Times that a volume reached a limit.",
-      "resource",
-      resourceSchema.options,
-    ),
-    walks: counter("volready_volume_walks_total", "Walks that measured a volume without a quota."),
-    walkSeconds: counter("volready_volume_walk_seconds_total", "Time spent in those walks."),
-    errors: counter("volready_volume_errors_total", "Failures in the upkeep of tracked volumes.", "op", [
-      "track",
-      "release",
-      "measure",
-      "project-files",
-    ]),
-  };
-}
-
-type Sample = [labels: Record<string, string>, value: number | undefined];
+const identityLabels = ["path", "name", "pod_uid", "namespace", "pod", "persistentvolumeclaim"];
 
 /** `list` must not walk: every scrape calls it, once. */
-export function registerVolumeGauges(registry: Registry, list: () => Promise<Volume[]>): void {
+export function registerVolumeGauges(registry: MetricRegistry, list: () => Promise<Volume[]>): void {
   // The registry collects all its metrics at the same time, so they share one listing.
-  let listing: Promise<Volume[]> | undefined;
-  const current = (): Promise<Volume[]> =>
-    (listing ??= list().finally(() => {
-      listing = undefined;
-    }));
-
-  const gauge = (
-    name: string,
-    help: string,
-    labelNames: string[],
-    samples: (all: Volume[]) => Sample[],
-  ): void => {
-    new Gauge({
-      name,
-      help,
-      labelNames,
-      registers: [registry],
-      async collect() {
-        const volumes = await current();
-        this.reset();
-        for (const [labels, value] of samples(volumes)) if (value !== undefined) this.set(labels, value);
-      },
-    });
-  };
+  const current = sharedWhilePending(list);
   const perVolume = (
-    name: string,
+    metric: string,
     help: string,
     extra: string[],
-    samples: (volume: Volume) => Sample[],
+    samples: (of: Volume) => Sample[],
   ): void =>
-    gauge(
-      `volready_volume_${name}`,
-      help,
-      ["path", "name", "pod_uid", "namespace", "pod", "persistentvolumeclaim", ...extra],
-      (volumes) =>
-        volumes
-          .filter(({ state }) => state === "active" || state === "tagging")
-          .flatMap((volume) => {
-            const { path, name = "", podUid = "", namespace = "", pod = "", claim = "" } = volume;
-            const identity = { path, name, pod_uid: podUid, namespace, pod, persistentvolumeclaim: claim };
-            return samples(volume).map(([labels, value]): Sample => [{ ...identity, ...labels }, value]);
-          }),
+    registry.gauges(`volready_volume_${metric}`, help, [...identityLabels, ...extra], async () =>
+      (await current())
+        .filter(({ state }) => state === "active" || state === "tagging")
+        .flatMap((volume) => {
+          const { path, name = "", podUid = "", namespace = "", pod = "", claim = "" } = volume;
+          const identity = { path, name, pod_uid: podUid, namespace, pod, persistentvolumeclaim: claim };
+          return samples(volume).map(([labels, value]): Sample => [{ ...identity, ...labels }, value]);
+        }),
     );
 
   perVolume("used_bytes", "Bytes that a tracked volume occupies.", [], ({ bytes }) => [[{}, bytes]]);
@@ -108,14 +59,15 @@ export function registerVolumeGauges(registry: Registry, list: () => Promise<Vol
       return [{ resource }, limit && Number(volume.limitsReached?.includes(resource) ?? false)];
     }),
   );
-  gauge("volready_volumes", "Tracked volumes.", ["state", "method"], (volumes) =>
-    trackingStateSchema.options.flatMap((state) =>
+  registry.gauges("volready_volumes", "Tracked volumes.", ["state", "method"], async () => {
+    const volumes = await current();
+    return trackingStateSchema.options.flatMap((state) =>
       volumeMethodSchema.options.map(
         (method): Sample => [
           { state, method },
           volumes.filter((volume) => volume.state === state && volume.method === method).length,
         ],
       ),
-    ),
-  );
+    );
+  });
 }
