@@ -2,7 +2,7 @@
 const layers = [
   "package.ts",
   ...["util", "schema", "config", "native", "client", "tree", "host", "kubernetes"].map(below("platform")),
-  ...["quota", "prepare", "usage", "operations.ts", "records", "jobs", "services", "volumes", "workers"].map(
+  ...["quota", "prepare", "usage", "operations.ts", "records", "jobs", "services", "tracking", "workers"].map(
     below("core"),
   ),
   ...["attach", "api", "csi", "nri", "hook"].map(below("adapters")),

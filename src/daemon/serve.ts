@@ -15,7 +15,7 @@ import type { Proxies } from "../adapters/csi/proxies/proxies.ts";
 import type { Plugin } from "../adapters/nri/plugin.ts";
 import { resolveDesiredState } from "../core/prepare/desired.ts";
 import { createServices } from "../core/services/services.ts";
-import { startVolumes } from "../core/volumes/service.ts";
+import { startVolumes } from "../core/tracking/service.ts";
 import { version } from "../package.ts";
 import type { Config } from "../platform/config/schema.ts";
 import { type KeptSocket, keepListening } from "../platform/host/kept-socket.ts";

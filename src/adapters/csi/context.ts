@@ -1,6 +1,6 @@
 import type { VolumePod } from "../../core/records/record.ts";
 import type { Services } from "../../core/services/services.ts";
-import type { Volumes } from "../../core/volumes/types.ts";
+import type { Volumes } from "../../core/tracking/types.ts";
 import type { WorkerContext } from "../../core/workers/context.ts";
 import { VolumeWorker } from "../../core/workers/worker.ts";
 import { type ProxyConfig, proxyName } from "../../platform/config/csi.ts";

@@ -1,5 +1,5 @@
 import type { Services } from "../../core/services/services.ts";
-import type { Volumes } from "../../core/volumes/types.ts";
+import type { Volumes } from "../../core/tracking/types.ts";
 import type { NriConfig } from "../../platform/config/nri.ts";
 
 /** What the parts of the plugin work with. */

@@ -3,8 +3,8 @@
 // wrote, such as a hostPath or a subPath, and no mount that the runtime reports, ever becomes a path.
 import type { V1PersistentVolumeSpec, V1Volume } from "@kubernetes/client-node";
 import type { PodPlan } from "../../core/records/record.ts";
-import { bytesIn } from "../../core/volumes/sizes.ts";
-import type { Size } from "../../core/volumes/store/record.ts";
+import { bytesIn } from "../../core/tracking/sizes.ts";
+import type { Size } from "../../core/tracking/store/record.ts";
 import type { Claim, PodIdentity } from "../../platform/kubernetes/cluster.ts";
 import { claimNameOf, type Pod } from "../../platform/kubernetes/pod-spec.ts";
 import { accessOf, type PodAccess, usersOf } from "../../platform/kubernetes/pod-users.ts";

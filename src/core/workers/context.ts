@@ -1,6 +1,6 @@
 import type { Caller } from "../../platform/schema/jobs.ts";
 import type { Services } from "../services/services.ts";
-import type { Volumes } from "../volumes/types.ts";
+import type { Volumes } from "../tracking/types.ts";
 
 /** What the workers of one CSI proxy, or of the NRI plugin, work with. */
 export interface WorkerContext {

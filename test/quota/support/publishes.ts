@@ -4,7 +4,7 @@ import { mkdirSync, readFileSync, renameSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { pino } from "pino";
 import { createServices } from "../../../src/core/services/services.ts";
-import { startVolumes } from "../../../src/core/volumes/service.ts";
+import { startVolumes } from "../../../src/core/tracking/service.ts";
 import { VolumeWorker } from "../../../src/core/workers/worker.ts";
 import { configSchema } from "../../../src/platform/config/schema.ts";
 import { quotaAddon } from "../../../src/platform/native/quota.ts";

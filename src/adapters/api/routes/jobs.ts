@@ -2,7 +2,7 @@ import * as z from "zod/mini";
 import type { Job, JobResult } from "../../../core/jobs/job.ts";
 import type { Submission } from "../../../core/jobs/walks.ts";
 import type { Services } from "../../../core/services/services.ts";
-import type { Volumes } from "../../../core/volumes/types.ts";
+import type { Volumes } from "../../../core/tracking/types.ts";
 import { booleanValue, decimalNumber } from "../../../platform/config/values.ts";
 import { jobListSchema, jobRecordSchema } from "../../../platform/schema/jobs.ts";
 import { type PrepareRequest, prepareRequestSchema } from "../../../platform/schema/request.ts";

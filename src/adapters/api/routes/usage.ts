@@ -1,6 +1,6 @@
 import * as z from "zod/mini";
 import type { Services } from "../../../core/services/services.ts";
-import type { Volumes } from "../../../core/volumes/types.ts";
+import type { Volumes } from "../../../core/tracking/types.ts";
 import { booleanValue } from "../../../platform/config/values.ts";
 import { usageRequestSchema } from "../../../platform/schema/request.ts";
 import { usageResultSchema } from "../../../platform/schema/results.ts";

@@ -1,5 +1,5 @@
 import * as z from "zod/mini";
-import type { Volumes } from "../../../core/volumes/types.ts";
+import type { Volumes } from "../../../core/tracking/types.ts";
 import { pathSchema } from "../../../platform/schema/request.ts";
 import {
   trackRequestSchema,

@@ -1,7 +1,7 @@
 // All of the daemon's proxies: started, changed by a reload, probed and stopped together.
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Services } from "../../../core/services/services.ts";
-import type { Volumes } from "../../../core/volumes/types.ts";
+import type { Volumes } from "../../../core/tracking/types.ts";
 import { hasSockets, proxyName } from "../../../platform/config/csi.ts";
 import type { Config } from "../../../platform/config/schema.ts";
 import { canonicalLabel, labelInPolicy } from "../../../platform/host/selinux.ts";
