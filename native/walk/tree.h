@@ -16,7 +16,7 @@
 
 namespace walk {
 
-// One name in one open directory. The root itself has no parent.
+// One name in one open directory. The root itself has no parent, and no name.
 struct Entry {
   const std::shared_ptr<Directory>& parent;
   int parentFd;
@@ -31,7 +31,10 @@ struct Entry {
   mutable bool hasVanished = false;
 
   [[nodiscard]] sys::Target target() const { return sys::Target::named(parentFd, name); }
-  [[nodiscard]] std::string path() const { return parent ? parent->pathOf(name) : "."; }
+  [[nodiscard]] std::string path() const {
+    if (parent) return parent->pathOf(name);
+    return *name == '\0' ? "." : name;
+  }
 };
 
 // An entry to come back to after its batch has ended.
@@ -78,6 +81,8 @@ struct Tree {
   const sys::Storage storage = sys::storageOf(rootFd);
   Budget budget;
   DirectoryCache directories{budget, storage};
+  // No directory can then be moved out of the tree.
+  bool isWholeFilesystem = false;
   // No listing will follow, so an entry that is missed now is a failure.
   bool isLastRound = false;
   std::atomic<bool> mayHaveMoves = false;

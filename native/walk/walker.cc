@@ -34,7 +34,10 @@ bool isDueForInsideTest(size_t depth) {
 class Walker {
  public:
   Walker(Tree& tree, Visitor& visitor, Pass pass)
-      : tree_(tree), visitor_(visitor), reports_(pass == Pass::kFirst), writes_(visitor.writes()) {}
+      : tree_(tree),
+        visitor_(visitor),
+        reports_(pass == Pass::kFirst),
+        verifiesInside_(visitor.writes() && !tree.isWholeFilesystem) {}
 
   void run() {
     sys::Fd fd;
@@ -94,7 +97,7 @@ class Walker {
     Directory& directory = *task.directory;
     Handle handle;
     int error = tree_.directories.acquire(directory, handle);
-    if (error == 0 && writes_ && isDueForInsideTest(directory.depth())) {
+    if (error == 0 && verifiesInside_ && isDueForInsideTest(directory.depth())) {
       error = verifyInside(handle->get(), directory.depth(), tree_.root.id);
     }
     if (error != 0) return failDirectory(task.directory, lane, "open", error);
@@ -205,6 +208,7 @@ class Walker {
 
   void visit(const Entry& entry) {
     if (tree_.beforeReading) tree_.beforeReading(entry.listedIno);
+    if (visitor_.intercept(entry)) return;
     if (isOnlyOnTheWay(entry)) {
       descend(entry);
       return;
@@ -237,7 +241,7 @@ class Walker {
       fail(entry, "stat", ENOENT);
     }
     // It may have been put there while its directory was outside the tree.
-    if (!writes_) return true;
+    if (!verifiesInside_) return true;
     const int error = verifyInside(entry.parentFd, entry.parent->depth(), tree_.root.id);
     if (error != 0) fail(entry, "stat", error);
     return error == 0;
@@ -288,7 +292,7 @@ class Walker {
   Tree& tree_;
   Visitor& visitor_;
   const bool reports_;
-  const bool writes_;
+  const bool verifiesInside_;
   std::unique_ptr<Queue> queue_ = std::make_unique<Queue>();
   unsigned round_ = 1;
   Misses sought_;  // In this round.

@@ -19,6 +19,8 @@ class Visitor {
   virtual void visit(const Entry& entry, const sys::Stat& stat) = 0;
   // An open directory. Returns whether to go into it.
   virtual bool enter(const Entry& entry, int fd, const sys::Stat& stat) = 0;
+  // A chance to handle any entry before the walk makes a call for it. Returns whether that is the end of it.
+  virtual bool intercept(const Entry& /*entry*/) { return false; }
   // A chance to handle a regular file more cheaply than after a stat by name. Returns whether it did.
   virtual bool visitWithoutStat(const Entry& /*entry*/) { return false; }
   // A directory that may not be opened. Returns whether opening it is worth another try.

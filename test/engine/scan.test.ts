@@ -25,6 +25,7 @@ import {
 import { describeWith, disk, fuse, program, useScratch } from "../support/needs.ts";
 import { du, labelOf, markOf, notPreparedFor, snapshot, touchedBetween } from "../support/oracle.ts";
 import { projectRoot, run, shell, sized, until } from "../support/run.ts";
+import { fillTree } from "../support/trees.ts";
 
 type Type = (typeof disks)[number];
 
@@ -60,6 +61,13 @@ const harms = (seed: number) => `
   done
   chgrp -h 7 link long-link`;
 
+/** Enough directories with blocks of their own that a cold XFS is mended along them, at several depths. */
+const manyDirectories = `
+  mkdir -p deep/{1..4}/{1..4}/{1..6}
+  printf '%s\\n' deep/{1..4}/{1..4}/{1..6}/$(printf 'n%.0s' {1..250}){1..8} | xargs touch`;
+
+const readsOfDevice = (root: string) =>
+  Number.parseInt(readFileSync(`/sys/block/${basename(deviceOf(root))}/stat`, "utf8"), 10);
 const namesIn = (root: string) => Number(shell(root, "find . -printf x | wc -c"));
 const capped = { maxCallsPerSecond: 1_000_000 };
 
@@ -110,30 +118,64 @@ describeWith(needs, "the inode scan", () => {
   const remount = (path: string, type: Type) =>
     remountDisk(path, type === "ext4" ? "noinit_itable" : "defaults");
 
+  /** Runs a walk of the addon itself, whose first write waits for `beforeWrite`. If that gives false, the walk is stopped. */
+  const withGate = (path: string, more: object, beforeWrite: () => unknown) =>
+    new Opener().withRoot(path, {}, (root) =>
+      runWalk(
+        root,
+        {
+          task: "prepare-below",
+          group,
+          modes: "kubelet",
+          guardLinks: false,
+          ...scanFor(root),
+          ...more,
+        },
+        { threads: 1 },
+        async () => beforeWrite() !== false,
+      ),
+    );
+
   describe("against the walk of a twin", () => {
     const requests = [{}, { modes: "keep-private" }, { owner: 0 }, { modes: "keep" }];
+    const works = {
+      "a restart": {},
+      "a cold restart with many wrong": { isCold: true, more: "chmod -R g-w deep d1 d2" },
+      "a cold change of group": { isCold: true, request: { group: 3000 } },
+    };
     const cases = Array.from({ length: sized(1, 8) }, () => layouts)
       .flat()
-      .map((layout, at) => ({ ...layout, seed: firstSeed + at }));
+      .flatMap((layout, at) => {
+        const cold = at % 2 ? "a cold change of group" : "a cold restart with many wrong";
+        return (layout.type === "xfs" ? ["a restart", cold] : ["a restart"]).map((work) => ({
+          ...layout,
+          work,
+        }));
+      })
+      .map((each, at) => ({ ...each, seed: firstSeed + at }));
 
     it.each(cases)(
-      "gives the same on $type made with $mkfs (seed $seed)",
-      async ({ type, mkfs, grow, seed }) => {
+      "gives the same for $work on $type made with $mkfs (seed $seed)",
+      async ({ type, mkfs, grow, seed, work }) => {
+        const { isCold, more = "", request } = works[work];
         async function outcome(pacing: object) {
           const path = mountDisk(scratch(), type, {
             mkfsArgs: mkfs.split(" "),
             megabytes: type === "xfs" ? 1024 : 256,
           });
           shell(path, `image=${imageOf(path)}\n${everyKind}\n${grow ?? ""}`);
-          shell(path, `${manyFiles(seed)}\n${asKubelet}`);
+          shell(path, `${manyFiles(seed)}\n${isCold ? manyDirectories : ""}\n${asKubelet}`);
           // The harm comes after this, and so has not reached the disk when the scan reads it.
           remount(path, type);
           const right = await check({ path, group }, { ...options(), ...pacing });
-          shell(path, harms(seed));
+          shell(path, `${harms(seed)}\n${more}`);
           const before = snapshot(path);
-          const result = await always(path, requests[seed % requests.length], pacing);
+          if (isCold) remount(path, type);
+          const result = await always(path, { ...requests[seed % requests.length], ...request }, pacing);
           const after = snapshot(path);
           expect([markOf(path), result.scanned]).toEqual([undefined, before.size]);
+          // A mount namespace that another test has just made may keep the filesystem mounted.
+          run("mount", "-o", "remount,ro", path);
           unmount(path);
           run(...(type === "xfs" ? ["xfs_repair", "-nf"] : ["e2fsck", "-nf"]), imageOf(path));
           const { id, path: _, seconds, strategy, whyNotScanned, ...counts } = result;
@@ -247,27 +289,6 @@ describeWith(needs, "the inode scan", () => {
         expect(readFileSync(`/sys/fs/ext4/${basename(deviceOf(path))}/errors_count`, "utf8")).toBe("0\n");
     });
 
-    /** Runs a walk of the addon itself, whose first write waits for `beforeWrite`. */
-    const withGate = (path: string, more: object, beforeWrite: () => unknown) =>
-      new Opener().withRoot(path, {}, (root) =>
-        runWalk(
-          root,
-          {
-            task: "prepare-below",
-            group,
-            modes: "kubelet",
-            guardLinks: false,
-            ...scanFor(root),
-            ...more,
-          },
-          { threads: 1 },
-          async () => {
-            beforeWrite();
-            return true;
-          },
-        ),
-      );
-
     it("finds what was created in a directory before that got its group", async () => {
       const path = volume(type, "mkdir open; chmod 777 open");
       shell(path, "chgrp 7 open");
@@ -308,16 +329,30 @@ describeWith(needs, "the inode scan", () => {
       expect(outcomes).toEqual([true, false].map((wasScanned) => [wasScanned, 3, 2, 2, entries]));
     });
 
-    it("walks for an entry that may have to be reported by its name", async () => {
+    it("keeps a set-ID file's bits, unless another may be writing to it", async () => {
       const path = volume(type, everyKind);
-      shell(path, "chgrp 7 big; chmod 4755 big");
-      expect(await always(path)).toMatchObject({
-        strategy: "walked",
-        whyNotScanned: "needs-name",
-        changed: 1,
-      });
-      expect(shell(path, "stat -c %g:%a big")).toBe("2000:4775\n");
+      shell(path, "chgrp 7 big clone; chmod 4755 big; chmod 6775 clone");
+      expect(await always(path)).toMatchObject({ strategy: "scanned", changed: 2, warnings: [] });
+      expect(shell(path, "stat -c %g:%a big clone")).toBe("2000:4775\n2000:6775\n");
 
+      const harm = "chgrp 7 big; chmod 4775 big";
+      shell(path, harm);
+      const writer = openSync(`${path}/big`, "r+");
+      const result = await always(path).finally(() => closeSync(writer));
+      expect(result).toMatchObject({
+        whyNotScanned: "needs-name",
+        warnings: [expect.stringMatching(/big. lost its set-ID bits/)],
+      });
+      expect(shell(path, "stat -c %g:%a big")).toBe("2000:775\n");
+
+      shell(path, harm);
+      const late = await withGate(path, {}, () => shell(path, "echo more >> big"));
+      expect(late.droppedSetId.map(String)).toEqual([shell(path, "stat --printf 'inode %i' big")]);
+      expect(shell(path, "stat -c %g:%a big")).toBe("2000:775\n");
+    });
+
+    it("walks for an entry that has to be reported by its name", async () => {
+      const path = volume(type, everyKind);
       shell(path, "chgrp 7 clone sparse; chattr +i clone");
       expect(await always(path)).toMatchObject({
         whyNotScanned: "needs-name",
@@ -337,6 +372,15 @@ describeWith(needs, "the inode scan", () => {
       });
       expect(notPreparedFor(path, group)).toEqual([]);
       expect(await always(path, { group: 3000 })).toMatchObject({ whyNotScanned: "root-differs" });
+    });
+
+    it("writes no directory by its handle where many are wrong", async () => {
+      const path = volume(type, "mkdir -p {1..30}/{1..30}");
+      shell(path, "chmod g-w */*");
+      const log = `${scratch().dir()}/calls`;
+      const strace = ["strace", "--seccomp-bpf", "-fo", log, "-e", "trace=open_by_handle_at"];
+      expect(await alwaysUnder(strace, path)).toMatchObject({ whyNotScanned: "many-wrong", changed: 900 });
+      expect(readFileSync(log, "utf8")).not.toContain("open_by_handle_at");
     });
 
     it("leaves labels, excludes, a part of the filesystem and a tree with a mount in it to the walk", async () => {
@@ -437,6 +481,149 @@ describeWith(needs, "the inode scan", () => {
     });
   });
 
+  describe("along the directories of a cold xfs", () => {
+    const newGroup = { group: 3000 };
+    let filled: string | undefined;
+    function coldVolume(change = "") {
+      if (!filled) {
+        filled = volume(
+          "xfs",
+          `${everyKind}\n${manyDirectories}\nmkdir flat; (cd flat; seq 1000 | xargs touch)`,
+        );
+        unmount(filled);
+      }
+      const path = scratch().dir();
+      run("cp", imageOf(filled), imageOf(path));
+      run("xfs_admin", "-U", "generate", imageOf(path));
+      run("mount", imageOf(path), path);
+      shell(path, change);
+      remountDisk(path);
+      return path;
+    }
+    const wrongBelow = (path: string) => shell(path, "find . -mindepth 1 ! -gid 3000");
+
+    it.each([
+      ["a change of group", "", newGroup],
+      ["a restart with many wrong", "chmod -R g-w deep flat", {}],
+    ])("needs under half of a walk's reads for %s", async (_, harm, request) => {
+      const reads = [];
+      for (const pacing of [capped, {}]) {
+        const path = coldVolume(harm);
+        const before = readsOfDevice(path);
+        await always(path, request, pacing);
+        reads.push(readsOfDevice(path) - before);
+      }
+      expect(reads[1]).toBeLessThan(reads[0] / 2);
+    });
+
+    it.each(Object.entries(routes).slice(0, 2))(
+      "lists only those that have subdirectories, with %s",
+      async (_, route) => {
+        const path = coldVolume();
+        const log = `${scratch().dir()}/calls`;
+        const strace = ["strace", "--seccomp-bpf", "-fyo", log, "-e", "trace=getdents64"];
+        const { json } = await cliUnder([...strace, ...route()]).prepare(path, "--group", 3000);
+        expect([json.strategy, notPreparedFor(path, 3000)]).toEqual(["scanned", []]);
+        const listed = readFileSync(log, "utf8").match(new RegExp(`(?<=<)${path}[^>]*`, "g"));
+        const parents = run("find", path, "-type", "d", "-links", "+2").trim().split("\n");
+        expect(new Set(listed)).toEqual(new Set(parents));
+      },
+    );
+
+    it.each([
+      ["made in a directory that is never listed", "touch deep/4/4/6/new"],
+      ["made in a directory that is listed", "mkdir deep/4/new; touch deep/4/new/file"],
+      ["moved to a directory that has been listed", "mv deep/4/4 moved"],
+    ])("leaves to the walk what is %s meanwhile", async (_, change) => {
+      const path = coldVolume();
+      const report = await withGate(path, newGroup, () => shell(path, change));
+      expect(report).toMatchObject({ whyNotScanned: "needs-name", failed: 0, changed: namesIn(path) - 4 });
+      expect(wrongBelow(path)).toBe("");
+    });
+
+    it("keeps set-ID bits, and names each failure once", async () => {
+      const path = coldVolume("chmod 4775 big");
+      expect(await always(path, newGroup)).toMatchObject({ strategy: "scanned", state: "done" });
+      expect(shell(path, "stat -c %g:%a big")).toBe("3000:4775\n");
+
+      const locked = coldVolume("chattr +i deep/2/2/2");
+      expect(await always(locked, newGroup)).toMatchObject({
+        failed: 1,
+        failures: [{ path: "deep/2/2/2", op: "chown" }],
+      });
+      expect(wrongBelow(locked)).toBe("./deep/2/2/2\n");
+    });
+
+    it("leaves the root as it was, and marked, when it is killed", async () => {
+      const path = coldVolume();
+      const killing = ["strace", "-fo", "/dev/null", "-e", "inject=open_by_handle_at:signal=KILL:when=100"];
+      expect(await cliUnder(killing).prepare(path, "--group", 3000)).toMatchObject({ signal: "SIGKILL" });
+      expect([shell(path, "stat -c %g ."), markOf(path)]).toEqual([`${group}\n`, expect.any(String)]);
+      remountDisk(path);
+      expect(await prepare({ path, group }, options())).toMatchObject({ state: "done" });
+      expect([notPreparedFor(path, group), markOf(path)]).toEqual([[], undefined]);
+    });
+
+    it("writes nothing when it is stopped before the root is marked", async () => {
+      const path = coldVolume();
+      const before = snapshot(path);
+      remountDisk(path);
+      expect(await withGate(path, newGroup, () => false)).toMatchObject({ changed: 0, failed: 0 });
+      expect(touchedBetween(before, snapshot(path))).toEqual([]);
+    });
+
+    it("spares and counts what the walk does behind a running pod", async () => {
+      const outcomes = [];
+      for (const scan of [{}, { scan: undefined }]) {
+        const path = coldVolume("chown -R 5 deep; chmod 700 deep/1/*; chmod 600 deep/2/1/*/*; sleep 0.05");
+        const pods = { users: [5], since: Date.now(), areRunning: true };
+        shell(path, "sleep 0.05; chmod -R g-w deep/3");
+        remountDisk(path);
+        const { wasScanned, whyNotScanned, changed, mismatched, leftAlone } = await withGate(
+          path,
+          { ...newGroup, pods, ...scan },
+          () => {},
+        );
+        expect([wasScanned, leftAlone > 0], whyNotScanned).toEqual([!("scan" in scan), true]);
+        outcomes.push([changed, mismatched, leftAlone, shell(path, "find . -printf '%p %G %m\\n' | sort")]);
+      }
+      expect(outcomes[0]).toEqual(outcomes[1]);
+    });
+
+    it("judges a mapped mount by the IDs that it shows", async () => {
+      const path = coldVolume();
+      await new Opener().withRoot(path, {}, (root) =>
+        startsAddon().mapMount(root.handle, { group: { onDisk: group, shown: 4000 } }),
+      );
+      expect(await always(path, newGroup)).toMatchObject({ strategy: "scanned", state: "done" });
+      expect(notPreparedFor(path, 3000)).toEqual([]);
+    });
+
+    // Changed inodes stay in memory until XFS has written its log. Under a very low limit they leave no room to scan.
+    const limits = [
+      { mebibytes: 192, thousands: sized(160, 600), strategy: /scanned/ },
+      ...sized([], [{ mebibytes: 80, thousands: 60, strategy: /scanned|walked/ }]),
+    ];
+    it.each(limits)(
+      "mends more inodes than fit in $mebibytes MiB",
+      async ({ mebibytes, thousands, strategy }) => {
+        const path = mountDisk(scratch(), "xfs", { megabytes: 2048 });
+        fillTree(path, thousands, 1000);
+        remountDisk(path);
+        const { json } = await cliUnder(underMemoryLimit(scratch(), mebibytes)).prepare(
+          path,
+          "--group",
+          3000,
+        );
+        expect([json.strategy, json.changed, notPreparedFor(path, 3000)], json.whyNotScanned).toEqual([
+          expect.stringMatching(strategy),
+          thousands * 1001 + 1,
+          [],
+        ]);
+      },
+    );
+  });
+
   describe("on xfs alone", () => {
     it.each(["big", "empty", "link", "fifo"])(
       "counts as du does, with large extended attributes on %s",
@@ -481,11 +668,9 @@ describeWith(needs, "the inode scan", () => {
       const path = volume("ext4", "mkdir -p {1..4}/{1..250}; touch {1..4}/{1..250}/{1..4}");
       async function readsOf(work: () => Promise<unknown>) {
         remount(path, "ext4");
-        const reads = () =>
-          Number.parseInt(readFileSync(`/sys/block/${basename(deviceOf(path))}/stat`, "utf8"), 10);
-        const before = reads();
+        const before = readsOfDevice(path);
         await work();
-        return reads() - before;
+        return readsOfDevice(path) - before;
       }
       expect(await readsOf(async () => du(path))).toBeGreaterThan(1000);
       expect(await readsOf(() => always(path))).toBeLessThan(30);

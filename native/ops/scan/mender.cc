@@ -1,19 +1,12 @@
 #include "ops/scan/mender.h"
 
-#include <algorithm>
 #include <ctime>
 
+#include "ops/write/set_id.h"
 #include "sys/open.h"
 
 namespace ops {
 namespace {
-
-// A walk finds a directory's entries at no extra cost, and has more threads to write with.
-int64_t mostInodesToMend(uint64_t inodes) {
-  constexpr uint64_t kAtLeast = 4096;
-  constexpr uint64_t kOneIn = 8;
-  return static_cast<int64_t>(std::max(kAtLeast, inodes / kOneIn));
-}
 
 // The kernel lists this many bytes of a directory in about the time that a walk spends on one inode.
 constexpr int64_t kListedBytesPerInode = 512;
@@ -49,7 +42,6 @@ Mender::Mender(walk::Tree& tree, sys::InodeSource& source, const DesiredState& d
       source_(source),
       desired_(desired),
       startedNs_(fileClockNs()),
-      inodesLeft_(mostInodesToMend(source.count())),
       listedBytesLeft_(kListedBytesAtLeast + static_cast<int64_t>(source.count()) * kListedBytesPerInode),
       ownTree_(tree.rootFd, tree.excludes, tree.pacing, ownStop_, ownCounters_),
       inspector_(ownTree_, desired, problems),
@@ -58,19 +50,15 @@ Mender::Mender(walk::Tree& tree, sys::InodeSource& source, const DesiredState& d
 }
 
 void Mender::mend(const sys::ScannedInode& inode, unsigned lane) {
-  if (--inodesLeft_ < 0) throw sys::Doubt("many-wrong");
   const sys::Fd pinned = pinScanned(source_, tree_.rootFd, inode);
   const sys::Stat stat = pinned ? statOrDoubt(sys::Target::pinned(pinned.get())) : sys::Stat();
   if (stat.links == 0) return;
   if (stat.isDirectory()) payForPathOf(pinned);
 
-  const Ownership want = desired_.ownershipOf(stat);
-  // A set-ID file may lose its bits, and the warning must name it.
-  const bool mayBeReported = stat.isImmutable || (!stat.isDirectory() && (stat.mode & kSetIdBits) != 0);
-  if (mayBeReported && want != Ownership::of(stat)) throw sys::Doubt("needs-name");
-  write(pinned, stat, lane);
+  mendPinned(pinned, stat, lane);
 
   // Entries that were made here before the write got the old group, and the scan may have passed their place.
+  const Ownership want = desired_.ownershipOf(stat);
   const bool passesOnNewGroup = want.gid != stat.gid || (want.mode & ~stat.mode & S_ISGID) != 0;
   if (stat.isDirectory() && passesOnNewGroup && mayHaveNewEntries(pinned)) throw sys::Doubt("needs-name");
 }
@@ -84,16 +72,23 @@ void Mender::payForPathOf(const sys::Fd& directory) {
   if ((listedBytesLeft_ -= size) < 0) throw sys::Doubt("many-wrong");
 }
 
-void Mender::write(const sys::Fd& pinned, const sys::Stat& stat, unsigned lane) {
+void Mender::mendPinned(const sys::Fd& pinned, const sys::Stat& stat, unsigned lane) {
+  const auto target = sys::Target::pinned(pinned.get());
   walk::Entry entry = ownTree_.rootEntry();
   entry.lane = lane;
-  const auto target = sys::Target::pinned(pinned.get());
-  writer_.write(entry, target, target, stat, inspector_.needsOf(entry, target, stat));
-  {
-    const std::lock_guard lock(changedMutex_);
-    const uint64_t changed = ownCounters_.changed.total();
-    tree_.counters.changed.add(lane, changed - std::exchange(changedPassedOn_, changed));
+  const Needs needs = inspector_.needsOf(entry, target, stat);
+  if (needs.ownership && stat.isImmutable) throw sys::Doubt("needs-name");
+
+  // A set-ID file that is open for writing loses its bits, and the warning should name it. If a writer comes
+  // only after this look, the warning gives the inode's number.
+  std::string number;
+  if (needs.ownership && isSetIdFile(stat)) {
+    if (!SetIdGuard(target, stat, false).holds()) throw sys::Doubt("needs-name");
+    number = "inode " + std::to_string(stat.id.ino);
+    entry.name = number.c_str();
   }
+
+  if (writer_.write(entry, target, target, stat, needs)) tree_.counters.changed.add(lane);
   if (entry.hasFailed || ownStop_.requested()) throw sys::Doubt("needs-name");
 }
 

@@ -15,27 +15,25 @@ class Mender {
   Mender(walk::Tree& tree, sys::InodeSource& source, const DesiredState& desired, Problems& problems,
          WriteGate& gate);
 
-  // Called on many threads at once. Throws a Doubt where the walk must take over, or would be faster.
+  // Both are called on many threads at once, and throw a Doubt where the walk must take over, or would be
+  // faster.
   void mend(const sys::ScannedInode& inode, unsigned lane);
+  void mendPinned(const sys::Fd& pinned, const sys::Stat& stat, unsigned lane);
 
  private:
   void payForPathOf(const sys::Fd& directory);
-  void write(const sys::Fd& pinned, const sys::Stat& stat, unsigned lane);
   [[nodiscard]] bool mayHaveNewEntries(const sys::Fd& directory) const;
 
   walk::Tree& tree_;
   sys::InodeSource& source_;
   const DesiredState& desired_;
   uint64_t startedNs_;
-  std::atomic<int64_t> inodesLeft_;
   std::atomic<int64_t> listedBytesLeft_;
 
   // The writer reports to a tree of its own, so that a failure ends the scan but not the job.
   sys::Stop ownStop_;
   walk::Counters ownCounters_;
   walk::Tree ownTree_;
-  std::mutex changedMutex_;
-  uint64_t changedPassedOn_ = 0;
   Inspector inspector_;
   Writer writer_;
 };

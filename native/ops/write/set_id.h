@@ -9,6 +9,10 @@
 
 namespace ops {
 
+inline bool isSetIdFile(const sys::Stat& stat) {
+  return !stat.isDirectory() && (stat.mode & kSetIdBits) != 0;
+}
+
 class SetIdGuard {
  public:
   // On NFS a lease rests on a delegation, which our own chown gives back (nfs4_inode_make_writeable). It

@@ -8,10 +8,6 @@
 namespace ops {
 namespace {
 
-bool isSetIdFile(const sys::Stat& stat) {
-  return !stat.isDirectory() && (stat.mode & kSetIdBits) != 0;
-}
-
 int setMode(sys::Target target, const sys::Stat& seen, uint32_t mode) {
   int error = sys::chmod(target, mode);
   if (error != EOPNOTSUPP || target.kind != sys::Target::Kind::kNamed) return error;
@@ -55,16 +51,16 @@ void Writer::noteIfSpared(const sys::Stat& stat) {
   if (!desired_.bornBeforeNs && desired_.asksOwnership() && desired_.spares(stat)) ++problems_.leftAlone;
 }
 
-void Writer::write(const walk::Entry& entry, sys::Target target, sys::Target labelTarget,
+bool Writer::write(const walk::Entry& entry, sys::Target target, sys::Target labelTarget,
                    const sys::Stat& stat, const Needs& needs) {
   noteIfSpared(stat);
-  if (!needs.any()) return;
+  if (!needs.any()) return false;
   const uint64_t bornNs = desired_.bornBeforeNs ? birthOf(target) : 0;
-  if (bornNs > desired_.bornBeforeNs.value_or(0)) return;
+  if (bornNs > desired_.bornBeforeNs.value_or(0)) return false;
   const auto isMismatched = [&] { return needs.label || (needs.ownership && desired_.isMismatched(stat)); };
   // Only a walk with pods reads this count, and other walks are spared the shared write.
   if (desired_.pods != nullptr && isMismatched()) ++problems_.mismatched;
-  if (!gate_.pass()) return;
+  if (!gate_.pass()) return false;
   bool wrote = needs.ownership && (desired_.isPods(stat) ? writeOwnershipBesidePod(entry, target)
                                                          : writeOwnership(entry, target, stat));
   if (needs.label && !outcomes_.isGivenUp(Write::kLabel)) {
@@ -76,8 +72,10 @@ void Writer::write(const walk::Entry& entry, sys::Target target, sys::Target lab
     wrote |= outcomes_.record(Write::kProject, sys::setProject(fd, desired_.project->of(stat)), entry, stat);
   }
   // One that was renamed between two writes is counted when it is found again.
-  if (wrote && !entry.hasVanished) tree_.counters.changed.add(entry.lane);
+  const bool counts = wrote && !entry.hasVanished;
+  if (counts) tree_.counters.changed.add(entry.lane);
   if (wrote && bornNs != 0 && !entry.hasFailed && isMismatched()) ++problems_.missedBefore;
+  return counts;
 }
 
 bool Writer::tryLabel(const walk::Entry& entry) {

@@ -12,8 +12,8 @@ class Writer {
 
   // Whether these changes would be unsafe by name, where another inode may be swapped in.
   [[nodiscard]] bool needsPin(const sys::Stat& stat) const;
-  // The label may go by a cheaper way to the same inode than the rest.
-  void write(const walk::Entry& entry, sys::Target target, sys::Target labelTarget, const sys::Stat& stat,
+  // The label may go by a cheaper way to the same inode than the rest. Returns whether it counted a change.
+  bool write(const walk::Entry& entry, sys::Target target, sys::Target labelTarget, const sys::Stat& stat,
              const Needs& needs);
   // Counts an entry that is left with less than kubelet would give it. `write` does this by itself.
   void noteIfSpared(const sys::Stat& stat);

@@ -74,7 +74,7 @@ class Ext4Tables : public Ext4Source {
 
   [[nodiscard]] uint64_t count() const override { return count_; }
 
-  bool readNext(unsigned /*lane*/, std::vector<ScannedInode>& out) override {
+  bool readNext(std::vector<ScannedInode>& out) override {
     const uint64_t slice = nextSlice_++;
     if (slice >= readsAhead_.size()) return false;
     forEachInode(slice, [&](uint32_t ino, ext2_inode_large& inode) {

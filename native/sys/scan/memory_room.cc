@@ -11,6 +11,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <thread>
 
 #include "sys/open.h"
 #include "sys/scan/source.h"
@@ -45,6 +46,23 @@ MemoryFiles findMemoryFiles() {
   if (access(own.c_str(), F_OK) != 0) own = top;
   if (inVersion1) return {own + "/memory.limit_in_bytes", own + "/memory.usage_in_bytes"};
   return {own + "/memory.max", own + "/memory.current"};
+}
+
+constexpr uint64_t kStep = 1U << 20U;
+
+// Allocates this much, and lets the kernel take each piece back at once. At the limit the kernel so shrinks
+// its caches, but always finds something to free, and has no reason to kill the process.
+void press(uint64_t bytes) {
+  constexpr uint64_t kPiece = kStep / 4;
+  void* const memory =
+      mmap(nullptr, bytes + kPiece, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) throw Doubt("low-memory");
+  for (uint64_t at = 0; at < bytes; at += kPiece) {
+    char* const piece = static_cast<char*>(memory) + at;
+    std::fill_n(piece, kPiece, 1);
+    madvise(piece, kPiece, MADV_FREE);
+  }
+  munmap(memory, bytes + kPiece);
 }
 
 // The rooms of the whole process.
@@ -96,11 +114,23 @@ class Rooms {
     ++era_;
   }
 
+  // The filler holds what has been won, and never meets the limit itself. An inode that has been changed
+  // cannot be freed until XFS has written it, which the pressure asks for, but does not wait for.
   void pushCachesOut(uint64_t limit, uint64_t wanted) const {
-    constexpr off_t kStep = 1 << 20;
+    constexpr uint64_t kCushion = 4 * kStep;
+    constexpr std::chrono::seconds kPatience(3);
     const Fd filler(memfd_create("volready-room", MFD_CLOEXEC));
-    for (off_t filled = 0; filled + unusedOf(limit) < wanted; filled += kStep) {
-      if (fallocate(filler.get(), 0, filled, kStep) != 0) throw Doubt("low-memory");
+    auto lastGain = std::chrono::steady_clock::now();
+    for (uint64_t filled = 0, unused = unusedOf(limit); filled + unused < wanted; unused = unusedOf(limit)) {
+      if (unused > kCushion + kStep) {
+        if (fallocate(filler.get(), 0, static_cast<off_t>(filled), kStep) != 0) throw Doubt("low-memory");
+        filled += kStep;
+        lastGain = std::chrono::steady_clock::now();
+      } else {
+        if (std::chrono::steady_clock::now() > lastGain + kPatience) throw Doubt("low-memory");
+        press(unused + kStep);
+        std::this_thread::sleep_for(std::chrono::milliseconds(2));
+      }
     }
   }
 

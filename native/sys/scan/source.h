@@ -1,6 +1,7 @@
 // A filesystem's inodes in disk order, without their names.
 #pragma once
 
+#include <atomic>
 #include <exception>
 #include <optional>
 #include <string>
@@ -17,6 +18,22 @@ struct Doubt : std::exception {
   [[nodiscard]] const char* what() const noexcept override { return reason; }
 
   const char* reason;
+};
+
+// Carries the first Doubt of many workers to the thread that waits for them.
+class FirstDoubt {
+ public:
+  void raise(const char* reason) {
+    const char* none = nullptr;
+    reason_.compare_exchange_strong(none, reason);
+  }
+  [[nodiscard]] bool wasRaised() const { return reason_ != nullptr; }
+  void rethrow() const {
+    if (wasRaised()) throw Doubt(reason_);
+  }
+
+ private:
+  std::atomic<const char*> reason_ = nullptr;
 };
 
 // What the mount table says of a tree's root.
@@ -47,7 +64,7 @@ class InodeSource {
   // Roughly how many there are.
   [[nodiscard]] virtual uint64_t count() const = 0;
   // Appends a few thousand at most, which no other call gets. Returns false once all have been given out.
-  virtual bool readNext(unsigned lane, std::vector<ScannedInode>& out) = 0;
+  virtual bool readNext(std::vector<ScannedInode>& out) = 0;
   virtual std::optional<ScannedInode> readOne(uint64_t ino) = 0;
   // Pins the inode by its file handle. Returns 0 or errno.
   virtual int pin(int mountFd, const ScannedInode& inode, Fd& out) const = 0;

@@ -1,10 +1,12 @@
 #include "sys/scan/xfs_source.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <bit>
 #include <chrono>
+#include <deque>
 #include <mutex>
 #include <tuple>
 
@@ -12,6 +14,7 @@
 #include "sys/mounts/xfs.h"
 #include "sys/open.h"
 #include "sys/scan/memory_room.h"
+#include "sys/thread.h"
 
 namespace sys {
 namespace {
@@ -32,30 +35,52 @@ Fd openRootUnmapped(uint64_t device, std::vector<std::string> options) {
   return root;
 }
 
-class XfsSource : public InodeSource {
+long bytesReadByThread() {
+  rusage used{};
+  getrusage(RUSAGE_THREAD, &used);
+  return used.ru_inblock * S_BLKSIZE;
+}
+
+// A wait for another of its threads is no reason for a walk to start more.
+std::unique_lock<std::mutex> restUntilLocked(std::mutex& mutex) {
+  const Resting resting;
+  return std::unique_lock(mutex);
+}
+
+class Bulkstat : public XfsSource {
  public:
-  XfsSource(int rootFd, Fd unmappedRoot)
-      : fd_(unmappedRoot ? unmappedRoot.get() : rootFd), unmappedRoot_(std::move(unmappedRoot)) {
-    xfs::Geometry geometry{};
-    expect(xfs::readGeometry(fd_, geometry));
+  Bulkstat(int rootFd, Fd unmappedRoot, const Stop& stop)
+      : fd_(unmappedRoot ? unmappedRoot.get() : rootFd), unmappedRoot_(std::move(unmappedRoot)), stop_(stop) {
+    expect(xfs::readGeometry(fd_, geometry_));
     expect(xfs::countInodes(fd_, count_));
-    cursors_ = std::vector<Cursor>(geometry.allocationGroups);
   }
 
   [[nodiscard]] uint64_t count() const override { return count_; }
 
-  // Each lane starts in an allocation group of its own, and goes round them all.
-  bool readNext(unsigned lane, std::vector<ScannedInode>& out) override {
-    for (size_t step = 0; step < cursors_.size(); ++step) {
-      if (const auto range = claim(static_cast<uint32_t>((lane + step) % cursors_.size()))) {
-        constexpr uint64_t kKernelBytesPerInode = 1100;
-        stayReclaimable();
-        const MemoryRoom room(range->used * kKernelBytesPerInode);
-        read(*range, out);
-        return true;
-      }
-    }
-    return false;
+  bool readNext(std::vector<ScannedInode>& out) override {
+    const size_t next = nextRange_++;
+    if (next >= ranges().size()) return false;
+    readOnce(ranges()[next], out);
+    return true;
+  }
+
+  void readAround(uint64_t ino, std::vector<ScannedInode>& out) override {
+    const auto range = std::ranges::upper_bound(ranges(), ino, {}, &Range::end);
+    if (range == ranges().end()) return;
+    std::unique_lock<std::mutex> turn;
+    if (!range->isGivenOut) turn = restUntilLocked(turns_.at(nextTurn_++ % turns_.size()));
+    readOnce(*range, out);
+  }
+
+  bool isCached() override {
+    // Even in a filesystem that is in use, a few chunks may never have been read.
+    constexpr long kStrayBytes = 128 << 10;
+    const auto fullest = std::ranges::max_element(ranges(), {}, &Range::used);
+    if (fullest == ranges().end()) return true;
+    std::vector<ScannedInode> unused;
+    const long before = bytesReadByThread();
+    read(*fullest, unused);
+    return bytesReadByThread() - before <= kStrayBytes;
   }
 
   std::optional<ScannedInode> readOne(uint64_t ino) override {
@@ -73,18 +98,16 @@ class XfsSource : public InodeSource {
   }
 
  private:
-  struct Cursor {
-    std::mutex mutex;
-    uint64_t nextIno = 0;
-    bool hasEnded = false;
-  };
-
   // The inodes of one allocation group that are numbered from `first` up to, but not including, `end`.
   struct Range {
+    Range(uint32_t group, uint64_t first, uint64_t end) : group(group), first(first), end(end) {}
+
     uint32_t group;
     uint64_t first;
     uint64_t end;
-    uint32_t used;
+    uint32_t used = 0;
+    std::atomic<bool> isGivenOut = false;
+    std::mutex reading;
   };
 
   static void expect(int error) {
@@ -112,24 +135,36 @@ class XfsSource : public InodeSource {
     std::ignore = fstatat(fd_, absentName_.c_str(), &unused, AT_SYMLINK_NOFOLLOW);
   }
 
-  std::optional<Range> claim(uint32_t group) {
-    Cursor& cursor = cursors_[group];
-    const std::lock_guard lock(cursor.mutex);
-    if (cursor.hasEnded) return std::nullopt;
-    xfs::Chunks chunks{};
-    expect(xfs::readChunks(fd_, group, cursor.nextIno, chunks));
-    cursor.hasEnded = chunks.records().empty();
-    if (cursor.hasEnded) return std::nullopt;
+  // In the order of their numbers. They come from the inode trees, which take one read for 16,000 inodes.
+  std::deque<Range>& ranges() {
+    const std::lock_guard lock(rangesMutex_);
+    for (; listedGroups_ < geometry_.allocationGroups; ++listedGroups_) listRanges(listedGroups_);
+    return ranges_;
+  }
 
-    Range range{group, cursor.nextIno, chunks.records().back().firstIno + xfs::Chunk::kInodes, 0};
-    for (const xfs::Chunk& chunk : chunks.records()) range.used += chunk.used;
-    cursor.nextIno = range.end;
-    return range;
+  void listRanges(uint32_t group) {
+    xfs::Chunks chunks{};
+    for (uint64_t first = 0; !stop_.requested(); first = ranges_.back().end) {
+      expect(xfs::readChunks(fd_, group, first, chunks));
+      if (chunks.records().empty()) return;
+      Range& range =
+          ranges_.emplace_back(group, first, chunks.records().back().firstIno + xfs::Chunk::kInodes);
+      for (const xfs::Chunk& chunk : chunks.records()) range.used += chunk.used;
+    }
+  }
+
+  // Other threads wait for it, or they would read each chunk in two halves.
+  void readOnce(Range& range, std::vector<ScannedInode>& out) const {
+    const auto lock = restUntilLocked(range.reading);
+    if (!range.isGivenOut.exchange(true)) read(range, out);
   }
 
   // Files may have been made since the range was counted, so only an inode beyond it shows that all were
   // read.
   void read(const Range& range, std::vector<ScannedInode>& out) const {
+    constexpr uint64_t kKernelBytesPerInode = 1100;
+    stayReclaimable();
+    const MemoryRoom room(range.used * kKernelBytesPerInode);
     const auto inodes = std::make_unique_for_overwrite<xfs::Inodes>();
     for (uint64_t next = range.first;; next = inodes->request.nextIno) {
       expect(xfs::readInodes(fd_, range.group, next, range.used + 1, *inodes));
@@ -143,17 +178,26 @@ class XfsSource : public InodeSource {
 
   int fd_;
   Fd unmappedRoot_;
+  const Stop& stop_;
+  xfs::Geometry geometry_{};
   uint64_t count_ = 0;
-  std::vector<Cursor> cursors_;
+  std::mutex rangesMutex_;
+  uint32_t listedGroups_ = 0;
+  std::deque<Range> ranges_;
+  std::atomic<size_t> nextRange_ = 0;
+  // A walk has many threads, but few may read at once. Each takes megabytes, and keeps 32 reads in flight.
+  std::array<std::mutex, 4> turns_;
+  std::atomic<size_t> nextTurn_ = 0;
   const std::string absentName_ =
       ".volready-" + std::to_string(std::chrono::system_clock::now().time_since_epoch().count());
 };
 
 }  // namespace
 
-std::unique_ptr<InodeSource> openXfsSource(int rootFd, uint64_t device, const ScannedMount& mount) {
-  return std::make_unique<XfsSource>(rootFd,
-                                     mount.isIdMapped ? openRootUnmapped(device, mount.sharedOptions) : Fd());
+std::unique_ptr<XfsSource> openXfsSource(int rootFd, uint64_t device, const ScannedMount& mount,
+                                         const Stop& stop) {
+  return std::make_unique<Bulkstat>(
+      rootFd, mount.isIdMapped ? openRootUnmapped(device, mount.sharedOptions) : Fd(), stop);
 }
 
 }  // namespace sys

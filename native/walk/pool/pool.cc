@@ -22,10 +22,12 @@ constexpr std::chrono::microseconds kLongestTick(16000);
 void Yielding::afterTask() {
   // Four threads then take a quarter of one core.
   constexpr int kRestPerCpuTime = 15;
+  // A long task may rest on its way. Each worker has a thread of its own, which ends with its walk.
+  thread_local std::optional<std::chrono::nanoseconds> cpuAtLastRest;
   sys::MemoryRoom::keepOthersFree();
   if (!pacing_.yields.load(std::memory_order_relaxed)) return;
   const auto used = sys::threadCpuTime();
-  const auto before = std::exchange(cpuAtLastRest_, used);
+  const auto before = std::exchange(cpuAtLastRest, used);
   if (before) {
     const sys::Resting resting;
     stop_.sleepUntil(std::chrono::steady_clock::now() + (used - *before) * kRestPerCpuTime);

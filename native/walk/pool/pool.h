@@ -33,7 +33,6 @@ class Yielding {
  private:
   const Pacing& pacing_;
   sys::Stop& stop_;
-  std::optional<std::chrono::nanoseconds> cpuAtLastRest_;
 };
 
 class Pool {
