@@ -4,8 +4,8 @@ import { writeFileSync } from "node:fs";
 import { du } from "../../test/support/oracle.ts";
 import { run } from "../../test/support/run.ts";
 import { asOldKernel } from "../../test/support/tools.ts";
-import { race } from "./race.ts";
-import type { Bench } from "./report.ts";
+import { race, type Timing } from "./race.ts";
+import { type Bench, nameOf, ratioCell } from "./report.ts";
 import {
   expectGroup,
   expectLabel,
@@ -61,20 +61,33 @@ function raceEverything({ peers, report, filesystem, rounds }: Bench, root: stri
   report.compare("the same, all already right", filesystem, right.ours, "today's stack", right.today, 6);
 }
 
-function raceGroup({ peers, report, filesystem, rounds }: Bench, root: string): void {
+/** For the table of local storage in docs/performance.md. */
+function tabulate(
+  { report, filesystem }: Pick<Bench, "report" | "filesystem">,
+  row: string,
+  ours: Timing,
+  theirs: Timing,
+): void {
+  report.tableCell("Work, and its peer", row, nameOf(filesystem), ratioCell(ours, theirs));
+}
+
+export function benchGroup(bench: Bench): void {
+  const { peers, report, filesystem, rounds } = bench;
+  const { root } = makeVolume(bench, 300_000);
   const commands = {
     ours: ({ group }: State) => peers.volready("prepare", root, "--group", group, "--modes", "keep"),
     chown: ({ group }: State) => ["chown", "-R", `:${group}`, root],
   };
   const verify = (state: State): void => expectGroup(root, state);
-  const warm = race({ rounds, commands, verify });
+  const warm = race({ rounds: rounds * 2 + 1, commands, verify });
+  tabulate(bench, "Group only, warm; `chown -R`", warm.ours, warm.chown);
   report.compare(
     "group only, warm",
     filesystem,
     warm.ours,
     "chown -R",
     warm.chown,
-    { xfs: 1.15, ext4: 1.4 }[filesystem],
+    { xfs: 1, ext4: 1.4 }[filesystem],
   );
 
   const dropCaches = (): void => {
@@ -112,7 +125,6 @@ export function benchPrepare(bench: Bench): void {
   const { mount, root } = makeVolume(bench, 300_000);
   raceEverything(bench, root);
   raceLabel(bench, root, mount);
-  raceGroup(bench, root);
 }
 
 export function benchUsage(bench: Bench): void {
@@ -134,6 +146,7 @@ export function benchUsage(bench: Bench): void {
       else assert.match(output, /[1-9]/);
     },
   });
+  if (times.ours && times.du) tabulate(bench, "Usage, warm; `du`", times.ours, times.du);
   for (const [peer, target] of [
     ["du", 1.5],
     ["gdu", 1],

@@ -5,11 +5,12 @@ import { join } from "node:path";
 import { quote } from "../../test/guest/guest.ts";
 import { NfsLab, type Version, type Volume, versions } from "../../test/nfs/lab.ts";
 import { median } from "../support/figures.ts";
-import type { Bench } from "./report.ts";
-import { freshState } from "./tree.ts";
+import { type Bench, ratioCell } from "./report.ts";
+import { asNewlyMade, freshState } from "./tree.ts";
 
 const roundTripMilliseconds = 40;
 export const remoteServer = `NFS at ${roundTripMilliseconds} ms`;
+const filesInShare = 1200;
 const fixedThreads = [64, 256];
 
 const shapes = {
@@ -45,6 +46,12 @@ class Share {
     return `nfs${this.version}`;
   }
 
+  /** The manual shows the tree alone. */
+  tabulate(report: Bench["report"], work: string, ours: Pick<Run, "seconds">, kubelet: Run): void {
+    if (this.shape === "a tree")
+      report.tableCell("Network storage", work, `NFS ${this.version}`, ratioCell(ours, kubelet));
+  }
+
   async run(command: Command): Promise<Run> {
     const { lab } = this;
     const path = await lab.mount(this.volume, this.version);
@@ -54,21 +61,19 @@ class Share {
     return { seconds: Number(lines.pop()), operations: operations.all, output: lines.join("\n") };
   }
 
-  async regroup(command: (path: string, group: number) => string): Promise<Run & { group: number }> {
+  async regroup(command: (path: string, group: number) => string): Promise<Run> {
     const group = Number(freshState().group);
     const run = await this.run((path) => command(path, group));
     assert.deepEqual(await this.lab.groupsIn(this.volume.server), [group], run.output);
-    return { ...run, group };
+    return run;
   }
 }
 
 async function compareRegrouping({ report, rounds }: Bench, share: Share, kubelet: Run): Promise<void> {
-  let group = 0;
   const runs = new Map([undefined, ...fixedThreads].map((threads) => [threads, [] as Run[]]));
   for (let round = 0; round < rounds; round++) {
     for (const [threads, ofWidth] of runs) {
       const run = await share.regroup((path, group) => library("prepare", { path, group }, { threads }));
-      group = run.group;
       ofWidth.push(run);
     }
   }
@@ -79,17 +84,35 @@ async function compareRegrouping({ report, rounds }: Bench, share: Share, kubele
   }));
   const [best] = fixed.sort((a, b) => a.seconds - b.seconds);
   assert.ok(ours && best);
-  const right = await share.run((path) => library("prepare", { path, group, policy: "always" }));
-  assert.equal(JSON.parse(right.output).changed, 0);
 
   const work = `${remoteServer}, a change of group, ${share.shape}`;
   report.compare(work, share.name, ours, "kubelet's algorithm", kubelet, 35);
   report.compare(work, share.name, ours, `--threads ${best.threads}`, best, 0.9);
+  report.note(work, share.name, `${ours.operations} operations against ${kubelet.operations}`);
+  share.tabulate(report, "A change of group", ours, kubelet);
+}
+
+/** kubelet's algorithm makes the same calls for a restart as for a change of group, so one run serves both. */
+async function compareRestart({ report, rounds, files }: Bench, share: Share, kubelet: Run): Promise<void> {
+  const { lab, volume } = share;
+  const [group] = await lab.groupsIn(volume.server);
+  const wrong = Math.ceil(files(filesInShare) / 100);
+  const runs: Run[] = [];
+  for (let round = 0; round < rounds; round++) {
+    await lab.sh(`cd ${volume.server}; ${asNewlyMade(wrong)}`);
+    const run = await share.run((path) => library("prepare", { path, group, policy: "always" }));
+    assert.equal(JSON.parse(run.output).changed, wrong);
+    runs.push(run);
+  }
+  const ours = { seconds: median(runs.map((run) => run.seconds)) };
+  const work = `${remoteServer}, a restart, ${share.shape}`;
+  report.compare(work, share.name, ours, "kubelet's algorithm", kubelet);
   report.note(
     work,
     share.name,
-    `${ours.operations} operations against ${kubelet.operations}; ${right.operations} when already right`,
+    `${median(runs.map((run) => run.operations))} operations against ${kubelet.operations}`,
   );
+  share.tabulate(report, "A restart, 1% new", ours, kubelet);
 }
 
 async function compareUsage({ report }: Bench, share: Share, names: number): Promise<void> {
@@ -113,9 +136,11 @@ export async function benchNfs(bench: Bench): Promise<void> {
     const large = await lab.volume(shapes["one directory"](names));
     const shares: Share[] = [];
     for (const version of versions) {
-      await compareUsage(bench, new Share(lab, large, version, "one directory"), names);
+      if (bench.wants("usage"))
+        await compareUsage(bench, new Share(lab, large, version, "one directory"), names);
       for (const [shape, fill] of Object.entries(shapes)) {
-        shares.push(new Share(lab, await lab.volume(fill(bench.files(1200))), version, shape));
+        if (bench.wants(shape))
+          shares.push(new Share(lab, await lab.volume(fill(bench.files(filesInShare))), version, shape));
       }
     }
     await lab.withRoundTrip(roundTripMilliseconds, async () => {
@@ -124,7 +149,10 @@ export async function benchNfs(bench: Bench): Promise<void> {
       const peers = await Promise.all(
         shares.map(async (share) => [share, await share.regroup(kubelet)] as const),
       );
-      for (const [share, run] of peers) await compareRegrouping(bench, share, run);
+      for (const [share, run] of peers) {
+        await compareRestart(bench, share, run);
+        await compareRegrouping(bench, share, run);
+      }
     });
   } finally {
     await lab.guest.stop();

@@ -1,11 +1,11 @@
 // The programs that volready is timed against, as command lines.
 import { spawnSync } from "node:child_process";
-import { existsSync, mkdirSync } from "node:fs";
-import { homedir } from "node:os";
-import { join } from "node:path";
+import { createHash } from "node:crypto";
+import { existsSync, mkdirSync, readFileSync, renameSync } from "node:fs";
+import { basename, join } from "node:path";
+import { cacheDirectory as cache } from "../../test/guest/cache.ts";
 import { projectRoot, run } from "../../test/support/run.ts";
 
-const cache = join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "volready");
 const sources = join(projectRoot, "bench/peers");
 const isOnPath = (program: string): boolean =>
   spawnSync("sh", ["-c", 'command -v "$0"', program]).status === 0;
@@ -16,6 +16,19 @@ export interface Peers {
   floor: string;
   /** Absent where it is not installed and micromamba is not there to fetch it. */
   dua?: string;
+}
+
+/** Builds a C++ program below bench/, unless the cache has it, and returns its path. */
+export function compile(file: string, ...flags: string[]): string {
+  const source = join(projectRoot, "bench", file);
+  const digest = createHash("sha256").update(readFileSync(source)).digest("hex").slice(0, 16);
+  const program = join(cache, `bench-${basename(file, ".cc")}-${digest}`);
+  if (!existsSync(program)) {
+    mkdirSync(cache, { recursive: true });
+    run("g++", "-std=gnu++20", "-O2", "-pthread", "-o", `${program}.partial`, source, ...flags);
+    renameSync(`${program}.partial`, program);
+  }
+  return program;
 }
 
 function findDua(): string | undefined {
@@ -29,7 +42,7 @@ function findDua(): string | undefined {
 
 export function buildPeers(directory: string): Peers {
   mkdirSync(directory, { recursive: true });
-  const [today, floor] = [join(directory, "today"), join(directory, "floor")];
+  const today = join(directory, "today");
   // Debian ships the library's source in this GOPATH, so the build needs no network.
   run(
     "env",
@@ -41,7 +54,6 @@ export function buildPeers(directory: string): Peers {
     today,
     join(sources, "today.go"),
   );
-  run("g++", "-std=gnu++20", "-O2", "-pthread", "-o", floor, join(sources, "floor.cc"));
   const cli = [process.execPath, join(projectRoot, "dist/cli.cjs")];
   const volready = (...args: string[]): string[] => [
     ...cli,
@@ -49,5 +61,5 @@ export function buildPeers(directory: string): Peers {
     "--state-dir",
     join(directory, "state"),
   ];
-  return { volready, today, floor, dua: findDua() };
+  return { volready, today, floor: compile("peers/floor.cc"), dua: findDua() };
 }

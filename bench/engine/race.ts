@@ -24,7 +24,8 @@ export interface Race<Name extends string> {
 // As on a node: no locale for the peers to load, and no NODE_* setting to slow the runtime's start.
 const plainEnvironment = { PATH: process.env.PATH, HOME: process.env.HOME };
 
-function time(command: string[]): Timing & { output: string } {
+/** Throws if the command fails. */
+export function time(command: string[]): Timing & { output: string } {
   const start = process.hrtime.bigint();
   const done = spawnSync("time", ["-f", "%M", ...command], { encoding: "utf8", env: plainEnvironment });
   const seconds = Number(process.hrtime.bigint() - start) / 1e9;

@@ -28,11 +28,21 @@ export function ratioCell(ours: Pick<Timing, "seconds">, theirs: Pick<Timing, "s
   return `${ratio.toFixed(ratio < 10 ? 2 : 1)}× (${times})`;
 }
 
+export const thousands = (count: number): string => count.toLocaleString("en");
+export const nameOf = (filesystem: Filesystem): string => (filesystem === "xfs" ? "XFS" : filesystem);
+
 /** Prints each figure as it arrives, and keeps the ratios for the chart and the tables. */
 export class Report {
   readonly rows: Row[] = [];
   readonly waits: Wait[] = [];
   readonly #tables = new Map<string, string[][]>();
+  readonly #grids = new Map<string, Map<string, Map<string, string>>>();
+
+  /** Fills a table cell by cell. Its rows and columns come in the order of their first use. */
+  tableCell(corner: string, row: string, column: string, cell: string): void {
+    const grid = this.#grids.get(corner) ?? new Map<string, Map<string, string>>();
+    this.#grids.set(corner, grid.set(row, (grid.get(row) ?? new Map()).set(column, cell)));
+  }
 
   /** A row whose first cell is already in the table is joined to that row, if `joins` is set. */
   tableRow(heading: string, cells: string[], { joins = false } = {}): void {
@@ -44,7 +54,15 @@ export class Report {
 
   /** As Markdown. */
   printTables(): void {
-    for (const [heading, rows] of this.#tables) {
+    const grids = [...this.#grids].map(([corner, grid]) => {
+      const columns = [...new Set([...grid.values()].flatMap((cells) => [...cells.keys()]))];
+      const rows = [...grid].map(([row, cells]) => [
+        row,
+        ...columns.map((column) => cells.get(column) ?? ""),
+      ]);
+      return [[corner, ...columns].join(" | "), rows] as const;
+    });
+    for (const [heading, rows] of [...this.#tables, ...grids]) {
       const lines = [
         heading,
         heading.replace(/[^|]+/g, " --- ").trim(),
@@ -100,6 +118,8 @@ export interface Bench {
   report: Report;
   filesystem: Filesystem;
   rounds: number;
+  /** Whether the row of this name was asked for. */
+  wants(row: string): boolean;
   /** A number of files, cut down in a smoke run. */
   files(full: number): number;
 }

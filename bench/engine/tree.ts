@@ -1,6 +1,6 @@
 // The benchmark's trees, and the check of their end state by find and getfattr.
 import assert from "node:assert/strict";
-import { chmodSync, mkdirSync, writeFileSync } from "node:fs";
+import { mkdirSync, writeFileSync } from "node:fs";
 import { mountDisk } from "../../test/support/mounts.ts";
 import { notPreparedFor } from "../../test/support/oracle.ts";
 import { run, shell } from "../../test/support/run.ts";
@@ -11,13 +11,8 @@ export type Filesystem = "xfs" | "ext4";
 const filesPerDirectory = 60;
 const directoriesPerGroup = 50;
 
-export function mountFor(
-  scratch: Scratch,
-  filesystem: Filesystem,
-  files: number,
-  mkfsArgs?: string[],
-): string {
-  return mountDisk(scratch, filesystem, { megabytes: Math.max(4096, Math.ceil(files / 150)), mkfsArgs });
+export function mountFor(scratch: Scratch, filesystem: Filesystem, files: number): string {
+  return mountDisk(scratch, filesystem, { megabytes: Math.max(4096, Math.ceil(files / 150)) });
 }
 
 function directoryOf(root: string, file: number): string {
@@ -25,10 +20,15 @@ function directoryOf(root: string, file: number): string {
   return `${root}/g${Math.floor(leaf / directoriesPerGroup)}/d${leaf % directoriesPerGroup}`;
 }
 
-/** Gives files `from` up to `to` the mode that a pod with the usual umask creates them with. */
-export function dropGroupWrite(root: string, from: number, to: number): void {
-  for (let file = from; file < to; file++) chmodSync(`${directoryOf(root, file)}/file-${file}`, 0o644);
-}
+/** The entries that a pod could have made, as find's tests. */
+const podsEntries = "-mindepth 1 ! -type l";
+
+export const newestCountOf = (root: string, share: number): number =>
+  Math.ceil(Number(shell(root, `find . ${podsEntries} -printf x | wc -c`)) * share);
+
+/** A script that gives the newest entries the modes that a pod with the usual umask creates them with. */
+export const asNewlyMade = (count: number): string =>
+  `find . ${podsEntries} -printf '%T@ %p\\0' | LC_ALL=C sort -zn | tail -zn ${count} | cut -zd ' ' -f 2- | xargs -0 chmod g-w`;
 
 /** Adds files `from` up to `to` of a three-level tree. One in ten holds data. */
 export function growTree(root: string, from: number, to: number, { flat = false } = {}): string {

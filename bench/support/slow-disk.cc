@@ -1,9 +1,10 @@
 // Serves IMAGE as MOUNTPOINT/disk, and delays each read and write. Under a loop device with direct I/O, it is
 // a disk with a deep queue, a fixed latency and caps on operations and throughput, as a cloud's are.
 //
-// usage: slow-disk IMAGE MOUNTPOINT MICROSECONDS IOPS MEGABYTES_PER_SECOND
+// usage: slow-disk IMAGE MOUNTPOINT
+//        setfattr -n user.speed -v "MICROSECONDS IOPS MEGABYTES_PER_SECOND" MOUNTPOINT/disk
 //
-// A cap of 0 is none. It returns once mounted, and serves until unmounted.
+// It returns once mounted, and serves until unmounted. A cap of 0 is none, and at first all three are 0.
 #define FUSE_USE_VERSION 312
 #include <fcntl.h>
 #include <fuse.h>
@@ -13,10 +14,12 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <cstdio>
 #include <mutex>
+#include <sstream>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -33,12 +36,16 @@ using Clock = std::chrono::steady_clock;
 // Serves requests in their order of arrival, with no credit for idle time.
 class Cap {
  public:
-  void set(double unitsPerSecond) { secondsPerUnit_ = unitsPerSecond > 0 ? 1 / unitsPerSecond : 0; }
+  void set(double unitsPerSecond) {
+    const std::lock_guard lock(mutex_);
+    secondsPerUnit_ = unitsPerSecond > 0 ? 1 / unitsPerSecond : 0;
+    freeAt_ = {};
+  }
 
   // Returns when the request may start.
   Clock::time_point admit(size_t units) {
-    const std::chrono::duration<double> length(static_cast<double>(units) * secondsPerUnit_);
     const std::lock_guard lock(mutex_);
+    const std::chrono::duration<double> length(static_cast<double>(units) * secondsPerUnit_);
     const Clock::time_point start = std::max(Clock::now(), freeAt_);
     freeAt_ = start + std::chrono::duration_cast<Clock::duration>(length);
     return start;
@@ -51,7 +58,7 @@ class Cap {
 };
 
 int image = -1;
-std::chrono::microseconds latency;
+std::atomic<std::chrono::microseconds> latency;
 Cap operationCap;
 Cap byteCap;
 
@@ -59,8 +66,19 @@ int answerLate(ssize_t transferred) {
   const int answer = transferred < 0 ? -errno : static_cast<int>(transferred);
   const size_t bytes = std::max(answer, 0);
   const size_t pieces = (bytes + kOperationBytes - 1) / kOperationBytes;
-  std::this_thread::sleep_until(std::max(operationCap.admit(pieces), byteCap.admit(bytes)) + latency);
+  std::this_thread::sleep_until(std::max(operationCap.admit(pieces), byteCap.admit(bytes)) + latency.load());
   return answer;
+}
+
+int setSpeed(const std::string& words) {
+  long microseconds = 0;
+  double iops = 0;
+  double megabytesPerSecond = 0;
+  if (!(std::istringstream(words) >> microseconds >> iops >> megabytesPerSecond)) return -EINVAL;
+  latency = std::chrono::microseconds(microseconds);
+  operationCap.set(iops);
+  byteCap.set(megabytesPerSecond * std::mega::num);
+  return 0;
 }
 
 fuse_operations operations() {
@@ -82,6 +100,9 @@ fuse_operations operations() {
   calls.write = [](const char*, const char* bytes, size_t size, off_t at, fuse_file_info*) {
     return answerLate(pwrite(image, bytes, size, at));
   };
+  calls.setxattr = [](const char*, const char*, const char* value, size_t size, int) {
+    return setSpeed({value, size});
+  };
   // Such a disk has no volatile cache to flush.
   calls.fsync = [](const char*, int, fuse_file_info*) { return 0; };
   return calls;
@@ -90,8 +111,8 @@ fuse_operations operations() {
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc != 6) {
-    std::fputs("usage: slow-disk IMAGE MOUNTPOINT MICROSECONDS IOPS MEGABYTES_PER_SECOND\n", stderr);
+  if (argc != 3) {
+    std::fputs("usage: slow-disk IMAGE MOUNTPOINT\n", stderr);
     return 2;
   }
   image = open(argv[1], O_RDWR | O_CLOEXEC);
@@ -99,9 +120,6 @@ int main(int argc, char** argv) {
     std::perror(argv[1]);
     return 1;
   }
-  latency = std::chrono::microseconds(std::stol(argv[3]));
-  operationCap.set(std::stod(argv[4]));
-  byteCap.set(std::stod(argv[5]) * std::mega::num);
   prctl(PR_SET_TIMERSLACK, 1);
 
   std::string threads = "-omax_threads=" + std::to_string(kQueueDepth);
