@@ -8,7 +8,7 @@ import { startRig } from "../csi/rig.ts";
 import { type ApiServer, startApiServer } from "../kubernetes/api-server.ts";
 import { startRig as startNriRig } from "../nri/rig.ts";
 import { accessTo, listTree, setUpAsKubelet } from "../promise/kubelet.ts";
-import { prepareAsKubelet } from "../starts/setup.ts";
+import { asPod, prepareAsKubelet } from "../starts/setup.ts";
 import { runCli } from "../support/cli.ts";
 import type { Json } from "../support/daemon.ts";
 import { mountFuse } from "../support/fuse.ts";
@@ -41,9 +41,19 @@ const fleet = {
     users: [1000],
     script: "install -m 600 -o 1000 /dev/null key; install -d -m 700 -o 999 theirs; touch theirs/f",
   },
+  // Its init container is root, whose private entries keep-private would spare too.
+  initialised: {
+    users: [1000],
+    init: 0,
+    script: "install -m 600 -o 1000 /dev/null key; install -m 600 /dev/null config",
+  },
   tiny: { users: [1000], driver: "small.test", script: "install -o 1000 -m 644 /dev/null f" },
   disk: { users: [1000], plugin: "local-volume", slow: true, script: `${files("d", 3000)}; chown -R 1000 d` },
   squashed: { users: [1000], plugin: "nfs", script: "chgrp 0 .; chmod 00755 .; install -m 640 /dev/null f" },
+  copied: { users: [1000], plugin: "nfs", script: "install -m 644 -o 7 -g 7 /dev/null f" },
+  secret: { users: [1000], plugin: "nfs", script: "install -m 640 -g 2000 /dev/null tls.key" },
+  sshd: { users: [undefined], plugin: "nfs", script: "mkdir -m 700 ssh; install -m 600 /dev/null ssh/key" },
+  unnamed: { users: [undefined], plugin: "nfs", script: "install -m 644 /dev/null f" },
 };
 
 /** Runs the commands in a shell whose kubectl only writes down its arguments. */
@@ -69,6 +79,13 @@ describeWith([fuse, postgres, program("setpriv", "openssl")], "following the sur
   const podSpec = (claimName, runAsUser) => ({
     securityContext: { runAsUser, fsGroup },
     volumes: [{ name: "data", persistentVolumeClaim: { claimName } }],
+    initContainers: [fleet[claimName].init ?? []]
+      .flat()
+      .map((user) => ({
+        name: "init",
+        securityContext: { runAsUser: user },
+        volumeMounts: [{ name: "data" }],
+      })),
     containers: [{ name: "main", volumeMounts: [{ name: "data" }] }],
   });
   const survey = (node, ...flags) =>
@@ -95,7 +112,7 @@ describeWith([fuse, postgres, program("setpriv", "openssl")], "following the sur
       const backing = scratch().dir();
       prepareAsKubelet(backing, fsGroup);
       shell(backing, script);
-      const isRemote = slow || plugin === "nfs";
+      const isRemote = slow || name === "squashed";
       const remote =
         isRemote && (await mountFuse(scratch(), { backing, delayMicroseconds: slow ? 10_000 : 0 }));
       volumes[name] = { backing, remote, path: remote ? remote.path : backing };
@@ -133,6 +150,7 @@ describeWith([fuse, postgres, program("setpriv", "openssl")], "following the sur
       database: { "volready/modes": "keep-private" },
       mixed: { "volready/modes": "keep-private" },
       large: { "volready/backgroundAfterSeconds": "0.5" },
+      copied: { "volready/policy": "always" },
     });
     expect(config.csi).toEqual([
       { driver: "disk.test", policy: "pod", allowAttributes: ["backgroundAfterSeconds", "modes"] },
@@ -141,7 +159,7 @@ describeWith([fuse, postgres, program("setpriv", "openssl")], "following the sur
 
   it("says that fast starts are unsafe where foreign files lie below a matching root, or users share a claim", () => {
     const unsafe = Object.keys(fleet).filter((name) => adviceOf[name].fastStartsAreSafe === false);
-    expect(unsafe).toEqual(["restored", "foreign", "shared", "mixed"]);
+    expect(unsafe).toEqual(["restored", "foreign", "shared", "mixed", "initialised"]);
     expect(verdictOf("foreign")).toMatch(/unsafe for it: it holds files of another group \("old\/"/);
     expect(verdictOf("foreign")).not.toContain("OnRootMismatch");
     expect(adviceOf.foreign.defaultWaitSeconds).toBeLessThan(adviceOf.foreign.waitSeconds);
@@ -150,6 +168,7 @@ describeWith([fuse, postgres, program("setpriv", "openssl")], "following the sur
   it("says why keep-private is wrong for another user's restore, and for a shared claim", () => {
     expect(verdictOf("restored")).toContain("They are another user's");
     expect(verdictOf("shared")).toContain("keep-private is unsafe");
+    expect(verdictOf("initialised")).toContain("keep-private is unsafe");
     expect(text.match(/^Claim default\/shared /gm)).toHaveLength(1);
   });
 
@@ -172,7 +191,7 @@ describeWith([fuse, postgres, program("setpriv", "openssl")], "following the sur
     const kubernetes = { kubeconfig: api.kubeconfig(), nodeName: "node-one" };
     // So slow that a pod with a head start finds the sweep unfinished.
     const rig = await startRig(scratch(), entry, { kubernetes, maxCallsPerSecond: 3000 });
-    for (const name of ["database", "restored", "foreign", "shared", "large", "mixed"]) {
+    for (const name of ["database", "restored", "foreign", "shared", "large", "mixed", "initialised"]) {
       const { backing, path } = volumes[name];
       const twin = scratch().dir();
       run("cp", "-a", `${backing}/.`, twin);
@@ -209,21 +228,34 @@ describeWith([fuse, postgres, program("setpriv", "openssl")], "following the sur
     expect(query(volumes.database.twin)).toContain("invalid permissions");
   });
 
-  it("lets the pod of a squashed export start, with its files as they were", async () => {
-    expect(verdictOf("squashed")).toContain("unless the export squashes root");
+  it("promises no gain where the default modes would change nothing, or the pod may well be root", () => {
+    for (const name of ["secret", "sshd"]) expect(verdictOf(name)).toMatch(/Nothing .* needs to be opened/);
+    expect(verdictOf("unnamed")).toMatch(/only root can write "f".*runAsUser.*nothing to gain/);
+  });
+
+  async function startOnExport(name: string) {
     const rig = await startNriRig(scratch(), config.nri);
-    const claim = rig.claim({
-      storageClassName: "nfs",
-      hostPath: undefined,
-      nfs: { server: "nfs.test", path: "/" },
-    });
+    const source = { storageClassName: "nfs", hostPath: undefined, nfs: { server: "nfs.test", path: "/" } };
+    const claim = rig.claim(source, annotations[name]);
     const pod = rig.pod([claim]);
     const point = pod.pathOf("nfs", claim.volumeName);
     mkdirSync(point, { recursive: true });
-    mountBind(volumes.squashed.path, point);
-    await pod.start();
+    mountBind(volumes[name].path, point);
+    return pod.start();
+  }
+
+  it("lets the pod of a squashed export start, with its files as they were", async () => {
+    expect(verdictOf("squashed")).toContain("unless the export squashes root");
+    const pod = await startOnExport("squashed");
     await until("the pod is told", () => pod.events().length > 0);
     expect(shell(volumes.squashed.backing, "stat -c '%g %a' . f")).toBe("0 755\n0 640\n");
+  });
+
+  it("opens a file that was copied in below an export's matching root", async () => {
+    const write = () => asPod(1000, fsGroup, volumes.copied.backing, "echo more >> f");
+    expect(write).toThrow(/denied/);
+    await startOnExport("copied");
+    write();
   });
 });
 

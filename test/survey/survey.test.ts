@@ -146,7 +146,11 @@ describeWith([fuse, disk("ext4"), program("chattr", "openssl")], "survey", () =>
     const claims = Object.keys(sources).map((name) => ({ name, persistentVolumeClaim: { claimName: name } }));
     const volumes = [...claims, { name: "inline", hostPath: { path: storage } }];
     const containers = [{ name: "main", volumeMounts: volumes.map(({ name }) => ({ name })) }];
-    const { uid, name } = api.addPod({ securityContext: { fsGroup: 2000 }, volumes, containers });
+    const { uid, name } = api.addPod({
+      securityContext: { runAsUser: 1000, fsGroup: 2000 },
+      volumes,
+      containers,
+    });
     api.objects.get(`/api/v1/namespaces/default/pods/${name}`).status = { phase: "Running" };
     for (const [volume, spec] of Object.entries(sources)) {
       api.addClaim(volume, { volumeName: volume });

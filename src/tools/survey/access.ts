@@ -23,6 +23,17 @@ function canUse(user: User, { uid, gid, mode, isDirectory }: EntryClass): boolea
 export const closedEntries = (claim: Claim, users: User[] = containersOf(claim)): EntryClass[] =>
   claim[0].classes?.filter((entries) => users.some((user) => !canUse(user, entries))) ?? [];
 
+/** Of those, the ones that `modes: needed` opens. It leaves a private entry on which a program may rely. */
+export function openedWhereNeeded(claim: Claim, writers: User[]): EntryClass[] {
+  const readers = writers.map((user) => ({ ...user, writes: false }));
+  return closedEntries(claim, writers).filter((entries) => {
+    const { uid: owner, mode, isDirectory } = entries;
+    if (mode & 0o7) return true;
+    if (owner === 0 && !isDirectory && readers.every((user) => canUse(user, entries))) return false;
+    return !writers.some(({ uid = owner }) => uid === owner || (uid === 0 && isDirectory));
+  });
+}
+
 /** The entries below the root that do not have the pod's group. */
 export const foreignEntries = ([volume]: Claim): EntryClass[] =>
   volume.classes?.slice(1).filter(({ gid }) => gid !== groupOf(volume)) ?? [];

@@ -1,6 +1,13 @@
 // One verdict for each claim: what it waits, what it would wait, whether fast starts are safe, and what it needs.
 import { roughly } from "../../platform/util/format.ts";
-import { closedEntries, containersOf, foreignEntries, named, privateEntries } from "./access.ts";
+import {
+  closedEntries,
+  containersOf,
+  foreignEntries,
+  named,
+  openedWhereNeeded,
+  privateEntries,
+} from "./access.ts";
 import {
   type Advice,
   byClaim,
@@ -110,8 +117,8 @@ function ofPrivateEntries(claim: Claim): Finding | undefined {
       says: `${widened} To learn whether keep-private is safe, give its pod a runAsUser and survey again.`,
     };
   }
-  // Beside a root container, every owner counts as the pod's, so a stranger's entries would stay private too.
-  if (users.length > 1 || (uids.has(0) && closedEntries(claim).some(({ uid }) => uid !== 0))) {
+  // Beside a root container, root's entries would stay private too, and perhaps a stranger's.
+  if (users.length > 1 || (uids.has(0) && closedEntries(claim).length > 0)) {
     return { says: `${widened} keep-private is unsafe, since several users share the claim.` };
   }
   if (own.length > 0 && volume.pod?.claim) {
@@ -138,17 +145,24 @@ function ofVolumeWithoutDriver(claim: Claim): Finding {
   const served = claim.filter(({ strategy, fsGroup }) => strategy !== "none" && fsGroup !== undefined);
   if (served.length === 0)
     return { says: `${today} Nor would volready, without a storage class and a pod that has one.` };
-  const closed = closedEntries(
-    claim,
-    containersOf(served).filter(({ writes }) => writes),
-  );
-  if (closed.length === 0) return { says: `${today} Its pod can already use all that was read.` };
+  const writers = containersOf(served).filter(({ writes }) => writes);
+  const closed = openedWhereNeeded(claim, writers);
+  if (closed.length === 0) return { says: `${today} Nothing that was read needs to be opened for its pod.` };
+  // A container that names no user is most often root, which needs nothing.
+  const known = writers.filter(({ uid }) => uid !== undefined);
+  if (closedEntries(claim, known).length === 0) {
+    const cure = "If it is not root, give it a runAsUser and survey again.";
+    return { says: `${today} Its pod names no user, and only root can write ${named(closed)}. ${cure}` };
+  }
   const problem = `${today} Its pod cannot write ${named(closed)}.`;
-  if (rootMatches(volume))
-    return { says: `${problem} Its root matches, so by default volready would skip it.` };
   const unless = volume.source === "nfs" ? ", unless the export squashes root" : "";
-  const cure = `By default volready would mend that in one walk, of up to ${roughly(Math.max(ownWaitOf(volume), 1))}${unless}.`;
-  return { gains: true, defaultWaitSeconds: ownWaitOf(volume), says: `${problem} ${cure}` };
+  const walk = `walk, of up to ${roughly(Math.max(volume.kubeletSeconds ?? 0, 1))}${unless}`;
+  if (!rootMatches(volume)) {
+    const says = `${problem} By default volready would mend that in one ${walk}.`;
+    return { gains: true, defaultWaitSeconds: ownWaitOf(volume), says };
+  }
+  const cure = `it needs policy: always, which mends that in a ${walk}. Remove it after one start.`;
+  return { gains: true, settings: { policy: "always" }, says: `${problem} Since its root matches, ${cure}` };
 }
 
 function adviceFor(claim: Claim): Advice | undefined {

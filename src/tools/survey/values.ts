@@ -11,6 +11,9 @@ const distinct = (names: (string | false | undefined)[]): string[] =>
   [...new Set(names.filter((name) => typeof name === "string"))].sort();
 const unlessEmpty = <T>(list: T[]): T[] | undefined => (list.length > 0 ? list : undefined);
 
+const annotatedKeysOf = (volumes: SurveyedVolume[]): string[] | undefined =>
+  unlessEmpty(distinct(volumes.flatMap(({ advice }) => Object.keys(advice?.settings ?? {}))));
+
 /** Helm reads YAML 1.1, where a storage class named `on` or `no` needs quotes. */
 const toYaml = (settings: object): string => stringify(settings, { version: "1.1" });
 
@@ -30,19 +33,19 @@ function settingsFor(volumes: SurveyedVolume[], kubeletDir: string) {
   const gaining = volumes.filter(({ advice }) => advice?.gains);
   const drivers = distinct(gaining.map(({ driver }) => driver)).map((driver) => {
     const own = gaining.filter((volume) => volume.driver === driver);
-    const keys = distinct(own.flatMap(({ advice }) => Object.keys(advice?.settings ?? {})));
     // The first rule that matches wins, so one that names no storage class must come last.
     own.sort((a, b) => Number(!a.storageClass) - Number(!b.storageClass));
-    return { driver, allowAttributes: unlessEmpty(keys), rules: unlessEmpty(labelRulesFor(own)) };
+    return { driver, allowAttributes: annotatedKeysOf(own), rules: unlessEmpty(labelRulesFor(own)) };
   });
-  const storageClasses = distinct(gaining.filter(needsNri).map(({ storageClass }) => storageClass));
+  const local = gaining.filter(needsNri);
+  const storageClasses = distinct(local.map(({ storageClass }) => storageClass));
   // Every claim of a class is served, and is refused with a warning if its directory is not allowed.
   const served = volumes.filter(({ storageClass = "" }) => storageClasses.includes(storageClass));
   return {
     isEmpty: drivers.length === 0 && storageClasses.length === 0,
     drivers,
     kubeletDir: kubeletDir === defaultKubeletDir ? undefined : kubeletDir,
-    nri: storageClasses.length > 0 ? { storageClasses } : undefined,
+    nri: storageClasses.length > 0 ? { storageClasses, allowAttributes: annotatedKeysOf(local) } : undefined,
     // Never the root directory, which would allow every path on the node.
     claimDirectories: distinct(
       served.map(({ source, path }) => source === "hostPath" && dirname(path) !== "/" && dirname(path)),

@@ -17,7 +17,7 @@ export interface Advice {
   /** Absent where fast starts do not apply. */
   fastStartsAreSafe?: boolean;
   /** Each becomes the claim's annotation `volready/KEY`. */
-  settings: { modes?: "keep-private"; backgroundAfterSeconds?: number };
+  settings: { modes?: "keep-private"; backgroundAfterSeconds?: number; policy?: "always" };
   needsLabelByMount?: boolean;
   /** All of the above, and the reasons, in whole sentences. */
   verdict: string[];
