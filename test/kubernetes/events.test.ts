@@ -5,6 +5,7 @@ import { type Rig, startRig } from "../csi/rig.ts";
 import { startRig as startNriRig } from "../nri/rig.ts";
 import { prepareAsKubelet, stalledTree } from "../starts/setup.ts";
 import { runCli } from "../support/cli.ts";
+import { mountFuse } from "../support/fuse.ts";
 import { mountDisk } from "../support/mounts.ts";
 import { describeWith, disk, fuse, program, useScratch } from "../support/needs.ts";
 import { shell, until } from "../support/run.ts";
@@ -81,6 +82,20 @@ describeWith([fuse, disk("xfs"), program("openssl")], "a pod's events", () => {
     await tree.clear();
     await published;
     expect((await pod.event()).message).toMatch(ending);
+  });
+
+  it("explain a local claim's long walk, even if it changed nothing", async () => {
+    const nri = await startNriRig(scratch());
+    const mount = await mountFuse(scratch(), { point: scratch().dir(nri.storage), cacheSeconds: 0 });
+    shell(mount.backing, "mkdir own; chown -R 1000 .");
+    await mount.inject({ ops: ["readdir"], error: "hang", path: "own" });
+    const pod = nri.pod([nri.claim({ hostPath: { path: mount.path } })]);
+    const started = pod.start();
+    await mount.untilHanging();
+    await sleep(1100);
+    await mount.clear();
+    await started;
+    expect(await pod.event("VolumePrepared")).toMatch(/It was walked because .* 0 of 2 entries changed/);
   });
 
   it("say what to edit when a limited claim asks for more than its volume has", async () => {

@@ -62,7 +62,7 @@ export async function serve(
     reportUnprepared(audience, pod, outcome.result.cause, "starts anyway");
   else if (outcome.result.note)
     warn(audience, pod, "VolumeNotPrepared", `may not be wholly usable. ${outcome.result.note}`);
-  else if (outcome.result.changed > 0 && !outcome.wasRunning)
+  else if ((outcome.result.changed > 0 || outcome.result.seconds > 1) && !outcome.wasRunning)
     reportReady(audience, pod, outcome, (systemClock.elapsed() - preparation.startedAt) / 1000);
 }
 

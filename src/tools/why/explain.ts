@@ -32,6 +32,8 @@ type Account = Omit<VolumeExplanation, "name" | "claim" | "warnings">;
 
 /** The API server's default `--event-ttl`. */
 const eventLifeSeconds = 3600;
+/** volready holds no pod for longer than this without saying so. */
+const silenceSeconds = 30;
 /** kubelet posts this once its own walk has taken 30 s. */
 const kubeletWalks = "VolumePermissionChangeInProgress";
 const ofMounting: unknown[] = ["FailedAttachVolume", "SuccessfulAttachVolume", "FailedMount", kubeletWalks];
@@ -47,6 +49,8 @@ const statusesOf = ({ status }: V1Pod) => [
 ];
 const conditionOf = ({ status }: V1Pod, name: string) =>
   status?.conditions?.find(({ type }) => type === name);
+/** kubelet makes the sandbox only once every volume is mounted. */
+const hasMounts = (pod: V1Pod): boolean => conditionOf(pod, "PodReadyToStartContainers")?.status === "True";
 const ageOf = ({ status }: V1Pod): number =>
   (Date.now() - new Date(status?.startTime ?? Date.now()).getTime()) / 1000;
 
@@ -79,6 +83,14 @@ function onNode({ pod, agents }: Evidence, command: string): string {
   return `run \`kubectl exec -n ${shellWord(namespace)} ${shellWord(name)} -- volready ${command}\``;
 }
 
+function unreportedAccount(evidence: Evidence): Account {
+  const cause = "Nothing has been reported of it yet.";
+  if (ageOf(evidence.pod) <= silenceSeconds)
+    return { preparedBy: "unknown", cause, next: `Ask again in ${silenceSeconds} s.` };
+  const guess = "It may still be attaching, or be walked by an older kubelet, which does not say so.";
+  return { preparedBy: "unknown", cause: `${cause} ${guess}`, next: whyAbsent(evidence) };
+}
+
 /** For a volume of which no event tells. */
 function presumedAccount({ entry, persistent, driver }: VolumeEvidence, evidence: Evidence): Account {
   const { pod } = evidence;
@@ -93,8 +105,7 @@ function presumedAccount({ entry, persistent, driver }: VolumeEvidence, evidence
   const policy = "If that is slow, set fsGroupChangePolicy: OnRootMismatch in the pod.";
   if (persistent?.spec?.local)
     return { preparedBy: "kubelet", cause: "kubelet walks a local volume itself.", next: policy };
-  if (stateOf(pod) !== "started")
-    return { preparedBy: "unknown", cause: "Nothing has been reported of it yet." };
+  if (stateOf(pod) !== "started" && !hasMounts(pod)) return unreportedAccount(evidence);
   if (ageOf(pod) > eventLifeSeconds) {
     const next = `Ask again within an hour of the pod's next start, or ${onNode(evidence, "jobs")}.`;
     return { preparedBy: "unknown", cause: "The events of its start may have expired.", next };
@@ -152,10 +163,8 @@ function obstacleOf(volume: VolumeEvidence, events: CoreV1Event[], evidence: Evi
   const ofContainer = statusesOf(pod)
     .map(({ state }) => state?.waiting?.message)
     .find((message) => message && heldByVolready.test(message) && isAbout(volume, evidence, message));
-  // kubelet makes the sandbox only once every volume is mounted.
-  const isMounted = conditionOf(pod, "PodReadyToStartContainers")?.status === "True";
   const last = events.findLast(({ reason }) => ofMounting.includes(reason) || reason === "VolumePrepared");
-  const message = ofContainer ?? (isMounted || last?.type !== "Warning" ? undefined : last.message);
+  const message = ofContainer ?? (hasMounts(pod) || last?.type !== "Warning" ? undefined : last.message);
   if (!message) return {};
   const waitedSeconds = Math.round(ageOf(pod));
   if (last?.reason === kubeletWalks && !ofContainer) return { inTheWay: message, waitedSeconds };
@@ -178,7 +187,7 @@ function summaryOf({ pod }: Evidence, state: PodExplanation["state"], seenByVolr
   const status = `${subject} ${state === "started" ? "has started" : waiting} on node ${pod.spec?.nodeName}.`;
   if (seenByVolready) return status;
   if (state === "waiting")
-    return `${status} volready has not reported on it yet. If it holds a pod, it says so within 30 s.`;
+    return `${status} volready has not reported on it yet. If it holds a pod, it says so within ${silenceSeconds} s.`;
   return ageOf(pod) > eventLifeSeconds
     ? `${status} It has no event from volready, but events expire after an hour.`
     : `${status} volready never saw it, or had nothing to do for it.`;

@@ -13,7 +13,7 @@ function describeVolume(volume: VolumeExplanation): string {
     Waited: waitedSeconds === undefined ? undefined : duration(waitedSeconds),
     Why: cause,
     Warnings: warnings.join(" "),
-    "In the way": inTheWay ?? "Nothing.",
+    "In the way": inTheWay ?? (preparedBy === "unknown" ? "Nothing that was reported." : "Nothing."),
     Next: command ? `${advice}:` : (next ?? "Nothing to do."),
   });
   return [
