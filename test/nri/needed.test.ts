@@ -1,19 +1,16 @@
 // `modes: needed`, and the table of docs/modes.md, through the real daemon.
-import { readFileSync, statSync } from "node:fs";
+import { statSync } from "node:fs";
 import { beforeAll, describe, expect, it } from "vitest";
 import { asPod, modeOf } from "../starts/setup.ts";
 import { mountFuse } from "../support/fuse.ts";
+import { modesTable, shownEntry } from "../support/modes-table.ts";
 import { describeWith, fuse, program, useScratch } from "../support/needs.ts";
 import { snapshot, touchedBetween } from "../support/oracle.ts";
-import { projectRoot, shell, until } from "../support/run.ts";
+import { shell, until } from "../support/run.ts";
 import { fillTree } from "../support/trees.ts";
 import { type Rig, startRig } from "./rig.ts";
 
-const rows = readFileSync(`${projectRoot}/docs/modes.md`, "utf8")
-  .split("\n")
-  .filter((line) => /^\| `/.test(line))
-  .slice(1)
-  .map((line) => line.replaceAll("`", "").slice(2, -2).split(" | "));
+const rows = modesTable.filter(({ situation }) => !situation);
 
 describeWith([fuse, program("getfattr", "setfacl", "setpriv")], "what an entry gets", () => {
   const scratch = useScratch();
@@ -41,36 +38,32 @@ describeWith([fuse, program("getfattr", "setfacl", "setpriv")], "what an entry g
     );
 
   it("has a table with every value of modes", () => {
-    expect(new Set(rows.map(([modes]) => modes)).size).toBe(5);
+    expect(new Set(rows.map(({ modes }) => modes)).size).toBe(5);
   });
 
-  it.each(rows)("under %s, one that %s", async (modes, rule, users, before, after) => {
-    const [, type, bits, acl, ids] = /^(.)(.{9})(\+?) (.*)$/.exec(before);
-    const mode = Number.parseInt(bits.replace(/[a-z]/g, "1").replaceAll("-", "0"), 2).toString(8);
-    const claim = claimWith(
-      `${type === "d" ? "mkdir entry; touch entry/below" : "touch entry"}; touch control
-       chown ${ids} entry; chmod ${mode} entry; ${acl && "setfacl -m u:9:r entry"}`,
-      { "volready/modes": modes },
-    );
-    const [own, neighbour] = users.split(", beside ");
-    if (neighbour) {
-      const [runAsUser, fsGroup] = neighbour.split(":").map(Number);
-      const securityContext = { runAsUser, runAsGroup: runAsUser, fsGroup };
-      const containers = [containerOf(claim, "main", {}, { readOnly: true })];
-      await rig.pod([claim], { securityContext, containers }).start();
-    }
-    const containers = own
-      .split(", ")
-      .map((user, at) =>
-        containerOf(claim, at === 0 ? "main" : "other", as(user === "unknown" ? undefined : Number(user))),
-      );
-    await rig.pod([claim], { ...as(undefined, 2000), containers }).start();
+  it.each(rows)(
+    "under $modes, one that $rule",
+    async ({ modes, rule, users, script, isDirectory, after }) => {
+      const claim = claimWith(`${script}; touch control`, { "volready/modes": modes });
+      const [own, neighbour] = users.split(", beside ");
+      if (neighbour) {
+        const [runAsUser, fsGroup] = neighbour.split(":").map(Number);
+        const securityContext = { runAsUser, runAsGroup: runAsUser, fsGroup };
+        const containers = [containerOf(claim, "main", {}, { readOnly: true })];
+        await rig.pod([claim], { securityContext, containers }).start();
+      }
+      const containers = own
+        .split(", ")
+        .map((user, at) =>
+          containerOf(claim, at === 0 ? "main" : "other", as(user === "unknown" ? undefined : Number(user))),
+        );
+      await rig.pod([claim], { ...as(undefined, 2000), containers }).start();
 
-    const shown = shell(claim.path, "ls -ldn entry").split(/ +/);
-    expect(`${shown[0]} ${shown[2]}:${shown[3]}`).toBe(after === "the same" ? before : after);
-    expect(statSync(`${claim.path}/control`).gid).toBe(own === "0" ? 0 : 2000);
-    if (type === "d") expect(statSync(`${claim.path}/entry/below`).gid).toBe(rule.endsWith("†") ? 0 : 2000);
-  });
+      expect(shownEntry(claim.path)).toBe(after);
+      expect(statSync(`${claim.path}/control`).gid).toBe(own === "0" ? 0 : 2000);
+      if (isDirectory) expect(statSync(`${claim.path}/entry/below`).gid).toBe(rule.endsWith("†") ? 0 : 2000);
+    },
+  );
 
   describe("at the root", () => {
     it("leaves the pod's own private root as it is, and walks it only at the first start", async () => {

@@ -78,7 +78,7 @@ describeWith([program("micromamba")], "the chart", () => {
     expect(hostPathsOf(await render(limited))).toEqual(["/etc", ...hostPathsOf(plain)]);
     expect(await configFor(limited)).toMatchObject({
       allowedPaths: ["/var/lib/kubelet/pods/*/volumes/*/*", `${storage}/*`],
-      nri: { storageClasses: ["local-path"], limit: "size", modes: "keep-private" },
+      nri: { storageClasses: ["local-path"], limit: "size", modes: "needed" },
       quota: { mode: "auto" },
     });
   });
