@@ -79,13 +79,11 @@ describeWith([fuse, postgres, program("setpriv", "openssl")], "following the sur
   const podSpec = (claimName, runAsUser) => ({
     securityContext: { runAsUser, fsGroup },
     volumes: [{ name: "data", persistentVolumeClaim: { claimName } }],
-    initContainers: [fleet[claimName].init ?? []]
-      .flat()
-      .map((user) => ({
-        name: "init",
-        securityContext: { runAsUser: user },
-        volumeMounts: [{ name: "data" }],
-      })),
+    initContainers: [fleet[claimName].init ?? []].flat().map((user) => ({
+      name: "init",
+      securityContext: { runAsUser: user },
+      volumeMounts: [{ name: "data" }],
+    })),
     containers: [{ name: "main", volumeMounts: [{ name: "data" }] }],
   });
   const survey = (node, ...flags) =>
