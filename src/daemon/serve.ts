@@ -15,7 +15,7 @@ import type { Proxies } from "../adapters/csi/proxies/proxies.ts";
 import type { Plugin } from "../adapters/nri/plugin.ts";
 import { resolveDesiredState } from "../core/prepare/desired.ts";
 import { createServices } from "../core/services/services.ts";
-import { startVolumes } from "../core/tracking/service.ts";
+import { startTracking } from "../core/tracking/service.ts";
 import { version } from "../package.ts";
 import type { Config } from "../platform/config/schema.ts";
 import { type KeptSocket, keepListening } from "../platform/host/kept-socket.ts";
@@ -72,7 +72,7 @@ export async function serve(
       : []),
   ]);
   try {
-    const volumes = await startVolumes(services);
+    const volumes = await startTracking(services);
     parts.unshift(volumes);
     const applyToProxies = (next: Config): Promise<void> =>
       changes.run(async () => {

@@ -1,6 +1,6 @@
 import type { VolumePod } from "../../core/records/record.ts";
 import type { Services } from "../../core/services/services.ts";
-import type { Volumes } from "../../core/tracking/types.ts";
+import type { Tracker } from "../../core/tracking/tracker.ts";
 import type { WorkerContext } from "../../core/workers/context.ts";
 import { VolumeWorker } from "../../core/workers/worker.ts";
 import { type ProxyConfig, proxyName } from "../../platform/config/csi.ts";
@@ -10,7 +10,7 @@ import type { ProxyMetrics } from "./metrics.ts";
 export interface ProxyContext {
   config: ProxyConfig;
   services: Services;
-  volumes: Volumes;
+  volumes: Tracker;
   metrics: ProxyMetrics;
 }
 

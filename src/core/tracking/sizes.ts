@@ -1,105 +1,92 @@
 // `limit: size`: learns each volume's size, follows its expansion, and tells its pods where it is not enforced.
-import type { Logger } from "pino";
-import type { Cluster, PodIdentity } from "../../platform/kubernetes/cluster.ts";
+import type { PodIdentity } from "../../platform/kubernetes/cluster.ts";
 import { parseQuantity } from "../../platform/schema/quantity.ts";
 import { messageOf } from "../../platform/util/errors.ts";
 import { escapeName } from "../../platform/util/escape.ts";
 import { size as inWords } from "../../platform/util/format.ts";
-import type { Reconciler } from "./steps/reconciler.ts";
+import type { Tracking } from "./context.ts";
+import { reconcile } from "./steps/reconcile.ts";
 import type { Size } from "./store/record.ts";
-import type { VolumeStore } from "./store/store.ts";
 import type { TrackedVolume } from "./store/volume.ts";
 
-/** A pod waits no longer for its volume's capacity. `follow` reads it later. */
+/** A pod waits no longer for its volume's capacity. `followSizes` reads it later. */
 const readMilliseconds = 5000;
 
-interface Parts {
-  log: Logger;
-  cluster(): Pick<Cluster, "claim" | "persistentVolume" | "podEvents">;
-  store: Pick<VolumeStore, "all" | "update">;
-  reconciler: Pick<Reconciler, "reconcile">;
+/** Adds the capacity of the PersistentVolume, unless it is given or cannot be read. Never rejects. */
+export async function withCapacity(tracking: Tracking, size: Size): Promise<Size> {
+  const { persistentVolume } = size;
+  if (size.bytes !== undefined || !persistentVolume) return size;
+  try {
+    const signal = AbortSignal.timeout(readMilliseconds);
+    const { capacity } = await tracking.cluster().persistentVolume(persistentVolume, signal);
+    return { persistentVolume, bytes: bytesIn(capacity?.storage) };
+  } catch (error) {
+    tracking.log.debug({ persistentVolume, cause: messageOf(error) }, "a capacity could not be read");
+    return size;
+  }
 }
 
-export class Sizes {
-  readonly #parts: Parts;
-
-  constructor(parts: Parts) {
-    this.#parts = parts;
+/** Reads each capacity again. kubelet's credentials may do so only while a pod of this node uses the volume. */
+export async function followSizes(tracking: Tracking): Promise<void> {
+  const { log, store } = tracking;
+  for (const volume of store.all()) {
+    const { persistentVolume } = volume.entry.size ?? {};
+    await reportRaisedRequest(tracking, volume).catch((error) => {
+      log.debug({ persistentVolume, cause: messageOf(error) }, "a claim could not be read");
+    });
+    if (!persistentVolume || volume.pods.length === 0 || !volume.entry.project || volume.busy) continue;
+    const size = await withCapacity(tracking, { persistentVolume });
+    if (size.bytes === undefined || size.bytes === volume.entry.size?.bytes || volume.busy) continue;
+    await volume.inTurn(async () => {
+      await store.update(volume, (entry) => ({ ...entry, size: entry.size && size }));
+      await reconcile(tracking, volume, {});
+    });
+    log.info({ path: escapeName(volume.path), bytes: size.bytes }, "the volume's size has changed");
+    for (const pod of volume.pods) reportSize(tracking, volume, pod);
   }
+}
 
-  /** Adds the capacity of the PersistentVolume, unless it is given or cannot be read. Never rejects. */
-  async withCapacity(size: Size): Promise<Size> {
-    const { persistentVolume } = size;
-    if (size.bytes !== undefined || !persistentVolume) return size;
-    try {
-      const signal = AbortSignal.timeout(readMilliseconds);
-      const { capacity } = await this.#parts.cluster().persistentVolume(persistentVolume, signal);
-      return { persistentVolume, bytes: bytesIn(capacity?.storage) };
-    } catch (error) {
-      this.#parts.log.debug({ persistentVolume, cause: messageOf(error) }, "a capacity could not be read");
-      return size;
-    }
+/** A provisioner that cannot expand a volume, such as local-path, says nothing when its claim asks for more. */
+async function reportRaisedRequest(
+  tracking: Tracking,
+  { entry: { size }, pods, method }: TrackedVolume,
+): Promise<void> {
+  const { persistentVolume, bytes } = size ?? {};
+  const [{ namespace = "", claim = "" } = {}] = pods;
+  if (!persistentVolume || !bytes || !claim || method?.by === "statfs") return;
+  const cluster = tracking.cluster();
+  const { request } = await cluster.claim(namespace, claim, AbortSignal.timeout(readMilliseconds));
+  const asked = bytesIn(request) ?? 0;
+  if (asked <= bytes) return;
+  const capacity = (await withCapacity(tracking, { persistentVolume })).bytes;
+  if (!capacity || asked <= capacity) return;
+  const problem = `The volume of claim ${escapeName(claim)} has a size of ${inWords(capacity)}, though the claim asks for ${inWords(asked)}`;
+  const cure = `Unless its provisioner expands it, raise spec.capacity.storage in PersistentVolume ${escapeName(persistentVolume)}`;
+  for (const pod of pods.filter((each) => each.namespace === namespace && each.claim === claim)) {
+    cluster.podEvents.post(pod, "Warning", "VolumeNotExpanded", `${problem}. ${cure}.`);
   }
+}
 
-  /** Reads each capacity again. kubelet's credentials may do so only while a pod of this node uses the volume. */
-  async follow(): Promise<void> {
-    const { log, store, reconciler } = this.#parts;
-    for (const volume of store.all()) {
-      const { persistentVolume } = volume.entry.size ?? {};
-      await this.#reportRaisedRequest(volume).catch((error) => {
-        log.debug({ persistentVolume, cause: messageOf(error) }, "a claim could not be read");
-      });
-      if (!persistentVolume || volume.pods.length === 0 || !volume.entry.project || volume.busy) continue;
-      const size = await this.withCapacity({ persistentVolume });
-      if (size.bytes === undefined || size.bytes === volume.entry.size?.bytes || volume.busy) continue;
-      await volume.inTurn(async () => {
-        await store.update(volume, (entry) => ({ ...entry, size: entry.size && size }));
-        await reconciler.reconcile(volume, {});
-      });
-      log.info({ path: escapeName(volume.path), bytes: size.bytes }, "the volume's size has changed");
-      for (const pod of volume.pods) this.report(volume, pod);
-    }
-  }
-
-  /** A provisioner that cannot expand a volume, such as local-path, says nothing when its claim asks for more. */
-  async #reportRaisedRequest({ entry: { size }, pods, method }: TrackedVolume): Promise<void> {
-    const { persistentVolume, bytes } = size ?? {};
-    const [{ namespace = "", claim = "" } = {}] = pods;
-    if (!persistentVolume || !bytes || !claim || method?.by === "statfs") return;
-    const cluster = this.#parts.cluster();
-    const { request } = await cluster.claim(namespace, claim, AbortSignal.timeout(readMilliseconds));
-    const asked = bytesIn(request) ?? 0;
-    if (asked <= bytes) return;
-    const capacity = (await this.withCapacity({ persistentVolume })).bytes;
-    if (!capacity || asked <= capacity) return;
-    const problem = `The volume of claim ${escapeName(claim)} has a size of ${inWords(capacity)}, though the claim asks for ${inWords(asked)}`;
-    const cure = `Unless its provisioner expands it, raise spec.capacity.storage in PersistentVolume ${escapeName(persistentVolume)}`;
-    for (const pod of pods.filter((each) => each.namespace === namespace && each.claim === claim)) {
-      cluster.podEvents.post(pod, "Warning", "VolumeNotExpanded", `${problem}. ${cure}.`);
-    }
-  }
-
-  /** Posts an event if the pod's volume is not held to its size, or is over it. `asked` is its own claim's. */
-  report(volume: TrackedVolume, pod: PodIdentity, asked?: Size): void {
-    const { size } = volume.entry;
-    // A whole filesystem ends at its own size.
-    if (!size || volume.method?.by === "statfs") return;
-    const { name, bytes = 0, limitBytes } = volume.describe();
-    const subject = pod.claim ? `The volume of claim ${escapeName(pod.claim)}` : `The volume ${name}`;
-    const warn = (reason: string, message: string): void => {
-      this.#parts.log.warn({ path: escapeName(volume.path) }, `the volume ${message}`);
-      this.#parts.cluster().podEvents.post(pod, "Warning", reason, `${subject} ${message}`);
-    };
-    const obstacle =
-      asked && asked.persistentVolume !== size.persistentVolume
-        ? `the larger PersistentVolume ${escapeName(size.persistentVolume ?? "")} names the same directory, which can have only one limit`
-        : volume.whySizeIsNotEnforced();
-    if (obstacle) {
-      warn("VolumeNotLimited", `is not held to its size: ${obstacle}`);
-    } else if (limitBytes && bytes >= limitBytes) {
-      const figures = `${inWords(bytes)} of ${inWords(limitBytes)}`;
-      warn("VolumeOverSize", `holds ${figures}, so writes fail until files are deleted or it is expanded`);
-    }
+/** Posts an event if the pod's volume is not held to its size, or is over it. `asked` is its own claim's. */
+export function reportSize(tracking: Tracking, volume: TrackedVolume, pod: PodIdentity, asked?: Size): void {
+  const { size } = volume.entry;
+  // A whole filesystem ends at its own size.
+  if (!size || volume.method?.by === "statfs") return;
+  const { name, bytes = 0, limitBytes } = volume.describe();
+  const subject = pod.claim ? `The volume of claim ${escapeName(pod.claim)}` : `The volume ${name}`;
+  const warn = (reason: string, message: string): void => {
+    tracking.log.warn({ path: escapeName(volume.path) }, `the volume ${message}`);
+    tracking.cluster().podEvents.post(pod, "Warning", reason, `${subject} ${message}`);
+  };
+  const obstacle =
+    asked && asked.persistentVolume !== size.persistentVolume
+      ? `the larger PersistentVolume ${escapeName(size.persistentVolume ?? "")} names the same directory, which can have only one limit`
+      : volume.whySizeIsNotEnforced();
+  if (obstacle) {
+    warn("VolumeNotLimited", `is not held to its size: ${obstacle}`);
+  } else if (limitBytes && bytes >= limitBytes) {
+    const figures = `${inWords(bytes)} of ${inWords(limitBytes)}`;
+    warn("VolumeOverSize", `holds ${figures}, so writes fail until files are deleted or it is expanded`);
   }
 }
 

@@ -3,52 +3,46 @@
 import type { WalkOptions } from "../../platform/schema/options.ts";
 import type { UsageRequest } from "../../platform/schema/request.ts";
 import type { UsageResult } from "../../platform/schema/results.ts";
-import type { Opener, Opening } from "../../platform/tree/opener.ts";
+import type { Opening } from "../../platform/tree/opener.ts";
 import type { Root } from "../../platform/tree/root.ts";
 import { absolutePath } from "../../platform/util/paths.ts";
 import { judgeTags } from "../quota/support.ts";
 import { type QuotaOptions, usageFrom } from "../usage/quota.ts";
 import { usageOfRoot } from "../usage/usage.ts";
+import type { Tracking } from "./context.ts";
 import { quotasAreOff } from "./steps/eligibility.ts";
-import { orErrno } from "./store/locator.ts";
-import type { VolumeStore } from "./store/store.ts";
+import { orErrno } from "./store/locate.ts";
 import type { TrackedVolume } from "./store/volume.ts";
 
-interface Parts {
-  quotasOn: boolean;
-  opener: Pick<Opener, "inspect">;
-  store: Pick<VolumeStore, "at">;
-}
-
-const taggedAt = ({ store }: Parts, path: string): TrackedVolume | undefined =>
+const taggedAt = ({ store }: Tracking, path: string): TrackedVolume | undefined =>
   store.at(path).find(({ seen, entry }) => seen && entry.project?.phase === "tagged");
 
 export function usage(
-  parts: Parts,
+  tracking: Tracking,
   root: Root,
   request: UsageRequest,
   options: WalkOptions,
 ): Promise<UsageResult> {
   const quotaOptions: QuotaOptions = {
     ...options,
-    recordedProject: taggedAt(parts, root.path)?.ownProjectId,
-    withoutQuota: parts.quotasOn ? undefined : quotasAreOff,
+    recordedProject: taggedAt(tracking, root.path)?.ownProjectId,
+    withoutQuota: tracking.quotasOn ? undefined : quotasAreOff,
   };
   return usageOfRoot(root, request, quotaOptions);
 }
 
 /** One call into the addon. */
 export async function usageOfTagged(
-  parts: Parts,
+  tracking: Tracking,
   { path: spelt, method = "auto", compare }: UsageRequest,
   { trustedPrefix, inode }: Opening,
 ): Promise<UsageResult | undefined> {
   const path = absolutePath(spelt);
-  const volume = taggedAt(parts, path);
+  const volume = taggedAt(tracking, path);
   const byQuota = method === "quota" || (method === "auto" && volume?.method?.by === "quota");
-  if (!volume || !byQuota || compare || !parts.quotasOn) return undefined;
+  if (!volume || !byQuota || compare || !tracking.quotasOn) return undefined;
 
-  const facts = await orErrno(parts.opener.inspect(path, { trustedPrefix }));
+  const facts = await orErrno(tracking.opener.inspect(path, { trustedPrefix }));
   if (typeof facts === "string" || facts.projectId !== volume.ownProjectId) return undefined;
   if (inode !== undefined && inode !== `${facts.device}:${facts.inode.split(".")[0]}`) return undefined;
   const verdict = judgeTags(facts);

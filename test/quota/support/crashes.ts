@@ -9,7 +9,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { pino } from "pino";
 import { Walks } from "../../../src/core/jobs/walks.ts";
 import { createServices } from "../../../src/core/services/services.ts";
-import { startVolumes } from "../../../src/core/tracking/service.ts";
+import { startTracking } from "../../../src/core/tracking/service.ts";
 import { readQuotaUsage } from "../../../src/core/usage/quota.ts";
 import { configSchema } from "../../../src/platform/config/schema.ts";
 import { quotaAddon } from "../../../src/platform/native/quota.ts";
@@ -38,7 +38,7 @@ async function start({ home, firstProjectId }) {
     scanIntervalSeconds: 3600,
   };
   const config = configSchema.parse({ stateDir: home, quota });
-  return startVolumes(createServices(config, pino({ level: "silent" })));
+  return startTracking(createServices(config, pino({ level: "silent" })));
 }
 
 /** Makes each of these methods a step. */

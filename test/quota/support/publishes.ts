@@ -4,7 +4,7 @@ import { mkdirSync, readFileSync, renameSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { pino } from "pino";
 import { createServices } from "../../../src/core/services/services.ts";
-import { startVolumes } from "../../../src/core/tracking/service.ts";
+import { startTracking } from "../../../src/core/tracking/service.ts";
 import { VolumeWorker } from "../../../src/core/workers/worker.ts";
 import { configSchema } from "../../../src/platform/config/schema.ts";
 import { quotaAddon } from "../../../src/platform/native/quota.ts";
@@ -41,7 +41,7 @@ async function start(name, firstProjectId, more = {}) {
     pino({ level: "silent" }),
   );
   services.cluster = cluster;
-  const volumes = await startVolumes(services);
+  const volumes = await startTracking(services);
   const context = { services, volumes, ...csi, bestEffort: true };
   const workerAt = (target) => new VolumeWorker(context, services.records.of("test", target));
   /** Mounts the volume, and puts its pod on record. */

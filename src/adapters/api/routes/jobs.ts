@@ -2,7 +2,7 @@ import * as z from "zod/mini";
 import type { Job, JobResult } from "../../../core/jobs/job.ts";
 import type { Submission } from "../../../core/jobs/walks.ts";
 import type { Services } from "../../../core/services/services.ts";
-import type { Volumes } from "../../../core/tracking/types.ts";
+import type { Tracker } from "../../../core/tracking/tracker.ts";
 import { booleanValue, decimalNumber } from "../../../platform/config/values.ts";
 import { jobListSchema, jobRecordSchema } from "../../../platform/schema/jobs.ts";
 import { type PrepareRequest, prepareRequestSchema } from "../../../platform/schema/request.ts";
@@ -25,7 +25,7 @@ async function awaitEnd(job: Job, seconds: number, call: Call<unknown, unknown>)
 }
 
 export function jobRoutes(
-  volumes: Pick<Volumes, "prepareAndTrack">,
+  volumes: Pick<Tracker, "prepareAndTrack">,
   { jobs, walks, allowedPaths }: Pick<Services, "jobs" | "walks" | "allowedPaths">,
 ): Route[] {
   async function submit(kind: Submission["kind"], call: Call<PrepareRequest, WaitQuery>): Promise<JobResult> {

@@ -1,6 +1,6 @@
 import * as z from "zod/mini";
 import type { Services } from "../../../core/services/services.ts";
-import type { Volumes } from "../../../core/tracking/types.ts";
+import type { Tracker } from "../../../core/tracking/tracker.ts";
 import { booleanValue } from "../../../platform/config/values.ts";
 import { usageRequestSchema } from "../../../platform/schema/request.ts";
 import { usageResultSchema } from "../../../platform/schema/results.ts";
@@ -11,7 +11,7 @@ import { defineRoute, type Route } from "../route.ts";
 const maxUsageWalks = 64;
 
 export function usageRoute(
-  volumes: Pick<Volumes, "usage" | "usageOfTagged">,
+  volumes: Pick<Tracker, "usage" | "usageOfTagged">,
   { config, opener, allowedPaths }: Pick<Services, "config" | "opener" | "allowedPaths">,
 ): Route {
   const walks = new Map<AbortController, Root>();

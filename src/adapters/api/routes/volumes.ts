@@ -1,5 +1,5 @@
 import * as z from "zod/mini";
-import type { Volumes } from "../../../core/tracking/types.ts";
+import type { Tracker } from "../../../core/tracking/tracker.ts";
 import { pathSchema } from "../../../platform/schema/request.ts";
 import {
   trackRequestSchema,
@@ -9,7 +9,7 @@ import {
 } from "../../../platform/schema/volumes.ts";
 import { defineRoute, type Route } from "../route.ts";
 
-export function volumeRoutes(volumes: Volumes): Route[] {
+export function volumeRoutes(volumes: Tracker): Route[] {
   return [
     defineRoute({
       method: "GET",

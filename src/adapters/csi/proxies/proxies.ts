@@ -1,7 +1,7 @@
 // All of the daemon's proxies: started, changed by a reload, probed and stopped together.
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Services } from "../../../core/services/services.ts";
-import type { Volumes } from "../../../core/tracking/types.ts";
+import type { Tracker } from "../../../core/tracking/tracker.ts";
 import { hasSockets, proxyName } from "../../../platform/config/csi.ts";
 import type { Config } from "../../../platform/config/schema.ts";
 import { canonicalLabel, labelInPolicy } from "../../../platform/host/selinux.ts";
@@ -42,7 +42,7 @@ export class Proxies {
   #hasStarted = false;
   #failure: string | undefined;
 
-  constructor(services: Services, volumes: Volumes) {
+  constructor(services: Services, volumes: Tracker) {
     const { config, log } = services;
     const metricsFor = registerCsiMetrics(services.registry);
     this.#services = services;

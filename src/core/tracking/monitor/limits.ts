@@ -1,5 +1,4 @@
 import { closeSync } from "node:fs";
-import type { Logger } from "pino";
 import { type LimitWarning, quotaAddon } from "../../../platform/native/quota.ts";
 import type { Resource } from "../../../platform/schema/volumes.ts";
 import { errnoOf } from "../../../platform/util/errors.ts";
@@ -14,17 +13,15 @@ const quietMilliseconds = 300_000;
 
 const limitField = { bytes: "limitBytes", inodes: "limitInodes" } as const;
 
+type Audience = Pick<Services, "log" | "events"> & { metrics: VolumeMetrics };
+
 /** Turns full counters, and the kernel's reports of refused writes, into one event for each time a limit is hit. */
 export class LimitWatch {
   #socket?: number | null;
-  readonly #log: Logger;
-  readonly #events: Services["events"];
-  readonly #metrics: Pick<VolumeMetrics, "limitEvents">;
+  readonly #audience: Audience;
 
-  constructor(log: Logger, events: Services["events"], metrics: Pick<VolumeMetrics, "limitEvents">) {
-    this.#log = log;
-    this.#events = events;
-    this.#metrics = metrics;
+  constructor(audience: Audience) {
+    this.#audience = audience;
   }
 
   /** Call it with each new figure, and name the resource if the kernel has just refused a writer. */
@@ -64,7 +61,7 @@ export class LimitWatch {
       this.#socket = quotaAddon().openLimitWarnings();
     } catch (error) {
       this.#socket = null;
-      this.#log.warn(
+      this.#audience.log.warn(
         { code: errnoOf(error) },
         "no netlink socket: a limit is noticed only when its counter is full",
       );
@@ -72,14 +69,12 @@ export class LimitWatch {
   }
 
   #report(volume: TrackedVolume, resource: Resource, used: number, limit: number): void {
+    const { log, events, metrics } = this.#audience;
     const { path, name, podUid, projectId } = volume.describe();
     const event = { path, name, podUid, projectId, resource, used, limit };
-    this.#metrics.limitEvents.inc({ resource });
-    this.#events.emit("event", "limit-reached", event);
+    metrics.limitEvents.inc({ resource });
+    events.emit("event", "limit-reached", event);
     // In a log line, `name` is the logger's own.
-    this.#log.warn(
-      { path, volume: name, podUid, projectId, resource, used, limit },
-      "volume reached its limit",
-    );
+    log.warn({ path, volume: name, podUid, projectId, resource, used, limit }, "volume reached its limit");
   }
 }

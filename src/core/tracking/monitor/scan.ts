@@ -1,45 +1,31 @@
 // Looks, at start and at intervals, for volumes that have changed on disk or are unfinished, and reconciles them.
 // The others cost one cached stat each, all in one call.
-import type { Logger } from "pino";
 import { quotaAddon } from "../../../platform/native/quota.ts";
 import { readMounts } from "../../../platform/tree/mountinfo.ts";
-import type { Opener } from "../../../platform/tree/opener.ts";
 import { waitAtMost } from "../../../platform/util/async.ts";
 import { groupBy } from "../../../platform/util/collections.ts";
 import { messageOf } from "../../../platform/util/errors.ts";
-import type { ProjectFiles } from "../../quota/project-files.ts";
-import type { Reconciler } from "../steps/reconciler.ts";
-import { filesystemOf, type VolumeStore } from "../store/store.ts";
+import type { Tracking } from "../context.ts";
+import { isUnfinished, reconcile } from "../steps/reconcile.ts";
+import { filesystemOf } from "../store/store.ts";
 import type { TrackedVolume } from "../store/volume.ts";
-import type { VolumeMetrics } from "./metrics.ts";
 
 /** A volume that takes longer is walking, or hangs. It goes on beside the next. */
 const turnMilliseconds = 1000;
 
-interface Parts {
-  quotasOn: boolean;
-  log: Logger;
-  metrics: Pick<VolumeMetrics, "errors">;
-  opener: Pick<Opener, "callForEach">;
-  store: VolumeStore;
-  files: Pick<ProjectFiles, "sync">;
-  reconciler: Pick<Reconciler, "reconcile" | "isUnfinished">;
-  stopping: AbortSignal;
-}
-
 export class Scan {
-  readonly #parts: Parts;
+  readonly #tracking: Tracking;
   readonly #filesystemsInProgress = new Set<string>();
   #mounts = { table: undefined as unknown, changes: 0 };
   #filesProblem?: string;
 
-  constructor(parts: Parts) {
-    this.#parts = parts;
+  constructor(tracking: Tracking) {
+    this.#tracking = tracking;
   }
 
   /** Resolves when every volume has been looked at. Walks that it started go on. */
   async run(): Promise<void> {
-    const { store, opener, reconciler } = this.#parts;
+    const { store, opener } = this.#tracking;
     const volumes = store.all().filter((volume) => !volume.busy);
     const paths = volumes.map((volume) => volume.path);
     const stamps = await opener.callForEach(paths, quotaAddon().stampsOf);
@@ -51,7 +37,7 @@ export class Scan {
       if (ofPath === undefined) continue;
       // One that is away may come back with any mount.
       const stamp = ofPath && !volume.seen ? `${ofPath} ${mountChanges}` : ofPath;
-      if (!stamp || stamp !== volume.stamp || reconciler.isUnfinished(volume)) due.set(volume, stamp);
+      if (!stamp || stamp !== volume.stamp || isUnfinished(this.#tracking, volume)) due.set(volume, stamp);
     }
     const byFilesystem = groupBy(due, ([{ entry }]) => filesystemOf(entry.place));
     await Promise.all([
@@ -61,7 +47,7 @@ export class Scan {
   }
 
   async #reconcileInOrder(filesystem: string, volumes: [TrackedVolume, stamp: string][]): Promise<void> {
-    const { reconciler, stopping } = this.#parts;
+    const { stopping } = this.#tracking;
     if (this.#filesystemsInProgress.has(filesystem)) return;
     this.#filesystemsInProgress.add(filesystem);
     for (const [volume, stamp] of volumes) {
@@ -69,7 +55,7 @@ export class Scan {
       volume.stamp = stamp;
       await waitAtMost(
         turnMilliseconds,
-        volume.inTurn(() => reconciler.reconcile(volume)),
+        volume.inTurn(() => reconcile(this.#tracking, volume)),
       );
     }
     this.#filesystemsInProgress.delete(filesystem);
@@ -82,7 +68,7 @@ export class Scan {
   }
 
   async #mendProjectFiles(): Promise<void> {
-    const { files, log, metrics, quotasOn, store } = this.#parts;
+    const { files, log, metrics, quotasOn, store } = this.#tracking;
     if (!quotasOn && store.listing().size === 0) return;
     const cause = await files.sync().then(() => undefined, messageOf);
     if (cause) metrics.errors.inc({ op: "project-files" });

@@ -1,15 +1,28 @@
 // Whether a tree can have a project of its own.
-import type { QuotaConfig } from "../../../platform/config/quota.ts";
+import type { PodIdentity } from "../../../platform/kubernetes/cluster.ts";
 import type { ProjectFacts } from "../../../platform/native/quota.ts";
 import type { Source } from "../../../platform/schema/volumes.ts";
 import { Refusal } from "../../../platform/util/errors.ts";
 import { quote } from "../../../platform/util/escape.ts";
 import { kubeletNames } from "../../../platform/util/paths.ts";
+import type { Submission } from "../../jobs/walks.ts";
+import type { PodStart } from "../../prepare/model.ts";
 import { isKnownUntaggable, ownProjectOf, projectInMark } from "../../quota/mark.ts";
 import type { QuotaSupport } from "../../quota/support.ts";
-import type { Entry, Place, Project } from "../store/record.ts";
-import type { Requester } from "../types.ts";
-import type { Tagger } from "./tagger.ts";
+import type { Tracking } from "../context.ts";
+import type { Entry, Place, Project, Size } from "../store/record.ts";
+import { countUntaggable, holdsAtMost } from "./tag.ts";
+
+/** `start` is that of the pod that waits for the request. */
+export interface Requester extends Pick<Submission, "caller" | "trustedPrefix" | "patient"> {
+  start?: Pick<PodStart, "backgroundAfterSeconds" | "idmap">;
+  /** The pod that uses the volume. It is named in the volume's metrics, and gets the events about its size. */
+  pod?: PodIdentity;
+  /** Some pod runs on the volume already, so nothing is tagged behind it. */
+  isRunning?: boolean;
+  /** `limit: size`. A pod's request without it takes that limit away. */
+  size?: Size;
+}
 
 export interface AdmissionRequest extends Requester {
   path: string;
@@ -62,12 +75,12 @@ export const wantsLimit = ({ limits }: AdmissionRequest): boolean =>
 
 /** Why the tree must do without a project of ours. Throws where that is not good enough for the request. */
 export async function findObstacle(
-  { mode, lastProjectId }: Pick<QuotaConfig, "mode" | "lastProjectId">,
-  tagger: Pick<Tagger, "check" | "holdsAtMost">,
+  tracking: Tracking,
   request: AdmissionRequest,
   candidate: Candidate,
   known: Entry | undefined,
 ): Promise<Obstacle | undefined> {
+  const { mode, lastProjectId } = tracking.config;
   const { path, facts, support, readOnly } = candidate;
   const { source, trustedPrefix } = request;
   const limited = wantsLimit(request);
@@ -85,16 +98,16 @@ export async function findObstacle(
   // A tagging that has begun is finished, or undone, whatever the size and whoever runs.
   const isUntouched = ours === undefined && facts.mark === undefined;
   const isFirstForPod = isUntouched && isForPod(source);
-  if (!obstacle && isFirstForPod) obstacle = await obstacleForPod(tagger, request, candidate, known);
+  if (!obstacle && isFirstForPod) obstacle = await obstacleForPod(tracking, request, candidate, known);
   // A pod's volume is discovered after the pod has started. Only a small tree is tagged in an instant.
   if (!obstacle && isUntouched && source === "discover" && kubeletNames(path).podUid) {
-    const isSmall = await tagger.holdsAtMost(path, candidate.place, mostEntriesBeforeFastStart);
+    const isSmall = await holdsAtMost(tracking, candidate, mostEntriesBeforeFastStart);
     if (!isSmall) obstacle = { reason: tooLargeBehindPod, lasting: true };
   }
   if (!obstacle && recorded?.phase !== "tagged" && (limited || isFirstForPod || source === "discover")) {
     // A check needs some ID to compare with. The range's last is the least likely to be in the tree.
     const id = ours ?? projectInMark(facts.mark) ?? lastProjectId;
-    const found = await tagger.check({ path, trustedPrefix }, id, request);
+    const found = await countUntaggable(tracking, { path, trustedPrefix }, id, request);
     if (found?.foreign) obstacle = { reason: holdsForeignEntries, lasting: true, inEntries: true };
     else if (found?.untaggable && source !== "api")
       obstacle = { reason: holdsUntaggableEntries, lasting: true, inEntries: true };
@@ -105,7 +118,7 @@ export async function findObstacle(
 
 /** In a half-tagged tree rename(2) fails with EXDEV (xfs_rename, ext4_rename), so nothing is tagged behind a pod. */
 async function obstacleForPod(
-  tagger: Pick<Tagger, "holdsAtMost">,
+  tracking: Tracking,
   request: AdmissionRequest,
   { path, place, facts, isWholeFilesystem }: Candidate,
   known: Entry | undefined,
@@ -114,7 +127,8 @@ async function obstacleForPod(
   const hasOtherPod = known?.source === "csi" && known.paths.some((other) => other !== path);
   if (request.isRunning || hasOtherPod) return { reason: known?.untaggedBecause ?? inUse, lasting: true };
   const ifLarge = isKnownUntaggable(facts) ? wasUntaggable : allowsFastStart(request) && tooLargeForFastStart;
-  if (!ifLarge || (await tagger.holdsAtMost(path, place, mostEntriesBeforeFastStart))) return undefined;
+  if (!ifLarge || (await holdsAtMost(tracking, { path, place }, mostEntriesBeforeFastStart)))
+    return undefined;
   return { reason: ifLarge, lasting: true };
 }
 

@@ -104,8 +104,8 @@ function parseRecord(text: string): Entry[] {
 /** volumes.json. Each write is atomic and durable, and must end before the next begins. */
 export class RecordFile {
   readonly #file: string;
-  #indexes = new Map<Entry, number>();
-  #nextIndex = 0;
+  /** By the index that a change names. An entry that was removed leaves a gap until the next rewrite. */
+  #slots: (Entry | undefined)[] = [];
   /** How many more changes may be appended. None after a start or a failure, when the file may end in half a line. */
   #room = 0;
 
@@ -117,7 +117,7 @@ export class RecordFile {
   async read(): Promise<Entry[]> {
     try {
       const entries = parseRecord(await readFile(this.#file, "utf8"));
-      this.#number(entries);
+      this.#slots = entries;
       return entries;
     } catch (error) {
       if (errnoOf(error) === "ENOENT" || errnoOf(error) === "ENOTDIR") return [];
@@ -131,10 +131,15 @@ export class RecordFile {
 
   /** Adds an entry, replaces one, or removes one. */
   async change(before: Entry | undefined, after: Entry | undefined): Promise<void> {
+    const index = before ? this.#slots.indexOf(before) : this.#slots.length;
+    const slots = this.#slots.toSpliced(index, 1, after);
+    const volumes = slots.filter((entry) => entry !== undefined);
+    const appends = this.#room > 0 && volumes.length > fewVolumes;
     try {
-      if (this.#room > 0 && this.#indexes.size > fewVolumes) return await this.#append(before, after);
-      const kept = this.#entries().flatMap((entry) => (entry === before ? (after ?? []) : entry));
-      await this.#rewrite(before || !after ? kept : [...kept, after]);
+      if (appends) await this.#append(index, after);
+      else await writeDurably(this.#file, `${JSON.stringify({ version, volumes })}\n`);
+      this.#slots = appends ? slots : volumes;
+      this.#room = appends ? this.#room - 1 : volumes.length;
     } catch (error) {
       this.#room = 0;
       throw new Refusal(
@@ -145,23 +150,7 @@ export class RecordFile {
     }
   }
 
-  #entries(): Entry[] {
-    return [...this.#indexes].sort(([, a], [, b]) => a - b).map(([entry]) => entry);
-  }
-
-  #number(entries: Entry[]): void {
-    this.#indexes = new Map(entries.map((entry, index) => [entry, index]));
-    this.#nextIndex = entries.length;
-  }
-
-  async #rewrite(entries: Entry[]): Promise<void> {
-    await writeDurably(this.#file, `${JSON.stringify({ version, volumes: entries })}\n`);
-    this.#number(entries);
-    this.#room = entries.length;
-  }
-
-  async #append(before: Entry | undefined, after: Entry | undefined): Promise<void> {
-    const index = (before && this.#indexes.get(before)) ?? this.#nextIndex++;
+  async #append(index: number, after: Entry | undefined): Promise<void> {
     const file = await open(this.#file, constants.O_WRONLY | constants.O_APPEND);
     try {
       const { size } = await file.stat();
@@ -175,8 +164,5 @@ export class RecordFile {
     } finally {
       await file.close();
     }
-    this.#room--;
-    if (before) this.#indexes.delete(before);
-    if (after) this.#indexes.set(after, index);
   }
 }

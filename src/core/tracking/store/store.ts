@@ -1,7 +1,8 @@
-import { dirname } from "node:path";
 import type { Directory } from "../../../platform/native/quota.ts";
 import { Serial } from "../../../platform/util/async.ts";
+import { isAtOrBelow } from "../../../platform/util/paths.ts";
 import type { Records } from "../../records/records.ts";
+import { isAt } from "./locate.ts";
 import { type Entry, type Place, type Project, RecordFile } from "./record.ts";
 import { TrackedVolume } from "./volume.ts";
 
@@ -9,28 +10,14 @@ import { TrackedVolume } from "./volume.ts";
 export const filesystemOf = ({ filesystem, inode, mountPoint }: Place): string =>
   inode ? filesystem : `${filesystem} ${mountPoint}`;
 
-const andAbove = (path: string): string[] => (path === "/" ? [path] : [path, ...andAbove(dirname(path))]);
-
-const keys = {
-  path: (path: string): string => `path\0${path}`,
-  project: (id: number): string => `project\0${id}`,
-  inode: ({ filesystem, inode }: Place | Directory): string => `inode\0${filesystem}\0${inode}`,
-  at: (place: Place, path: string): string => `at\0${filesystemOf(place)}\0${path}`,
-  within: (place: Place, path: string): string => `within\0${filesystemOf(place)}\0${path}`,
-};
-
-const keysOf = ({ paths, place, project }: Entry): string[] => [
-  ...paths.map(keys.path),
-  ...[project?.id, project?.replaces].flatMap((id) => (id ? keys.project(id) : [])),
-  ...(place.inode ? [keys.inode(place)] : []),
-  keys.at(place, place.pathInFilesystem),
-  ...andAbove(place.pathInFilesystem).map((path) => keys.within(place, path)),
-];
+const mostDeleted = 10_000;
 
 /** The tracked volumes. A change takes effect in memory only once it is safely on disk. */
 export class VolumeStore {
+  /** steps/admit.ts puts requests on record one at a time. */
+  readonly admissions = new Serial();
   readonly #volumes = new Set<TrackedVolume>();
-  readonly #index = new Map<string, Set<TrackedVolume>>();
+  readonly #deletedPaths = new Set<string>();
   readonly #writes = new Serial();
   readonly #record: RecordFile;
 
@@ -40,7 +27,7 @@ export class VolumeStore {
     readonly records: Pick<Records, "podsAt">,
   ) {
     this.#record = record;
-    for (const entry of entries) this.#insert(new TrackedVolume(entry, records));
+    for (const entry of entries) this.#volumes.add(new TrackedVolume(entry, records));
   }
 
   static async open(stateDir: string, records: Pick<Records, "podsAt">): Promise<VolumeStore> {
@@ -62,24 +49,27 @@ export class VolumeStore {
 
   /** Several, where different filesystems have been mounted at one path. */
   at(path: string): TrackedVolume[] {
-    return this.#find(keys.path(path));
+    return this.all().filter(({ entry }) => entry.paths.includes(path));
   }
 
   /** Several, where a filesystem has been cloned. */
   withInode(directory: Directory): TrackedVolume[] {
-    return this.#find(keys.inode(directory));
+    return this.all().filter(({ entry: { place } }) => place.inode !== "" && isAt(place, directory));
   }
 
   /** Those that are at `place`, below it or above it. */
   overlapping(place: Place): TrackedVolume[] {
-    const above = andAbove(place.pathInFilesystem).slice(1);
-    return [keys.within(place, place.pathInFilesystem), ...above.map((path) => keys.at(place, path))].flatMap(
-      (key) => this.#find(key),
+    const { pathInFilesystem: path } = place;
+    return this.all().filter(
+      ({ entry: { place: other } }) =>
+        filesystemOf(other) === filesystemOf(place) &&
+        (isAtOrBelow(other.pathInFilesystem, path) || isAtOrBelow(path, other.pathInFilesystem)),
     );
   }
 
-  usesProject(id: number): boolean {
-    return this.#index.has(keys.project(id));
+  /** The IDs that are on record, and those that an abandoned tagging may have left on some entries. */
+  projectIds(): Set<number | undefined> {
+    return new Set(this.all().flatMap(({ entry: { project } }) => [project?.id, project?.replaces]));
   }
 
   /** What belongs in the shared project files. */
@@ -94,7 +84,7 @@ export class VolumeStore {
   add(volume: TrackedVolume): Promise<void> {
     return this.#writes.run(async () => {
       await this.#record.change(undefined, volume.entry);
-      this.#insert(volume);
+      this.#volumes.add(volume);
     });
   }
 
@@ -104,9 +94,7 @@ export class VolumeStore {
       const entry = change(volume.entry);
       if (!this.has(volume) || JSON.stringify(entry) === JSON.stringify(volume.entry)) return;
       await this.#record.change(volume.entry, entry);
-      this.#unindex(volume);
       volume.entry = entry;
-      this.#insert(volume);
     });
   }
 
@@ -121,7 +109,6 @@ export class VolumeStore {
     return this.#writes.run(async () => {
       if (!this.has(volume)) return;
       await this.#record.change(volume.entry, undefined);
-      this.#unindex(volume);
       this.#volumes.delete(volume);
     });
   }
@@ -131,20 +118,16 @@ export class VolumeStore {
     return this.#writes.idle();
   }
 
-  #find(key: string): TrackedVolume[] {
-    return [...(this.#index.get(key) ?? [])];
-  }
-
-  #insert(volume: TrackedVolume): void {
-    this.#volumes.add(volume);
-    for (const key of keysOf(volume.entry))
-      this.#index.set(key, (this.#index.get(key) ?? new Set()).add(volume));
-  }
-
-  #unindex(volume: TrackedVolume): void {
-    for (const key of keysOf(volume.entry)) {
-      const volumes = this.#index.get(key);
-      if (volumes?.delete(volume) && volumes.size === 0) this.#index.delete(key);
+  noteDeleted(paths: string[]): void {
+    for (const path of paths) this.#deletedPaths.add(path);
+    for (const path of this.#deletedPaths) {
+      if (this.#deletedPaths.size <= mostDeleted) break;
+      this.#deletedPaths.delete(path);
     }
+  }
+
+  /** Whether a volume at `path` was released because its directory had gone. It says so once. */
+  wasDeleted(path: string): boolean {
+    return this.#deletedPaths.delete(path);
   }
 }

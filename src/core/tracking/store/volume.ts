@@ -8,7 +8,7 @@ import { escapeName } from "../../../platform/util/escape.ts";
 import { kubeletNames } from "../../../platform/util/paths.ts";
 import { ownProjectOf } from "../../quota/mark.ts";
 import type { Records } from "../../records/records.ts";
-import type { Entry } from "./record.ts";
+import type { Entry, Place } from "./record.ts";
 
 export interface Figure {
   bytes: number;
@@ -46,6 +46,9 @@ export class TrackedVolume {
   problem?: string;
   walkProblem?: string;
   retryAt = 0;
+  /** When it may next be measured by a walk. It is 0 before the first. */
+  walkAt = 0;
+  measuring?: { stopper: AbortController; done: Promise<void> };
   /** Stops the walks that are writing to the tree, if any are. */
   stopWriting?: (reason: Error) => void;
   readonly #work = new Serial();
@@ -59,6 +62,10 @@ export class TrackedVolume {
 
   get path(): string {
     return this.seen?.path ?? this.entry.paths[0];
+  }
+
+  get place(): Place {
+    return this.entry.place;
   }
 
   get state(): TrackingState {
