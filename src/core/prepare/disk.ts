@@ -23,7 +23,7 @@ import type { Mark } from "./mark-format.ts";
 import { defaultStateDir } from "./mark-record.ts";
 import type { Decisions, Observed, PodStart, View } from "./model.ts";
 import { refuseWithoutPrivilege } from "./privilege.ts";
-import { readServed, type Served, writeServed } from "./served.ts";
+import type { Served } from "./served.ts";
 import type { Tree, WalkHooks } from "./tree.ts";
 
 /** A network or FUSE mount looks whole even where it shows one directory of its server. */
@@ -33,7 +33,8 @@ const clearMajority = 0.9;
 /** A root with this many spellings may have more: see `kMostAlike` in native/sys/mounts/mount_table.cc. */
 const mostSpellings = 8;
 
-/** Loaded on use, since a skip through the CLI never needs it. */
+/** Loaded on use, since a skip through the CLI never needs them. */
+const servedFiles = () => import("./served.ts");
 const remounting = () => import("../../platform/tree/remount.ts");
 
 const canonical = (label: string | undefined): string | undefined =>
@@ -134,7 +135,8 @@ export class DiskTree implements Tree {
       marks: this.#marks.own,
       marksAbove: this.#marks.above,
       lastMapping: parseMapping(facts.lastMapping),
-      served: desired.modes === "needed" ? await readServed(root, this.#stateDir) : undefined,
+      served:
+        desired.modes === "needed" ? await (await servedFiles()).readServed(root, this.#stateDir) : undefined,
       podMounts: spellings.flatMap((path) => podMountOf(path) ?? []),
     };
   }
@@ -222,8 +224,8 @@ export class DiskTree implements Tree {
     return startsAddon().setLastMapping(this.#root.handle, formatMapping(mapping));
   }
 
-  writeServed(served: Served): Promise<void> {
-    return writeServed(this.#root, this.#stateDir, served);
+  async writeServed(served: Served): Promise<void> {
+    return (await servedFiles()).writeServed(this.#root, this.#stateDir, served);
   }
 
   dropSetgid(): Promise<void> {

@@ -28,18 +28,13 @@ interface Content {
   nfs?: NfsPlace;
 }
 
-// Imported on use: most runs never need a record, and these modules are slow to load.
-const loadFs = () => import("node:fs/promises");
-
-export async function fileFor(directory: string, key: string): Promise<string> {
-  const { createHash } = await import("node:crypto");
-  return join(directory, `${createHash("sha256").update(key).digest("hex")}.json`);
-}
+// Imported on use: most runs never need a record, and the modules behind this one are slow to load.
+const stateFiles = () => import("../../platform/util/state-files.ts");
 
 /** A record that cannot be read gives a damaged mark. */
 async function readContent(file: string): Promise<Content | undefined> {
   try {
-    const { version, path, mark, nfs } = JSON.parse(await (await loadFs()).readFile(file, "utf8"));
+    const { version, path, mark, nfs } = await (await stateFiles()).readJson(file);
     if (version !== 1) return { mark: damagedMark };
     return { path, mark: String(mark), nfs: Array.isArray(nfs?.names) ? nfs : undefined };
   } catch (error) {
@@ -84,38 +79,29 @@ export class Records {
   /** Durable on return. */
   async write(mark: string): Promise<void> {
     const root = this.#root;
-    const { writeDurably } = await import("../../platform/util/durable-file.ts");
-    await (await loadFs()).mkdir(this.#directory, { recursive: true, mode: 0o700 });
+    const { fileFor, writeJson } = await stateFiles();
+    const ownFile = fileFor(this.#directory, root.durableKey());
     const current = { path: escapeName(root.path), mark, nfs: nfsPlacesOf(root)[0] };
-    for (const [file, content] of new Map(this.#own).set(await this.#ownFile(), current)) {
-      await writeDurably(file, `${JSON.stringify({ version: 1, ...content, mark })}\n`);
+    for (const [file, content] of new Map(this.#own).set(ownFile, current)) {
+      await writeJson(file, { version: 1, ...content, mark }, { durably: true });
       this.#own.set(file, { ...content, mark });
     }
   }
 
   async remove(): Promise<void> {
-    for (const file of this.#own.keys()) await (await loadFs()).rm(file, { force: true });
+    for (const file of this.#own.keys()) await (await stateFiles()).removeJson(file);
     this.#own.clear();
   }
 
-  #ownFile(): Promise<string> {
-    return fileFor(this.#directory, this.#root.durableKey());
-  }
-
   async #find(): Promise<void> {
-    const names = await (await loadFs()).readdir(this.#directory).catch(() => undefined);
-    if (names?.length === 0) return;
+    const listed = await (await stateFiles()).filesIn(this.#directory).catch(() => undefined);
+    if (listed?.length === 0) return;
     const places = nfsPlacesOf(this.#root);
     const [own, above] = await Promise.all([
       this.#filesFor([this.#root.durableKey()]),
       this.#filesFor(this.#root.durableKeysAbove()),
     ]);
-    const files = new Set(
-      names?.filter((name) => name.endsWith(".json")).map((name) => join(this.#directory, name)) ?? [
-        ...own,
-        ...above,
-      ],
-    );
+    const files = new Set(listed ?? [...own, ...above]);
     for (const file of knownPlaces.keys()) {
       if (dirname(file) === this.#directory && !files.has(file)) knownPlaces.delete(file);
     }
@@ -136,6 +122,7 @@ export class Records {
     const { fsType } = this.#root.mount;
     const types = nfsTypes.includes(fsType) ? nfsTypes : [fsType];
     const spellings = keys.flatMap((key) => types.map((type) => type + key.slice(fsType.length)));
-    return new Set(await Promise.all(spellings.map((key) => fileFor(this.#directory, key))));
+    const { fileFor } = await stateFiles();
+    return new Set(spellings.map((key) => fileFor(this.#directory, key)));
   }
 }

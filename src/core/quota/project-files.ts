@@ -16,6 +16,7 @@ import { tryLock, unlock } from "../../platform/native/service.ts";
 import { Serial } from "../../platform/util/async.ts";
 import { errnoOf, messageOf, Refusal } from "../../platform/util/errors.ts";
 import { escapeName, quote } from "../../platform/util/escape.ts";
+import { syncDirectoryOf } from "../../platform/util/state-files.ts";
 import { type Listing, listedIds, type ProjectTexts, withListing } from "./project-lines.ts";
 
 const lockWaitMilliseconds = 10_000;
@@ -210,9 +211,4 @@ export async function stage(file: string, content: Buffer, like: Stats): Promise
   } finally {
     await handle.close();
   }
-}
-
-async function syncDirectoryOf(file: string): Promise<void> {
-  const directory = await open(dirname(file), "r");
-  await directory.sync().finally(() => directory.close());
 }

@@ -1,16 +1,15 @@
 // The node's volume records. Those of CSI volumes are stored, one file for each, so that a restarted daemon goes on
 // where it was. No mount outlives a reboot, so neither does a record, and none is synced. The runtime lists NRI's
 // pods again at each connection, so they are not stored at all.
-import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
-import { mkdir, readdir, readFile, rename, rm, writeFile } from "node:fs/promises";
-import { dirname, join } from "node:path";
+import { join } from "node:path";
 import type { Logger } from "pino";
 import type { PodIdentity } from "../../platform/kubernetes/cluster.ts";
 import { Serial } from "../../platform/util/async.ts";
 import { explanationOf } from "../../platform/util/errors.ts";
 import { escapeName } from "../../platform/util/escape.ts";
 import { podMountOf } from "../../platform/util/paths.ts";
+import { fileFor, filesIn, readJson, removeJson, writeJson } from "../../platform/util/state-files.ts";
 import type { Observed, Pod } from "../prepare/model.ts";
 import { factsOf, stranger, type VolumePod, type VolumeRecord } from "./record.ts";
 import { readers, recordFormat, type StoredPod, type StoredRecord } from "./stored.ts";
@@ -99,53 +98,34 @@ export class Records {
 
   /** Writes the record as it is when the write's turn comes. */
   async #write(key: string): Promise<void> {
-    const file = join(
-      this.#stateDir,
-      recordFormat.directory,
-      `${createHash("sha256").update(key).digest("hex")}.json`,
-    );
-    const draft = `${file}.new`;
-    const remove = () => Promise.all([draft, file].map((path) => rm(path, { force: true })));
+    const file = fileFor(join(this.#stateDir, recordFormat.directory), key);
     const { source, name, stage, pods: all } = this.#volumes.get(key) ?? {};
     const pods = [...(all?.values() ?? [])].flatMap(({ volume: _, live: __, ...pod }) =>
       pod.state.is === "waiting" ? [] : pod,
     );
-    if (!stage && pods.length === 0) return void (await remove());
+    if (!stage && pods.length === 0) return removeJson(file);
 
-    const text = JSON.stringify({
-      version: recordFormat.version,
-      bootId: this.#bootId,
-      source,
-      name,
-      stage,
-      pods,
-    });
-    const replace = async (): Promise<void> => {
-      try {
-        await mkdir(dirname(file), { recursive: true, mode: 0o700 });
-        await writeFile(draft, `${text}\n`, { mode: 0o600 });
-        await rename(draft, file);
-      } catch (error) {
+    const stored = { version: recordFormat.version, bootId: this.#bootId, source, name, stage, pods };
+    const replace = (): Promise<void> =>
+      writeJson(file, stored).catch(async (error: unknown) => {
         // The older record would tell a restarted daemon that a running pod is still waiting.
-        await remove().catch(() => {});
+        await removeJson(file).catch(() => {});
         throw error;
-      }
-    };
+      });
     // On a full disk, the room that the older record took is enough for the second try.
     await replace().catch(replace);
   }
 
   async #load(): Promise<void> {
     for (const [directory, read] of Object.entries(readers)) {
-      for (const name of await readdir(join(this.#stateDir, directory)).catch(() => [])) {
-        if (name.endsWith(".json")) await this.#loadFile(directory, name, read).catch(() => {});
+      for (const file of await filesIn(join(this.#stateDir, directory)).catch(() => [])) {
+        await this.#loadFile(directory, file, read).catch(() => {});
       }
     }
   }
 
-  async #loadFile(directory: string, name: string, read: (typeof readers)[string]): Promise<void> {
-    const file = join(this.#stateDir, directory, name);
-    const json = JSON.parse(await readFile(file, "utf8"));
+  async #loadFile(directory: string, file: string, read: (typeof readers)[string]): Promise<void> {
+    const json = await readJson(file);
     const stored: StoredRecord | undefined = read(json as never);
     if (!stored) return;
     if (json.bootId === this.#bootId) {
@@ -155,6 +135,6 @@ export class Records {
       if (directory === recordFormat.directory) return;
       await this.saveOrFail(volume);
     }
-    await rm(file, { force: true });
+    await removeJson(file);
   }
 }

@@ -52,7 +52,7 @@ export async function startTracking(services: Services): Promise<Tracker & { sto
 
   const onError = (error: unknown): void => log.error({ err: error }, "upkeep of volumes failed");
   const scan = new Scan(tracking);
-  const scanOnce = (): Promise<void> => waitAtMost(startMilliseconds, scan.run().catch(onError));
+  const scanOnce = (): Promise<unknown> => waitAtMost(startMilliseconds, scan.run().catch(onError));
   await scanOnce();
   const discoveries = discover.map((pattern) => new Discovery(pattern, tracking, tracker));
   const timers = [

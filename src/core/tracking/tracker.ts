@@ -7,7 +7,7 @@ import type { PrepareResult, UsageResult } from "../../platform/schema/results.t
 import type { Source, TrackRequest, UntrackResult, Volume } from "../../platform/schema/volumes.ts";
 import type { Opening } from "../../platform/tree/opener.ts";
 import type { Root } from "../../platform/tree/root.ts";
-import { within } from "../../platform/util/async.ts";
+import { waitAtMost } from "../../platform/util/async.ts";
 import { Refusal } from "../../platform/util/errors.ts";
 import { escapeName, quote } from "../../platform/util/escape.ts";
 import { absolutePath } from "../../platform/util/paths.ts";
@@ -246,13 +246,7 @@ export class Tracker {
   async #stopTagging(volume: TrackedVolume): Promise<void> {
     if (!volume.stopWriting) return;
     volume.stopWriting(interrupted());
-    if (
-      await within(
-        patienceMilliseconds,
-        volume.idle().then(() => true),
-      )
-    )
-      return;
+    if (await waitAtMost(patienceMilliseconds, volume.idle())) return;
     throw new Refusal("busy", `the tagging of ${quote(volume.path)} was told to stop, and has not yet`, {
       path: volume.path,
       remedy: "its mount may be hung: check its storage, then try again",

@@ -65,18 +65,15 @@ export class Serial {
   }
 }
 
-/** Waits for `work`, but no longer than `milliseconds`. The work goes on, and must report its own errors. */
-export async function waitAtMost(milliseconds: number, work: Promise<unknown>): Promise<void> {
-  await within(
-    milliseconds,
-    work.catch(() => {}),
-  );
+/** Says whether `work` has ended within `milliseconds`. The work goes on, and must report its own errors. */
+export async function waitAtMost(milliseconds: number, work: Promise<unknown>): Promise<boolean> {
+  return (await within(milliseconds, Promise.allSettled([work]))) !== undefined;
 }
 
 /** Runs `task` again and again, with a pause after each run. Returns the function that ends it. */
 export function repeat(
   seconds: number,
-  task: () => Promise<void>,
+  task: () => Promise<unknown>,
   onError: (error: unknown) => void,
   { firstAfterSeconds = seconds } = {},
 ): () => void {

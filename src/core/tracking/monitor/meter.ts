@@ -34,7 +34,7 @@ export async function chooseMethod(
 }
 
 /** A filesystem that does not answer in time keeps its old figures, and their age shows it. */
-export function refreshAll(tracking: Tracking, volumes: TrackedVolume[]): Promise<void> {
+export async function refreshAll(tracking: Tracking, volumes: TrackedVolume[]): Promise<void> {
   const byDevice = groupBy(volumes.filter(hasCounters), ({ seen }) => seen?.facts.device);
   const readings = Array.from(byDevice, ([device, group]) => {
     const reading =
@@ -43,7 +43,7 @@ export function refreshAll(tracking: Tracking, volumes: TrackedVolume[]): Promis
     tracking.readings.set(device, reading);
     return reading;
   });
-  return waitAtMost(patienceMilliseconds, Promise.all(readings));
+  await waitAtMost(patienceMilliseconds, Promise.all(readings));
 }
 
 export async function refresh(tracking: Tracking, volume: TrackedVolume): Promise<void> {

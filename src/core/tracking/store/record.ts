@@ -6,9 +6,9 @@ import { constants, open, readFile } from "node:fs/promises";
 import { join } from "node:path";
 import * as z from "zod/mini";
 import { sourceSchema } from "../../../platform/schema/volumes.ts";
-import { writeDurably } from "../../../platform/util/durable-file.ts";
 import { errnoOf, messageOf, Refusal } from "../../../platform/util/errors.ts";
 import { escapeName, quote } from "../../../platform/util/escape.ts";
+import { writeJson } from "../../../platform/util/state-files.ts";
 
 /** Version 1 was a document and 2 a change to one. Each is valid as version 3, which has only more fields. */
 const version = 3;
@@ -137,7 +137,7 @@ export class RecordFile {
     const appends = this.#room > 0 && volumes.length > fewVolumes;
     try {
       if (appends) await this.#append(index, after);
-      else await writeDurably(this.#file, `${JSON.stringify({ version, volumes })}\n`);
+      else await writeJson(this.#file, { version, volumes }, { durably: true });
       this.#slots = appends ? slots : volumes;
       this.#room = appends ? this.#room - 1 : volumes.length;
     } catch (error) {
