@@ -1,77 +1,67 @@
 import { isUtf8 } from "node:buffer";
-import type { FastifyReply, FastifyRequest } from "fastify";
+import type { FastifyReply } from "fastify";
 import * as z from "zod/mini";
 import type { Services } from "../../core/services/services.ts";
 import { inodeHeader, noInode } from "../../platform/schema/http.ts";
 import type { Caller } from "../../platform/schema/jobs.ts";
 import { parseRequest } from "../../platform/schema/request.ts";
-import { messageOf, Refusal } from "../../platform/util/errors.ts";
+import { isRefusal, messageOf, Refusal } from "../../platform/util/errors.ts";
 import { escapeName } from "../../platform/util/escape.ts";
 import type { Call, Route } from "./route.ts";
 
 const noQuery = z.strictObject({});
 
 /** One checked request, as a route's handler sees it. */
-export class ApiCall implements Call<unknown, unknown> {
-  readonly body: unknown;
-  readonly query: unknown;
-  readonly params: Record<string, string | undefined>;
-  readonly inode: string | undefined;
-  #signal: AbortSignal | undefined;
-  readonly #reply: FastifyReply;
-  readonly #services: Pick<Services, "allowedPaths" | "opener">;
-
-  constructor(
-    route: Route,
-    request: FastifyRequest,
-    reply: FastifyReply,
-    readonly caller: Caller,
-    services: Pick<Services, "allowedPaths" | "opener">,
-  ) {
-    this.#reply = reply;
-    this.#services = services;
-    this.body = route.body && parseRequest(route.body, request.body);
-    this.query = parseRequest(route.query ?? noQuery, request.query);
-    this.params = request.params as Record<string, string>;
-    this.inode = request.headers[inodeHeader]?.toString();
-    if (this.inode !== undefined && this.inode !== noInode && !/^\d{1,20}:\d{1,20}$/.test(this.inode)) {
-      throw new Refusal(
-        "invalid-request",
-        `the header ${inodeHeader} must be DEV:INO in decimal, or "${noInode}"`,
-      );
-    }
+export function callOf(
+  route: Route,
+  reply: FastifyReply,
+  caller: Caller,
+  { allowedPaths, opener }: Pick<Services, "allowedPaths" | "opener">,
+): Call<unknown, unknown> {
+  const { request } = reply;
+  const body = route.body && parseRequest(route.body, request.body);
+  const query = parseRequest(route.query ?? noQuery, request.query);
+  const inode = request.headers[inodeHeader]?.toString();
+  if (inode !== undefined && inode !== noInode && !/^\d{1,20}:\d{1,20}$/.test(inode)) {
+    throw new Refusal(
+      "invalid-request",
+      `the header ${inodeHeader} must be DEV:INO in decimal, or "${noInode}"`,
+    );
   }
-
-  get signal(): AbortSignal {
-    this.#signal ??= this.#watchClient();
-    return this.#signal;
-  }
-
-  // An arrow function, so that handlers may destructure the call.
-  readonly admit = async (path: string): Promise<{ trustedPrefix: string }> => {
-    const admitted = this.#services.allowedPaths.admit(path);
-    if (this.inode === undefined) return admitted;
-    try {
-      await this.#services.opener.withRoot(path, { ...admitted, inode: this.inode }, async () => {});
-    } catch (error) {
-      const isGoneForBoth = this.inode === noInode && error instanceof Refusal && error.code === "not-found";
-      if (!isGoneForBoth) throw error;
-    }
-    return admitted;
+  let signal: AbortSignal | undefined;
+  return {
+    body,
+    query,
+    params: request.params as Record<string, string>,
+    caller,
+    inode,
+    reply,
+    get signal() {
+      signal ??= watchClient(reply.raw);
+      return signal;
+    },
+    async admit(path) {
+      const admitted = allowedPaths.admit(path);
+      if (inode === undefined) return admitted;
+      await opener
+        .withRoot(path, { ...admitted, inode }, async () => {})
+        .catch((error: unknown) => {
+          const isGoneForBoth = inode === noInode && isRefusal(error, "not-found");
+          if (!isGoneForBoth) throw error;
+        });
+      return admitted;
+    },
   };
+}
 
-  readonly setStatus = (status: number): void => void this.#reply.code(status);
-
-  #watchClient(): AbortSignal {
-    const controller = new AbortController();
-    const response = this.#reply.raw;
-    const abortIfUnanswered = (): void => {
-      if (!response.writableEnded) controller.abort(new Refusal("unavailable", "the client went away"));
-    };
-    if (response.closed) abortIfUnanswered();
-    else response.once("close", abortIfUnanswered);
-    return controller.signal;
-  }
+function watchClient(response: FastifyReply["raw"]): AbortSignal {
+  const controller = new AbortController();
+  const abortIfUnanswered = (): void => {
+    if (!response.writableEnded) controller.abort(new Refusal("unavailable", "the client went away"));
+  };
+  if (response.closed) abortIfUnanswered();
+  else response.once("close", abortIfUnanswered);
+  return controller.signal;
 }
 
 /** Reads any body as JSON, whatever its declared type: `curl -d` calls it a form. */

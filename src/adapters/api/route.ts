@@ -1,4 +1,5 @@
 // A route is declared once. The same schemas check its requests and describe it in the OpenAPI document.
+import type { FastifyReply } from "fastify";
 import type * as z from "zod/mini";
 import type { Caller } from "../../platform/schema/jobs.ts";
 import { Refusal } from "../../platform/util/errors.ts";
@@ -19,8 +20,8 @@ export interface Call<Body, Query> {
    * Every route that opens a client's path starts with this. Throws a `Refusal`.
    */
   admit(path: string): Promise<{ trustedPrefix: string }>;
-  /** Answers with another status than 200. */
-  setStatus(status: number): void;
+  /** For another status than 200. */
+  reply: Pick<FastifyReply, "code">;
 }
 
 export interface Route<Body = unknown, Query = unknown> {

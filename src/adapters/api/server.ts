@@ -5,7 +5,7 @@ import { health } from "../../platform/schema/http.ts";
 import { errnoOf, messageOf, Refusal, refusalKinds } from "../../platform/util/errors.ts";
 import { escapeName, quote } from "../../platform/util/escape.ts";
 import { nearest } from "../../platform/util/nearest.ts";
-import { ApiCall, parseBody } from "./call.ts";
+import { callOf, parseBody } from "./call.ts";
 import { Connections, refuseMalformed } from "./connections.ts";
 import { streamEvents } from "./event-stream.ts";
 import { httpTimeouts, maxBodyBytes } from "./limits.ts";
@@ -64,7 +64,7 @@ export async function createApiServer(routes: Route[], services: Services): Prom
       method: route.method,
       url: route.url,
       handler: async (request, reply) =>
-        route.handle(new ApiCall(route, request, reply, connections.callerOn(request.socket), services)),
+        route.handle(callOf(route, reply, connections.callerOn(request.socket), services)),
     });
   }
   app.get("/healthz", async () => health);

@@ -18,10 +18,10 @@ import {
 import { quote } from "../util/escape.ts";
 import { readAccess, type Surroundings } from "./access.ts";
 import { ApiClient, apiPath } from "./client.ts";
-import { EventPoster, type PodEvents, type PodIdentity } from "./events.ts";
-import { findNodeName, type NodeName } from "./node-name.ts";
+import { EventPoster, type PodIdentity } from "./events.ts";
+import { findNodeName } from "./node-name.ts";
 import { PodCache } from "./pods.ts";
-import { removeTaint, type TaintRemoval } from "./taints.ts";
+import { removeTaint } from "./taints.ts";
 import { PodUnreadable } from "./unreadable.ts";
 
 export type { PodIdentity };
@@ -36,32 +36,14 @@ export interface Claim {
 }
 
 /** Each read throws `PodUnreadable`. */
-export interface Cluster {
-  /** False without a `kubernetes` section: then every read fails, and events go nowhere. */
-  readonly configured: boolean;
-  readonly pods: PodCache;
-  readonly nodeName: NodeName;
-  readonly podEvents: PodEvents;
-  claim(namespace: string, name: string, signal: AbortSignal): Promise<Claim>;
-  /** Never cached, since a volume may be expanded. */
-  persistentVolume(name: string, signal: AbortSignal): Promise<V1PersistentVolumeSpec>;
-  accessModesOf(persistentVolume: string, signal: AbortSignal): Promise<string[]>;
-  storageClass(name: string, signal: AbortSignal): Promise<V1StorageClass>;
-  /** What kubelet assumes, also for a driver with no CSIDriver object. */
-  fsGroupPolicyOf(driver: string, signal: AbortSignal): Promise<FsGroupPolicy>;
-  /** From this node. */
-  removeTaint(key: string, signal: AbortSignal): Promise<TaintRemoval>;
-  /** Shows that this node's pods can be listed. */
-  probe(signal: AbortSignal): Promise<void>;
-  close(): void;
-}
+export type Cluster = ReturnType<typeof connectCluster>;
 
 /** Reads nothing yet: a node that has still to join has no credentials. */
 export function connectCluster(
   config: CsiSettings & { kubeletDir: string },
   log: Pick<Logger, "warn">,
   surroundings: Surroundings = { env: process.env, root: "" },
-): Cluster {
+) {
   const kubernetes = kubernetesOf(config);
   const { kubeletDir } = config;
   const client = new ApiClient(async () => {
@@ -76,7 +58,11 @@ export function connectCluster(
     client,
   );
   const pods = new PodCache(client, nodeName, log);
+  const podEvents: Pick<EventPoster, "post"> = kubernetes
+    ? new EventPoster(client, nodeName, log)
+    : { post() {} };
 
+  /** Never cached, since a volume may be expanded. */
   async function persistentVolume(name: string, signal: AbortSignal): Promise<V1PersistentVolumeSpec> {
     const request = {
       path: apiPath`/api/v1/persistentvolumes/${name}`,
@@ -86,12 +72,13 @@ export function connectCluster(
   }
 
   return {
+    /** False without a `kubernetes` section: then every read fails, and events go nowhere. */
     configured: kubernetes !== undefined,
     pods,
     nodeName,
-    podEvents: kubernetes ? new EventPoster(client, nodeName, log) : { post() {} },
+    podEvents,
 
-    async claim(namespace, name, signal) {
+    async claim(namespace: string, name: string, signal: AbortSignal): Promise<Claim> {
       const path = apiPath`/api/v1/namespaces/${namespace}/persistentvolumeclaims/${name}`;
       const request = { path, what: `claim ${quote(name)}` };
       const { metadata, spec } = await client.request<V1PersistentVolumeClaim>(request, signal);
@@ -108,14 +95,16 @@ export function connectCluster(
     },
 
     persistentVolume,
-    accessModesOf: async (name, signal) => (await persistentVolume(name, signal)).accessModes ?? [],
+    accessModesOf: async (name: string, signal: AbortSignal) =>
+      (await persistentVolume(name, signal)).accessModes ?? [],
 
-    storageClass(name, signal) {
+    storageClass(name: string, signal: AbortSignal): Promise<V1StorageClass> {
       const path = apiPath`/apis/storage.k8s.io/v1/storageclasses/${name}`;
       return client.request({ path, what: `StorageClass ${quote(name)}` }, signal);
     },
 
-    async fsGroupPolicyOf(name, signal) {
+    /** What kubelet assumes, also for a driver with no CSIDriver object. */
+    async fsGroupPolicyOf(name: string, signal: AbortSignal): Promise<FsGroupPolicy> {
       const request = {
         path: apiPath`/apis/storage.k8s.io/v1/csidrivers/${name}`,
         what: `CSIDriver ${quote(name)}`,
@@ -129,8 +118,11 @@ export function connectCluster(
       return policy;
     },
 
-    removeTaint: async (key, signal) => removeTaint(client, await nodeName(signal), key, signal),
-    probe: (signal) => pods.probe(signal),
+    /** From this node. */
+    removeTaint: async (key: string, signal: AbortSignal) =>
+      removeTaint(client, await nodeName(signal), key, signal),
+    /** Shows that this node's pods can be listed. */
+    probe: (signal: AbortSignal) => pods.probe(signal),
     close() {
       pods.close();
       client.close();

@@ -28,20 +28,9 @@ export type EventFacts = Partial<
   Record<"claim" | "strategy" | "waited-seconds" | "cause" | "advice", string>
 >;
 
-export interface PodEvents {
-  /** Never throws or waits. */
-  post(
-    pod: PodIdentity,
-    type: "Normal" | "Warning",
-    reason: string,
-    message: string,
-    facts?: EventFacts,
-  ): void;
-}
+type EventType = "Normal" | "Warning";
 
-type EventType = Parameters<PodEvents["post"]>[1];
-
-export class EventPoster implements PodEvents {
+export class EventPoster {
   readonly #client: ApiClient;
   readonly #nodeName: NodeName;
   readonly #log: Pick<Logger, "warn">;
@@ -55,6 +44,7 @@ export class EventPoster implements PodEvents {
     this.#log = log;
   }
 
+  /** Never throws or waits. */
   post(pod: PodIdentity, type: EventType, reason: string, fullMessage: string, facts?: EventFacts): void {
     // Every event names the claim, since a pod may have several.
     const claim = pod.claim && `claim ${escapeName(pod.claim)}`;

@@ -13,8 +13,6 @@ import { hasFinished, type Pod, summarize, uidOf } from "./pod-spec.ts";
 import { SharedCall, timeUp, untilAborted } from "./shared-call.ts";
 import { AnswerTooLarge, isDenied, NoSuchPod, PodUnreadable } from "./unreadable.ts";
 
-export { PodUnreadable };
-
 const unfinished = "status.phase!=Succeeded,status.phase!=Failed";
 const podsEachPage = 128;
 /** kubelet hears of a pod through a watch too, so ours is seldom more than this behind. */

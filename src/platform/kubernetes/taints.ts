@@ -2,18 +2,13 @@ import type { V1Node } from "@kubernetes/client-node";
 import { quote } from "../util/escape.ts";
 import { type ApiClient, apiPath } from "./client.ts";
 
-export interface TaintRemoval {
-  wasTainted: boolean;
-  nodeAgeMs: number;
-}
-
 /** Removes every taint with this key. The patch fails if another writer has changed the taints meanwhile. */
 export async function removeTaint(
   client: ApiClient,
   node: string,
   key: string,
   signal: AbortSignal,
-): Promise<TaintRemoval> {
+): Promise<{ wasTainted: boolean; nodeAgeMs: number }> {
   const request = { path: apiPath`/api/v1/nodes/${node}`, what: `node ${quote(node)}` };
   const { metadata, spec } = await client.request<V1Node>(request, signal);
   const taints = spec?.taints ?? [];

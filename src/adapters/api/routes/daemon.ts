@@ -16,9 +16,9 @@ export function daemonRoutes(readiness: () => Promise<Readiness>, reload: () => 
       summary: "Whether every socket is served, every driver answers, and pods can be read",
       response: readinessSchema,
       unavailable: "Not ready, with each cause",
-      async handle({ setStatus }) {
+      async handle({ reply }) {
         const answer = await readiness();
-        setStatus(statusOf(answer));
+        reply.code(statusOf(answer));
         return answer;
       },
     }),

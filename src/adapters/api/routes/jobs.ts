@@ -21,7 +21,7 @@ const stillUnfinished = "The job, still unfinished when the wait was over";
 async function awaitEnd(job: Job, seconds: number, call: Call<unknown, unknown>): Promise<void> {
   const isUnfinished = (): boolean => job.step !== "finished";
   if (isUnfinished() && seconds > 0) await job.waitWhile(isUnfinished, seconds * 1000, call.signal);
-  if (isUnfinished()) call.setStatus(202);
+  if (isUnfinished()) call.reply.code(202);
 }
 
 export function jobRoutes(

@@ -14,8 +14,8 @@ import {
 import { isSeenRunning, reconcileMounts } from "../../../core/workers/reconcile.ts";
 import { nameOf, warn } from "../../../core/workers/report.ts";
 import { releaseMount, type VolumeWorker } from "../../../core/workers/worker.ts";
-import { PodUnreadable } from "../../../platform/kubernetes/pods.ts";
 import { BadOverride } from "../../../platform/kubernetes/settings.ts";
+import { PodUnreadable } from "../../../platform/kubernetes/unreadable.ts";
 import { isMountPoint, mountAtOrBelow } from "../../../platform/tree/mount-points.ts";
 import { systemClock } from "../../../platform/util/clock.ts";
 import { Refusal } from "../../../platform/util/errors.ts";
