@@ -27,7 +27,7 @@ interface Source {
   onServer?: string;
 }
 
-export interface VolumePlan extends Pick<Source, "path" | "isPodMount"> {
+export interface VolumePlan extends Pick<Source, "path" | "isPodMount">, Pick<PodPlan, "users" | "size"> {
   /** Its name among the pod's volumes. */
   name: string;
   pod: PodIdentity;
@@ -37,12 +37,9 @@ export interface VolumePlan extends Pick<Source, "path" | "isPodMount"> {
   /** Its PersistentVolume. */
   volumeName?: string;
   access: PodAccess;
-  /** Those who may change the volume on the pod's behalf. Absent for every user. */
-  users?: number[];
   /** With neither this nor `track`, the pod needs nothing, but other pods' walks must keep its access. */
   request?: PrepareRequest;
   track: boolean;
-  size?: Size;
 }
 
 const directoryOf = (kubeletDir: string, { uid }: Pick<Pod, "uid">, plugin: string, name: string): string =>

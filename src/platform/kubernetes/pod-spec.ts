@@ -89,6 +89,14 @@ const hasOtherName = (volume: V1Volume): boolean =>
   Boolean(volume.persistentVolumeClaim || volume.ephemeral) ||
   migratedSources.some((source) => volume[source]);
 
+/** The claims that these pods name. */
+export const claimsOf = (pods: Pod[]): { namespace: string; name: string }[] =>
+  pods.flatMap((pod) =>
+    (pod.spec.volumes ?? [])
+      .flatMap((volume) => claimNameOf(pod, volume) ?? [])
+      .map((name) => ({ namespace: pod.namespace, name })),
+  );
+
 export const claimNameOf = (pod: Pod, volume: V1Volume): string | undefined =>
   volume.ephemeral ? `${pod.name}-${volume.name}` : volume.persistentVolumeClaim?.claimName;
 

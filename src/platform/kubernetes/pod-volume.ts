@@ -1,6 +1,6 @@
 import type { V1Volume } from "@kubernetes/client-node";
 import type { Claim, Cluster } from "./cluster.ts";
-import { claimNameOf, type Pod, volumesThatMayBe } from "./pod-spec.ts";
+import { claimNameOf, claimsOf, type Pod, volumesThatMayBe } from "./pod-spec.ts";
 import type { PodReference } from "./pods.ts";
 import { isDenied } from "./unreadable.ts";
 
@@ -55,7 +55,7 @@ export class PodVolume {
   /** By way of the pod: to the Node authorizer, a PersistentVolume that does not exist is a forbidden one. */
   async #findClaim(): Promise<Claim | undefined> {
     const pod = await this.pod();
-    const names = new Set(pod.spec.volumes?.flatMap((entry) => claimNameOf(pod, entry) ?? []));
+    const names = new Set(claimsOf([pod]).map(({ name }) => name));
     const reads = [...names].map((name) => this.#cluster.claim(pod.namespace, name, this.#signal));
     const results = await Promise.allSettled(reads);
     for (const result of results) {

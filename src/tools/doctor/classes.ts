@@ -2,22 +2,19 @@
 import type { NriConfig } from "../../platform/config/nri.ts";
 import type { Config } from "../../platform/config/schema.ts";
 import { type Cluster, connectCluster } from "../../platform/kubernetes/cluster.ts";
-import { claimNameOf } from "../../platform/kubernetes/pod-spec.ts";
+import { claimsOf } from "../../platform/kubernetes/pod-spec.ts";
 import { quote } from "../../platform/util/escape.ts";
 import { type Finding, note, patienceSeconds, warn } from "./finding.ts";
 
 /** By class, the volumes of this node's pods. What cannot be read is left out. */
 async function volumesInUse(cluster: Cluster, classes: string[], signal: AbortSignal) {
   const pods = await cluster.pods.all(signal).catch(() => []);
-  const reads = pods.flatMap((pod) =>
-    (pod.spec.volumes ?? []).map(async (entry) => {
-      const name = claimNameOf(pod, entry);
-      const { volumeName, storageClass = "" } = name ? await cluster.claim(pod.namespace, name, signal) : {};
-      return volumeName && classes.includes(storageClass)
-        ? [await cluster.persistentVolume(volumeName, signal)]
-        : [];
-    }),
-  );
+  const reads = claimsOf(pods).map(async ({ namespace, name }) => {
+    const { volumeName, storageClass = "" } = await cluster.claim(namespace, name, signal);
+    return volumeName && classes.includes(storageClass)
+      ? [await cluster.persistentVolume(volumeName, signal)]
+      : [];
+  });
   return (await Promise.all(reads.map((read) => read.catch(() => [])))).flat();
 }
 

@@ -2,7 +2,7 @@
 import { needsPods, type ProxyEntry, readsPods } from "../../platform/config/csi.ts";
 import type { Config } from "../../platform/config/schema.ts";
 import { type Cluster, connectCluster } from "../../platform/kubernetes/cluster.ts";
-import { claimNameOf, type Pod } from "../../platform/kubernetes/pod-spec.ts";
+import { claimsOf, type Pod } from "../../platform/kubernetes/pod-spec.ts";
 import { PodUnreadable } from "../../platform/kubernetes/unreadable.ts";
 import { messageOf } from "../../platform/util/errors.ts";
 import { quote } from "../../platform/util/escape.ts";
@@ -71,12 +71,7 @@ async function examineClaim(
   cluster: Cluster,
   pods: Pod[],
 ): Promise<{ finding?: Finding; volumeName?: string }> {
-  const [first] = pods.flatMap((pod) =>
-    (pod.spec.volumes ?? []).flatMap((volume) => {
-      const name = claimNameOf(pod, volume);
-      return name ? { namespace: pod.namespace, name } : [];
-    }),
-  );
+  const [first] = claimsOf(pods);
   if (!first) return {};
   try {
     const { volumeName } = await cluster.claim(first.namespace, first.name, patiently());

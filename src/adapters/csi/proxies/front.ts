@@ -9,6 +9,9 @@ import { askEmpty } from "../upstream.ts";
 export interface Front {
   /** Undefined once a reload has removed the entry, or the daemon is stopping. */
   readonly entry: ProxyEntry | undefined;
+  /** Only a proxy with `driver` has these two. */
+  readonly isRegistered?: boolean;
+  readonly isAttached?: boolean;
   /** Whether kubelet may call it now. */
   readonly isReachable: boolean;
   readonly isIdle: boolean;

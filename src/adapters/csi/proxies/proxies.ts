@@ -4,6 +4,7 @@ import type { Services } from "../../../core/services/services.ts";
 import type { Tracker } from "../../../core/tracking/tracker.ts";
 import { hasSockets, proxyName } from "../../../platform/config/csi.ts";
 import type { Config } from "../../../platform/config/schema.ts";
+import type { Sample } from "../../../platform/host/metrics.ts";
 import { canonicalLabel, labelInPolicy } from "../../../platform/host/selinux.ts";
 import type { Cause } from "../../../platform/schema/daemon.ts";
 import { repeat, waitAtMost } from "../../../platform/util/async.ts";
@@ -25,6 +26,25 @@ const drainMs = 20_000;
 /** How long a stop waits for walks that hold a publish. Longer ones are cancelled, and kubelet retries. */
 const walkMs = 2000;
 const pollMs = 50;
+
+const gauges = [
+  ["volready_csi_attached", "isAttached", "Whether kubelet reaches a named driver through the proxy."],
+  [
+    "volready_csi_driver_registered",
+    "isRegistered",
+    "Whether a named driver is registered with kubelet on this node.",
+  ],
+  [
+    "volready_csi_serving",
+    "isServing",
+    "Whether volready sets the groups of a driver's pods. It is 0 while it stands aside or is not attached.",
+  ],
+  [
+    "volready_csi_lasting_connections",
+    "lastingConnections",
+    "Connections to the proxy that clients keep open between calls, and lose when the daemon stops.",
+  ],
+] as const;
 
 export class Proxies {
   readonly #services: Services;
@@ -178,46 +198,13 @@ export class Proxies {
   }
 
   #registerGauges(): void {
-    const register = <F extends Front>(
-      name: string,
-      help: string,
-      fronts: Map<string, F>[],
-      valueFor: (front: F) => boolean | number | undefined,
-    ) =>
+    for (const [name, field, help] of gauges) {
       this.#services.registry.gauges(name, help, ["driver"], () =>
-        fronts
-          .flatMap((byName) => [...byName])
-          .map(([driver, front]) => {
-            const value = front.entry && valueFor(front);
-            return [{ driver }, value === undefined ? undefined : Number(value)];
-          }),
+        this.#fronts.flatMap(({ entry, [field]: value }): Sample[] =>
+          entry && value !== undefined ? [[{ driver: proxyName(entry) }, Number(value)]] : [],
+        ),
       );
-    const named = [this.#named];
-    const all: Map<string, Front>[] = [this.#named, this.#fixed];
-    register(
-      "volready_csi_attached",
-      "Whether kubelet reaches a named driver through the proxy.",
-      named,
-      (front) => front.isAttached,
-    );
-    register(
-      "volready_csi_driver_registered",
-      "Whether a named driver is registered with kubelet on this node.",
-      named,
-      (front) => front.isRegistered,
-    );
-    register(
-      "volready_csi_serving",
-      "Whether volready sets the groups of a driver's pods. It is 0 while it stands aside or is not attached.",
-      all,
-      (front) => front.isServing,
-    );
-    register(
-      "volready_csi_lasting_connections",
-      "Connections to the proxy that clients keep open between calls, and lose when the daemon stops.",
-      all,
-      (front) => front.lastingConnections,
-    );
+    }
   }
 
   #failed(error: unknown): void {
