@@ -15,11 +15,9 @@ const idsIn = (path) => sh(`find ${path} -exec lsattr -dp {} + | awk '{print $1}
 
 /** Stands in for the API server. */
 const capacities = new Map<string, string>();
-const events = [];
 const cluster = {
   claim: async (name) => ({ name }),
   persistentVolume: async (name) => ({ capacity: { storage: capacities.get(name) } }),
-  podEvents: { post: (_pod, _type, reason, message) => events.push({ reason, message }) },
 };
 const pod = { uid: "uid", namespace: "shop", name: "db", claim: "data" };
 
@@ -40,7 +38,9 @@ async function start(name, firstProjectId, more = {}) {
     configSchema.parse({ stateDir: home, allowedPaths: ["/mnt"], ...more, quota }),
     pino({ level: "silent" }),
   );
-  services.cluster = cluster;
+  const events = [];
+  const post = (_pod, _type, reason, message) => events.push({ reason, message });
+  services.cluster = { ...cluster, podEvents: { post } };
   const volumes = await startTracking(services);
   const context = { services, volumes, ...csi, bestEffort: true };
   const workerAt = (target) => new VolumeWorker(context, services.records.of("test", target));
@@ -62,7 +62,7 @@ async function start(name, firstProjectId, more = {}) {
     await worker.remove(worker.arrive(target, target));
     sh(`umount ${target}`);
   };
-  return { ...services, ...quota, volumes, hold, publish, unpublish };
+  return { ...services, ...quota, events, volumes, hold, publish, unpublish };
 }
 
 async function publishAgain() {
@@ -234,7 +234,7 @@ async function publishUntaggable(type, firstProjectId) {
 
 async function holdToSize(type, firstProjectId) {
   const quota = { scanIntervalSeconds: 0.2 };
-  const { volumes, publish, unpublish, projectsFile } = await start(`size-${type}`, firstProjectId, {
+  const { volumes, events, publish, unpublish, projectsFile } = await start(`size-${type}`, firstProjectId, {
     quota,
   });
   const [source, target] = [`/mnt/${type}/sized`, "/mnt/target"];
