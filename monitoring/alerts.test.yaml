@@ -227,3 +227,28 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: n1, namespace: shop, pod: db-0 }
             exp_annotations: { summary: "The pod shop/db-0 has waited over 10 minutes for a volume" }
+
+  # n1 counts its mounts before the first scrape, n2 counts one much later, and n3 counts none.
+  - interval: 1m
+    input_series:
+      - series: 'volready_csi_missed_mounts_total{instance="n1", driver="disk"}'
+        values: 2x150
+      - series: 'volready_csi_missed_mounts_total{instance="n2", driver="disk"}'
+        values: 0x99 1x50
+      - series: 'volready_csi_missed_mounts_total{instance="n3", driver="disk"}'
+        values: 0x150
+      - series: 'volready_process_start_time_seconds{instance="n1"}'
+        values: 0x150
+      - series: 'volready_process_start_time_seconds{instance="n3"}'
+        values: 0x150
+    alert_rule_test:
+      - alertname: VolreadyMissedMounts
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1, driver: disk }
+            exp_annotations: { summary: "Volumes of disk were mounted on n1 while volready was away" }
+      - alertname: VolreadyMissedMounts
+        eval_time: 105m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n2, driver: disk }
+            exp_annotations: { summary: "Volumes of disk were mounted on n2 while volready was away" }

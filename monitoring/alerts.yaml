@@ -104,6 +104,15 @@ groups:
         annotations:
           summary: "volready on {{ $labels.instance }} cannot serve the pods of {{ $labels.driver }}"
 
+      # A daemon counts most of them as it starts, before any scrape, and increase() would miss those.
+      - alert: VolreadyMissedMounts
+        expr: >-
+          increase(volready_csi_missed_mounts_total[1h]) > 0
+          or volready_csi_missed_mounts_total > 0 and ignoring (driver) time() - volready_process_start_time_seconds < 3600
+        labels: { severity: warning }
+        annotations:
+          summary: "Volumes of {{ $labels.driver }} were mounted on {{ $labels.instance }} while volready was away"
+
       - alert: VolreadyNriDisconnected
         expr: volready_nri_connected == 0
         for: 5m
