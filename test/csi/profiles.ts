@@ -1,7 +1,7 @@
 // The habits of real drivers, as named profiles of the test driver.
 import { execFile } from "node:child_process";
 import { readdirSync, unlinkSync } from "node:fs";
-import { chmod, rm, rmdir, writeFile } from "node:fs/promises";
+import { chmod, rm, rmdir, stat, writeFile } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { promisify } from "node:util";
 import { status } from "@grpc/grpc-js";
@@ -58,7 +58,8 @@ export function behaveAs(driver: Driver, name: ProfileName): Profile {
   async function mountVolume(volumeId: string, targetPath: string): Promise<void> {
     if (await isMounted(targetPath)) return;
     await bind({ volumeId, targetPath });
-    if (rootMode !== undefined) await chmod(targetPath, rootMode);
+    if (rootMode !== undefined && ((await stat(targetPath)).mode & 0o7777) !== rootMode)
+      await chmod(targetPath, rootMode);
   }
 
   handlers.publish = ({ volumeId, stagingTargetPath, targetPath }) =>

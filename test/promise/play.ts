@@ -1,5 +1,6 @@
 // Plays many histories in step on one node, so that they share a daemon and each kill of it.
 import { setTimeout as sleep } from "node:timers/promises";
+import type { ProfileName } from "../csi/profiles.ts";
 import type { Message } from "../csi/protocol.ts";
 import { isMapped } from "../starts/setup.ts";
 import { type DiskType, mountDisk } from "../support/mounts.ts";
@@ -13,6 +14,7 @@ export interface Setting {
   /** Keys of the proxy. With any, a pod may start before its walk ends, and is judged once that has. */
   proxy: Message;
   disk: DiskType;
+  profile?: ProfileName;
 }
 
 export interface Played {
@@ -144,11 +146,15 @@ class Round {
 }
 
 /** A history stops at its first fault. */
-export function play(histories: History[], { proxy, disk }: Setting, coverage: Coverage): Promise<Played[]> {
+export function play(
+  histories: History[],
+  { proxy, disk, profile }: Setting,
+  coverage: Coverage,
+): Promise<Played[]> {
   return withScratch(async (scratch) => {
     const filesystem = mountDisk(scratch, disk);
     // The cap stretches a walk of a dozen entries, so that kills and pods' writes fall inside it.
-    const node = await startNode(scratch, proxy, { maxCallsPerSecond: 30, limits: { history: 1 } });
+    const node = await startNode(scratch, proxy, { maxCallsPerSecond: 30, limits: { history: 1 } }, profile);
     const hands = startHands(scratch);
     const all: Played[] = histories.map((history) => ({
       history,
@@ -161,6 +167,7 @@ export function play(histories: History[], { proxy, disk }: Setting, coverage: C
         const start = history[at];
         if (!start || fault) return [];
         for (const chore of start.before) twins.doChore(chore);
+        if (node.profile.rootMode) twins.resetRoots(node.profile.rootMode);
         twins.unsettled = true;
         const { user, fsGroup, policy = "no policy" } = start.pod;
         twins.story.push(`a pod of user ${user} starts with fsGroup ${fsGroup} and ${policy}`);

@@ -60,9 +60,13 @@ export class Twins {
       run("chattr", "-i", ...this.#frozen.splice(0).flatMap(both));
       this.story.push("root makes everything mutable");
     } else {
-      for (const root of both(".")) chmodSync(root, 0o755);
-      this.story.push("the driver resets the root to 755");
+      this.resetRoots(0o755);
     }
+  }
+
+  resetRoots(mode: number): void {
+    for (const root of [this.ours, this.#theirs]) chmodSync(root, mode);
+    this.story.push(`the driver resets the root to ${octal(mode)}`);
   }
 
   setUpTheirs(pod: PodSpec): void {
