@@ -69,6 +69,14 @@ export function contextCases(nodeOf: () => SelinuxNode): void {
     expect(await state()).toBe(before);
   });
 
+  it("puts the mount back where the policy forbids taking the root's label off", async () => {
+    await mount("ext4");
+    const before = await state();
+    const said = await shell(`! runcon system_u:system_r:control_t:s0-s0:c0.c1023 ${command(second)} 2>&1`);
+    expect(said).toMatch(/EACCES.*setxattr|setxattr.*(EACCES|denied)/);
+    expect([await state(), await readers()]).toEqual([before, first]);
+  });
+
   if (!stress) return;
 
   it("puts back a mount that is in use, and takes no context that the policy lacks", async () => {

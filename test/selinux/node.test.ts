@@ -26,6 +26,8 @@ describeWith(
       const disks = {
         ...contextDisks,
         data: { type: "xfs", script, driver: "proxied" },
+        below: { type: "ext4", script, driver: "proxied" },
+        unstaged: { type: "ext4", script, driver: "proxied", accessMode: "ReadWriteOncePod" },
         alone: { type: "ext4", script, driver: "direct" },
       } as const;
       node = await SelinuxNode.boot(scratch(), disks, { controllers: stress });
@@ -40,7 +42,9 @@ describeWith(
       options: Partial<PodOptions> = {},
       claim = "data",
     ) {
-      const use = `grep -r hello /${claim} > /dev/null && echo hello >> /${claim}/by-${name}`;
+      const use = (options.claims ?? [claim])
+        .map((each) => `grep -r hello /${each} > /dev/null && echo hello >> /${each}/by-${name}`)
+        .join(" && ");
       const script = `${use} && { while sleep 5; do ${use} && echo works || echo denied; done & }`;
       return node.createPod(name, claim, at, {
         script,
@@ -80,11 +84,21 @@ describeWith(
 
       it("get a new level and group with no label read or written, where the runtime alone relabels", async () => {
         const [callsAlone, other] = await node.countLabelCalls(() => start("alone", level, {}, "alone"));
-        const [calls, first] = await node.countLabelCalls(() => start("first", level));
+        const claims = ["data", "below", "unstaged"];
+        const [calls, first] = await node.countLabelCalls(() => start("first", level, { claims }));
         [alone, running] = [other, [first]];
         expect([callsAlone > 0, calls]).toEqual([true, 0]);
         await expectView(level);
         await running[0].untilEvent(/mounted with the SELinux context .* no file is relabelled/);
+      });
+
+      it.each([
+        ["stages below the path", "below"],
+        ["declares staging but mounts at the target", "unstaged"],
+      ])("get them too with a driver that %s", async (_, disk) => {
+        const mounts = await node.mountsOf(disk);
+        expect(mounts.length).toBeGreaterThan(0);
+        for (const line of mounts) expect(line).toMatch(new RegExp(`idmapped.*context="${labelAt(level)}"`));
       });
 
       if (stress) {
@@ -95,7 +109,9 @@ describeWith(
           const lines = checks.filter(({ name }) => name === "relabel").map(({ detail }) => detail);
           expect(lines.sort()).toEqual([
             expect.stringMatching(/^"alone" has about \d+ files, .* it can be labelled by mount$/),
-            `none for "data", whose mount has the label "${labelAt(level)}"`,
+            ...["below", "data", "unstaged"].map(
+              (claim) => `none for "${claim}", whose mount has the label "${labelAt(level)}"`,
+            ),
           ]);
         });
       }

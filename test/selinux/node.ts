@@ -6,7 +6,7 @@ import { cached } from "../guest/cache.ts";
 import { nodeName } from "../kubelet/control-plane.ts";
 import { eventually, patienceMs } from "../kubelet/eventually.ts";
 import { drivers, TestNode } from "../kubelet/node.ts";
-import { createClaim, Pod, type PodOptions } from "../kubelet/workloads.ts";
+import { createClaim, Pod, type PodOptions, type VolumeOptions } from "../kubelet/workloads.ts";
 import { chart, helm } from "../packages/helm.ts";
 import { buildRelease } from "../packages/release.ts";
 import { type DiskType, imageOf, mountDisk, unmount } from "../support/mounts.ts";
@@ -23,6 +23,7 @@ export interface Disk {
   script: string;
   /** Makes a claim of the disk's name on this driver. volready attaches only to `proxied`. */
   driver?: keyof typeof drivers;
+  accessMode?: VolumeOptions["accessMode"];
 }
 
 /** Leaves a tree as kubelet and the runtime would have, for a pod of group 2000 at this level. */
@@ -92,8 +93,8 @@ export class SelinuxNode {
     await self.shell("chcon -R -t node_file_t /var/lib/containerd");
     // As in a pod, the driver has a mount namespace of its own, whose mounts are peers of kubelet's.
     await self.shell("unshare -m --propagation unchanged node /share/driver.cjs &> /var/log/driver.log &");
-    for (const [name, { driver }] of Object.entries(disks)) {
-      if (driver) await createClaim(node, name, { driver, directory: `/dev/disk/${name}` });
+    for (const [name, { driver, accessMode }] of Object.entries(disks)) {
+      if (driver) await createClaim(node, name, { driver, accessMode, directory: `/dev/disk/${name}` });
     }
     await eventually("kubelet has registered both drivers", async () => {
       return (await node.api.storage.readCSINode({ name: nodeName })).spec.drivers.length === 2;
@@ -168,7 +169,7 @@ export class SelinuxNode {
   /** Its claim is mounted at /CLAIM. With no `level`, the runtime picks one. */
   createPod(name: string, claim: string, level?: string, options: Partial<PodOptions> = {}): Promise<Pod> {
     const security = { seLinuxOptions: level ? { level } : undefined, ...options.security };
-    return Pod.create(this.node, name, { ...options, claims: [claim], security });
+    return Pod.create(this.node, name, { claims: [claim], ...options, security });
   }
 
   /** Each mount of the disk in any namespace, as a line of mountinfo. */
