@@ -144,8 +144,13 @@ describeWith([guestNeed, canPack, program(...hostPrograms, "umoci")], "the Helm 
     await expectNoMountLeft(pod);
   });
 
-  it("installs with one command, and prepares the volume of the next pod", async () => {
-    await helmAsDocumented("install", `--set=drivers={${drivers.direct}}`);
+  it("installs with one command, lifts the startup taint, and prepares the volume of the next pod", async () => {
+    await cluster.kubectl("taint", "node", nodeName, "volready/not-ready=true:NoSchedule");
+    await helmAsDocumented("install", `--set=drivers={${drivers.direct}},startupTaint=true`);
+    await eventually(
+      "the taint is gone",
+      async () => !(await cluster.node.api.core.readNode({ name: nodeName })).spec.taints,
+    ).catch((error) => cluster.explain(error));
     await attached();
     const pod = await expectPreparedByVolready("installed");
     await eventually("volready has put an event on the pod", async () => {
