@@ -107,6 +107,10 @@ const ops::Pods* podsOf(Walk& walk, const Napi::Value& value) {
   walk.pods.users = idsOf(given.Get("users"));
   walk.pods.usersAhead = idsOf(given.Get("usersAhead"));
   if (given.Get("since").IsNumber()) walk.pods.sinceNs = nanosecondsOf(given.Get("since"));
+  if (const Napi::Value unseen = given.Get("unseen"); unseen.IsObject()) {
+    walk.pods.unseenFromNs = nanosecondsOf(unseen.As<Napi::Object>().Get("from"));
+    walk.pods.unseenUntilNs = nanosecondsOf(unseen.As<Napi::Object>().Get("until"));
+  }
   walk.pods.areRunning = flagAt(given, "areRunning");
   return &walk.pods;
 }

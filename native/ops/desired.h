@@ -50,13 +50,23 @@ struct Pods {
   std::vector<uint32_t> usersAhead;
   std::atomic<uint64_t> sinceNs = kNotYet;
   std::atomic<bool> areRunning = false;
+  // For a walk that an earlier job left owing, the time since then. Pods of any user may have run unseen.
+  uint64_t unseenFromNs = 0;
+  uint64_t unseenUntilNs = 0;
 
-  [[nodiscard]] bool own(const sys::Stat& stat) const { return isAmong(users, stat.uid); }
+  [[nodiscard]] bool mayOwn(const sys::Stat& stat) const {
+    return unseenUntilNs != 0 || isAmong(users, stat.uid);
+  }
   // A stat by name has no times and so looks unchanged. Pin an entry that the pods own before writing it.
   [[nodiscard]] bool haveChanged(const sys::Stat& stat) const {
-    // Some filesystems keep whole seconds only.
-    const uint64_t slack = stat.changedNs % std::nano::den == 0 ? std::nano::den : 0;
-    return own(stat) && stat.changedNs + slack > sinceNs;
+    if (stat.bornNs > unseenFromNs && stat.bornNs <= unseenUntilNs) return true;
+    return isAmong(users, stat.uid) && isSinceStart(stat.changedNs) && !mayBeOnlyRelabelled(stat);
+  }
+  // The runtime's relabel moves every ctime. Where every owner counts, a sweep would then do nothing at all.
+  // So it spares such an entry only if that has no label.
+  [[nodiscard]] bool mayBeOnlyRelabelled(const sys::Stat& stat) const {
+    return users.empty() && !isPrivate(stat) && stat.bornNs != 0 && !isSinceStart(stat.bornNs) &&
+           isSinceStart(stat.changedNs);
   }
   // A pod may have looked at such an entry, found it private, and come to rely on that.
   [[nodiscard]] bool keepPrivate(const sys::Stat& stat) const {
@@ -64,6 +74,10 @@ struct Pods {
   }
 
  private:
+  [[nodiscard]] bool isSinceStart(uint64_t timeNs) const {
+    // Some filesystems keep whole seconds only.
+    return timeNs + (timeNs % std::nano::den == 0 ? std::nano::den : 0) > sinceNs;
+  }
   static bool isAmong(const std::vector<uint32_t>& list, uint32_t uid) {
     return list.empty() || std::ranges::find(list, uid) != list.end();
   }
@@ -113,7 +127,7 @@ struct DesiredState {
 
   [[nodiscard]] bool asksOwnership() const { return owner || group || modes != Modes::kKeep; }
   // Whether a pod may change this entry at any moment, so that its times decide what it gets.
-  [[nodiscard]] bool isPods(const sys::Stat& stat) const { return pods != nullptr && pods->own(stat); }
+  [[nodiscard]] bool isPods(const sys::Stat& stat) const { return pods != nullptr && pods->mayOwn(stat); }
 
   // The one rule for an entry. docs/modes.md has it as a table.
   [[nodiscard]] Ownership ownershipOf(const sys::Stat& stat) const {

@@ -1,11 +1,12 @@
 // What a pod does to its files: only what its IDs allow on its own mount.
-import type { PodKind, Step } from "./history.ts";
-import { type Entry, type Mount, pathOf, through, type World } from "./world.ts";
+import { type Entry, pathOf, swapped } from "./edges/disk.ts";
+import type { Kernel } from "./edges/kernel.ts";
+import type { Act } from "./history.ts";
+import { accessOf, type Pod } from "./pod.ts";
 
-export type Act = Extract<Step, { does: "make" | "chmod" | "chgrp" | "rename" }>;
-
+/** `refused` is a rename that failed with EXDEV, since the two are in different projects. */
 export type Outcome = { entry: Entry; words: string } & (
-  | { what: "made" | "mode" | "group" }
+  | { what: "made" | "mode" | "group" | "refused" }
   | { what: "moved"; from: Entry }
 );
 
@@ -19,47 +20,50 @@ const isBelow = (entry: Entry | undefined, top: Entry): boolean =>
   entry !== undefined && (entry === top || isBelow(entry.parent, top));
 
 /** Undefined where no entry fits. */
-export function act(world: World, { user, fsGroup }: PodKind, mount: Mount, step: Act): Outcome | undefined {
-  const mayWriteIn = ({ isDirectory, isFrozen, uid, gid, mode }: Entry): boolean => {
-    const bits = uid === user ? mode >> 6 : [user, fsGroup].includes(through(mount, gid)) ? mode >> 3 : mode;
-    return isDirectory && !isFrozen && (bits & 3) === 3;
-  };
+export function act(kernel: Kernel, { kind, mount }: Pod, step: Act): Outcome | undefined {
+  const disk = kernel.volume;
+  const access = (entry: Entry): number =>
+    entry.isImmutable ? 0 : accessOf(kind, kernel.seen(mount, entry));
+  const mayWriteIn = (entry: Entry): boolean => entry.isDirectory && (access(entry) & 3) === 3;
+  const ownGroup = swapped(kind.user, mount.mapping?.group);
   if (step.does === "make") {
-    const parent = pick(world.entries.filter(mayWriteIn), step.at);
+    const parent = pick(disk.entries.filter(mayWriteIn), step.at);
     if (!parent) return undefined;
     const { isDirectory } = step;
     const inherits = (parent.mode & 0o2000) !== 0;
-    const mode = modeFor(isDirectory, step.mode) | (inherits && isDirectory ? 0o2000 : 0);
-    const label = mount.context ? undefined : parent.label;
-    const entry = world.add(parent, {
+    const entry = disk.add(parent, {
       isDirectory,
-      uid: user,
-      gid: inherits ? parent.gid : user,
-      mode,
-      label,
+      uid: swapped(kind.user, mount.mapping?.owner),
+      gid: inherits ? parent.gid : ownGroup,
+      mode: modeFor(isDirectory, step.mode) | (inherits && isDirectory ? 0o2000 : 0),
+      label: kernel.context ? undefined : parent.label,
     });
     return { what: "made", entry, words: "makes" };
   }
 
-  const fits = ({ parent, isFrozen, uid }: Entry) =>
-    parent && !isFrozen && (step.does === "rename" ? mayWriteIn(parent) : uid === user);
-  const entry = pick(world.entries.filter(fits), step.at);
+  const fits = (entry: Entry) =>
+    entry.parent &&
+    !entry.isImmutable &&
+    (step.does === "rename" ? mayWriteIn(entry.parent) : access(entry) & 8);
+  const entry = pick(disk.entries.filter(fits), step.at);
   if (!entry) return undefined;
   if (step.does === "chmod") {
-    world.change(entry, { mode: modeFor(entry.isDirectory, step.mode) });
+    disk.change(entry, { mode: modeFor(entry.isDirectory, step.mode) });
     return { what: "mode", entry, words: "chmods" };
   }
   if (step.does === "chgrp") {
-    world.change(entry, { gid: user });
+    disk.change(entry, { gid: ownGroup });
     return { what: "group", entry, words: "gives its own group to" };
   }
   const from = entry.parent;
-  const places = world.entries.filter(
+  const places = disk.entries.filter(
     (other) => mayWriteIn(other) && !isBelow(other, entry) && other !== from,
   );
   const to = pick(places, step.to);
   if (!to) return undefined;
+  if (to.projectId && to.projectId !== entry.projectId)
+    return { what: "refused", entry, words: "cannot move" };
   const words = `moves ${pathOf(entry)} to`;
-  world.move(entry, to);
+  disk.move(entry, to);
   return { what: "moved", entry, from, words };
 }

@@ -1,347 +1,364 @@
-// What kubelet alone would have made of the volume, written from pkg/volume/volume_linux.go. It shares no code with
-// volready, and is told only what a bystander sees.
-//
-// kubelet walks at some moment between a pod's arrival and its start. So each entry has a floor, which it surely
-// has, and a ceiling, which it may have. Every difference that volready is allowed is in this file, under a
-// comment that begins with "Allowed".
-import type { PodKind, Setting } from "./history.ts";
+// Judges the real volume against its twin. It knows the settings and the faults that were injected, and sees what a
+// bystander sees: modes, owners, labels, mounts, whether a call was answered OK, and whether the disk is being walked.
+// It never reads what volready says, marks or records. Every difference that it accepts is in exceptions.ts.
+import type { IdMapping } from "../../src/platform/schema/results.ts";
+import type { Outcome } from "./acts.ts";
+import { capacityBytes } from "./edges/api-server.ts";
+import { type Entry, type Fields, pathOf } from "./edges/disk.ts";
+import type { Seen, Watcher } from "./edges/kernel.ts";
+import { PodExceptions } from "./exceptions.ts";
+import { isDefault, type Setting } from "./history.ts";
+import { Leftovers } from "./leftovers.ts";
+import { NeededModes } from "./needed.ts";
+import { accessOf, groupOf, type Pod, type Start } from "./pod.ts";
+import type { Scene } from "./scene.ts";
+import { type Change, keepingOwnPrivate, relabelFor, sparing, Twin, takeOverFor, walkFor } from "./twin.ts";
+import { Waivers } from "./waivers.ts";
 
-export interface Seen {
-  id: number;
-  isDirectory: boolean;
-  uid: number;
-  gid: number;
-  mode: number;
-}
+/** Counts of checks, of waived ones, and of the cases that the simulation exists for. */
+export type Tally = Record<string, number>;
 
-interface Model {
-  isDirectory: boolean;
-  uid: number;
-  /** Absent where nothing is promised. */
-  floor?: { gid: number; mode: number };
-  ceiling: number;
-  /** A pod gave it this group, and no walk can have changed that since. */
-  ownGroup?: number;
-  /** It changed while a pod waited, so that pod's walk may have come before. */
-  isNew?: boolean;
-  /** Its ctime moved while a walk was owed behind pods. */
-  isTouched?: boolean;
-  isFrozen?: boolean;
-  wasFrozen?: boolean;
-  /** A walk could not change it, and left it with this mode. */
-  leftAs?: number;
-  isLeftoverDue?: boolean;
-}
-
-/** How a pod came to start. */
-export interface Start {
-  by: "volready" | "kubelet";
-  /** volready said that a sweep goes on, or kubelet took over from a start that might have had one. */
-  isEarly?: boolean;
-  /** Allowed: a sweep that was owed, as one is from the moment of a new mapping, spares the same if the pod waits for it. */
-  endsSweep?: boolean;
-  /** kubelet did walk the real tree. */
-  hasWalked?: boolean;
-  /** A listing has failed for good since the pod arrived. */
-  missedEntries?: boolean;
-  /** Neither the root nor the state directory could hold a mark. */
-  isUnmarked?: boolean;
-  /** Fast starts are on or a listing has failed for good, so an earlier walk may have spared entries. */
-  mayFollowSweep?: boolean;
-  /** A walk took the place of a mapping, and did not succeed. */
-  failedToUnmap?: boolean;
-}
-
-const bitsOf = ({ isDirectory }: { isDirectory: boolean }): number => (isDirectory ? 0o2770 : 0o660);
-const groupOf = ({ fsGroup, readOnly }: PodKind): number | undefined => (readOnly ? undefined : fsGroup);
 const octal = (mode: number): string => mode.toString(8);
+const inWords = ({ mode, uid, gid }: Seen): string => `${octal(mode)} ${uid}:${gid}`;
 
-/** The differences that depend on more than the oracle is told. `mark` is the text on the volume's root. */
-export const allowed = {
-  /** Allowed: a pod with hostUsers: false cannot use a mapping, and with no fsGroup it is not walked for either. */
-  toLackMapping: (pod: PodKind): boolean => pod.inUserNamespace && groupOf(pod) === undefined,
-  /** Allowed: a pod that sets no group is not held for the walk that takes a mapping's place. */
-  toStartUnmapped: (pod: PodKind, wasEverMapped: boolean, mark = ""): boolean =>
-    wasEverMapped && groupOf(pod) === undefined && mark.includes("unsettled"),
-  /** Allowed: with fast starts, a root that volready has made right ahead of its sweep is trusted by kubelet too. */
-  toTrustRoot: ({ idmap, headStart }: Setting, mark = ""): boolean =>
-    (idmap || headStart) && allowed.toStillOwe(mark),
-  /** Allowed: kubelet leaves no trace of a walk for the root's own group, so volready's is still owed after one. */
-  toStillOwe: (mark = ""): boolean => /ownership(=sweep|[,@;]|$)/.test(mark),
-  /** Allowed: without its record of a stage, volready must take a context for the driver's. */
-  toKeepContext: (mayLackRecord: boolean): boolean => mayLackRecord,
-  /** Allowed: nor can it tell what the stage's mapping is, so that mapping counts as lost. */
-  toLoseMapping: (isMapped: boolean, isOnRecord: boolean): boolean => isMapped && !isOnRecord,
-};
+export class Oracle implements Watcher {
+  fault: string | undefined;
+  readonly exceptions: PodExceptions;
+  readonly waivers: Waivers;
+  readonly #scene: Scene;
+  readonly #tally: Tally;
+  /** As the history began. */
+  readonly #setting: Setting;
+  readonly #twin: Twin;
+  readonly #leftovers: Leftovers;
+  /** Present where it takes the twin's place for groups and modes. */
+  readonly #needed: NeededModes | undefined;
 
-export class Oracle {
-  /** The group that the root surely has, if it has been prepared. */
-  group?: number;
-  /** Allowed: until a walk behind pods has ended, or one that missed entries has been repeated, no floor holds. */
-  isOwed = false;
-  readonly #entries: Model[] = [
-    { isDirectory: true, uid: 0, floor: { gid: 0, mode: 0o755 }, ceiling: 0o755 },
-  ];
-  /** The pods for which kubelet may be walking. */
-  readonly #walking = new Set<PodKind>();
-  readonly #waiting = new Set<PodKind>();
-  /** The groups of walks that may have been done for a pod that never started, or may yet be finished. */
-  readonly #loose = new Set<number>();
-  /** Those of them that were for a pod that ran already. */
-  readonly #looseBehindPods = new Set<number>();
-  /** Each with whether volready knows of it. */
-  readonly #running = new Map<PodKind, boolean>();
-  /** The pods that went while another was waiting. */
-  readonly #departed = new Set<PodKind>();
-  /** The users of the pods that have run while a walk was owed. Absent for every user. */
-  #users: Set<number> | undefined;
-  /** Allowed: a mapping does not outlast a start without volready, which then walks once more than kubelet would. */
-  #hasLostMapping = false;
-  #hasClockStepped = false;
+  constructor(scene: Scene, tally: Tally) {
+    const { setting } = scene;
+    this.#scene = scene;
+    this.#tally = tally;
+    this.#setting = setting;
+    this.#twin = new Twin({
+      isDirectory: true,
+      isImmutable: false,
+      uid: 0,
+      gid: 0,
+      mode: setting.rootMode,
+      label: undefined,
+    });
+    this.exceptions = new PodExceptions(scene, this.#twin);
+    this.waivers = new Waivers(scene, this.#twin, this.exceptions);
+    this.#leftovers = new Leftovers(scene, this.#twin);
+    this.#needed = setting.modes === "needed" ? new NeededModes(scene, this.exceptions) : undefined;
+  }
 
-  /** Whether a pod of this group may be locked out by now, as it would be under kubelet. */
-  mayHaveOtherGroup(group: number | undefined): boolean {
+  /** The group that the root surely has in the twin, if it has been given one. */
+  get volumesGroup(): number | undefined {
+    const [{ tree }, ...others] = this.#twin.possible;
+    const { gid } = tree[0];
+    return gid !== 0 && others.every((other) => other.tree[0].gid === gid) ? gid : undefined;
+  }
+
+  /** With `onFailure: fail`, a pod that volready may not serve waits, as that setting asks. */
+  get mayWaitForGood(): boolean {
+    return this.#setting.forbidsPaths === true && this.#setting.onFailure === "fail";
+  }
+
+  fail(fault: string | undefined): void {
+    this.fault ??= fault;
+  }
+
+  mayWaitFor(pod: Pod, other: Pod): boolean {
     return (
-      group !== this.group ||
-      [...this.#loose, ...Array.from(this.#walking, groupOf)].some((other) => other !== group)
+      other.phase === "running" &&
+      (this.#setting.accessMode === "ReadWriteOncePod" || this.exceptions.mayWaitFor(pod, other))
     );
   }
 
-  /** Allowed: a pod that sets no group may then see the group of the mapping, and not that of kubelet's last pod. */
-  mayMisleadPod(pod: PodKind): boolean {
-    return this.#hasLostMapping && groupOf(pod) === undefined;
+  /** A pod that its label denies can do nothing. */
+  mayAct(pod: Pod): boolean {
+    const { kernel } = this.#scene;
+    return (
+      kernel.seen(pod.mount, kernel.volume.root).label === pod.label && !this.exceptions.whyUnjudged(pod)
+    );
   }
 
-  arrive(pod: PodKind): void {
-    const group = groupOf(pod);
-    if (group === undefined) return;
-    this.#waiting.add(pod);
+  // What kubelet and the runtime do.
+
+  arrived(pod: Pod): void {
+    const { kind } = pod;
+    const walk = walkFor(kind, this.#setting);
+    const relabel = relabelFor(kind.readOnly ? undefined : pod.label);
+    const takesOver =
+      this.#setting.idmap === "group-and-owner" && kind.namesUser && groupOf(kind) !== undefined;
+    const walks = takesOver ? [walk, keepingOwnPrivate(walk, kind)] : [walk];
+    this.#twin.allow(pod, ...walks.map((each) => (tree) => relabel(each(tree))));
+    if (takesOver) this.#twin.allow(kind, takeOverFor(kind));
+    this.exceptions.arrived(pod);
+    this.waivers.arrived(pod);
+    this.#needed?.arrived(pod);
+  }
+
+  /** The runtime is about to look at the root's label. */
+  beforeRelabel(pod: Pod, { by }: Start): void {
+    const { kernel } = this.#scene;
+    if (by !== "volready" || !pod.label || !pod.kind.level || pod.kind.readOnly) return;
     if (
-      pod.policy === "OnRootMismatch" &&
-      !this.mayHaveOtherGroup(group) &&
-      this.#loose.size === 0 &&
-      !this.#hasLostMapping
+      kernel.seen(pod.mount, kernel.volume.root).label !== pod.label &&
+      !this.exceptions.mayLeaveLabelToRuntime(pod)
     )
-      return;
-    this.#mayWalk(pod);
+      this.fail(`${pod.name} must wait for the runtime to relabel its volume`);
   }
 
-  /** Pods that arrived earlier, when no walk was due, may now have to undo this one. */
-  #mayWalk(pod: PodKind): void {
-    this.#walking.add(pod);
-    for (const entry of this.#entries) this.#widen(entry);
-  }
+  started(pod: Pod, how: Start): void {
+    const { kernel } = this.#scene;
+    const { source, tracking, storage } = this.#setting;
+    const { exceptions } = this;
+    const twin = this.#twin;
+    const before = twin.without(pod);
+    exceptions.waitOf(pod).by = how.by;
+    twin.withdraw(pod.kind);
+    if (how.by === "volready" && !exceptions.mayStartUnprepared(pod)) twin.finish(pod);
+    else twin.withdraw(pod);
+    if (source === "nri" && (how.by === "nobody" || exceptions.mayStartUnprepared(pod)))
+      this.asksAgainFor(pod);
+    if (!pod.kind.readOnly) twin.apply(relabelFor(pod.label));
+    this.#leftovers.started(pod, how.by === "volready" && source === "csi" && exceptions.waitOf(pod).isAlone);
+    this.#served(pod, how, before);
 
-  /** For a pod that was deleted before it started, and for a second publish of one that runs. */
-  abandon(pod: PodKind): void {
-    this.#waiting.delete(pod);
-    if (!this.#walking.delete(pod)) return;
-    this.#loose.add(groupOf(pod));
-    if (this.#running.has(pod)) this.#looseBehindPods.add(groupOf(pod));
-  }
+    exceptions.started(pod);
+    if (pod.mount.mapping && pod.kind.inUserNamespace && !exceptions.whyUnjudged(pod))
+      this.fail(`${pod.name} starts on a mapped mount, which its runtime cannot map again`);
+    const limit = kernel.volume.limits.get(kernel.volume.root.projectId);
+    const isLimited =
+      tracking === "limit" &&
+      !this.#setting.forbidsPaths &&
+      storage === "directory" &&
+      how.by === "volready" &&
+      !pod.kind.readOnly;
+    if (isLimited && limit !== capacityBytes && !exceptions.mayLackLimit(pod))
+      this.fail(`${pod.name} starts, and its volume is not held to its size`);
+    if (how.by === "volready" && this.waivers.hasMetWrongGroup(pod))
+      this.fail(`${pod.name} starts ahead of a walk that has met a wrong group`);
+    if (how.by === "volready") this.fail(this.#needed?.whyUnusable(pod));
 
-  start(pod: PodKind, how: Start, seen: (id: number) => Seen) {
-    const group = groupOf(pod);
-    this.#waiting.delete(pod);
-    this.#running.set(pod, how.by === "volready");
-    if (group === undefined) return this.#noteUsers();
-    if (this.mayHaveOtherGroup(group)) this.#mayWalk(pod);
-    const mayHaveWalked = this.#walking.delete(pod);
-    const walks = pod.policy === "Always" || group !== this.group;
-    const isComplete = how.by === "volready" ? !how.isEarly && !how.missedEntries : how.hasWalked;
-
-    // Allowed: this pod may be served by a walk for another of its group, which never started or was published again.
-    // If that was a sweep or went on behind a pod, it spared what such a walk spares.
-    const followsSweep = this.#loose.has(group) && (how.mayFollowSweep || this.#looseBehindPods.has(group));
-    const isBesideSweep =
-      how.by === "volready" && [...this.#walking].some((other) => this.#running.has(other));
-    if (how.isEarly || how.missedEntries || how.endsSweep || followsSweep || isBesideSweep)
-      this.#beginOwing();
-    if (how.missedEntries || followsSweep) this.suspectEveryone();
-    this.#noteUsers();
-    for (const [id, entry] of this.#entries.entries()) {
-      if (walks || (entry.isLeftoverDue && how.by === "volready")) this.#walk(entry, group, how, walks);
-      if (entry.wasFrozen && (mayHaveWalked || this.isOwed)) entry.leftAs ??= seen(id).mode;
-      if (how.hasWalked || this.isOwed) entry.isLeftoverDue = false;
-      // Allowed: an immutable entry keeps the group on disk once its mapping has gone.
-      if (how.failedToUnmap && entry.wasFrozen) entry.floor = undefined;
-      if (this.#waiting.size === 0) entry.wasFrozen = entry.isFrozen;
-      if (this.#walking.size === 0) entry.isNew = false;
-    }
-    this.group = group;
-    if (this.#waiting.size === 0) this.#departed.clear();
-    if (isComplete && this.isOwed) this.endOwing(!walks || how.by === "volready");
-    // Allowed: what a walk missed is forgotten if no mark can be written anywhere.
-    if (how.isUnmarked && (how.missedEntries || followsSweep)) this.forgetFloors();
-    if (how.failedToUnmap) this.unmapUnfinished();
-    if (isComplete || (how.by === "volready" && walks)) this.#loose.clear();
-    else for (const other of this.#loose) if (other !== group) this.#loose.add(group).delete(other);
-    if (this.#loose.size === 0) this.#looseBehindPods.clear();
-    if (how.by === "volready" && this.#hasLostMapping && pod.policy !== "Always") this.forgetFloors();
-    if (how.by === "volready" && isComplete) this.#hasLostMapping = false;
-  }
-
-  stop(pod: PodKind): void {
-    this.#running.delete(pod);
-    if (this.#waiting.size > 0) this.#departed.add(pod);
-  }
-
-  #walk(entry: Model, group: number, how: Start, isWhole: boolean): void {
-    if (entry.isNew || entry.wasFrozen) {
-      entry.floor = undefined;
-      // Allowed, and more than kubelet does: the next start gives a leftover what it could not be given.
-      entry.isLeftoverDue =
-        !entry.isNew &&
-        how.by === "volready" &&
-        !how.isEarly &&
-        !how.missedEntries &&
-        !how.isUnmarked &&
-        (isWhole || entry.isLeftoverDue);
-      return;
-    }
-    if (!isWhole && (how.isEarly || this.mayHaveOtherGroup(group))) entry.isLeftoverDue = false;
-    else entry.floor = { gid: group, mode: (entry.floor?.mode ?? 0) | bitsOf(entry) };
-    entry.isLeftoverDue = false;
-    if (isWhole && !how.isEarly && !how.missedEntries && !how.endsSweep) entry.isTouched = false;
-  }
-
-  #beginOwing(): void {
-    if (!this.isOwed) this.#users = new Set();
-    this.isOwed = true;
-  }
-
-  #noteUsers(): void {
-    for (const pod of [...this.#running.keys(), ...this.#walking, ...this.#departed]) {
-      if (this.#running.get(pod) === false) this.suspectEveryone();
-      if (pod.readOnly) continue;
-      if (pod.namesUser) this.#users?.add(pod.user);
-      else this.#users = undefined;
-    }
-  }
-
-  /** The daemon has died with no record of this pod. */
-  forget(pod: PodKind): void {
-    if (this.#running.has(pod)) this.#running.set(pod, false);
-  }
-
-  /** A pod of which volready has no record counts as one of every user. */
-  suspectEveryone(): void {
-    this.#users = undefined;
-  }
-
-  /** volready has said that the walk that it owed has ended. */
-  endOwing(spares = true, seen?: (id: number) => Seen): void {
-    this.#noteUsers();
-    for (const [id, entry] of this.#entries.entries()) {
-      // Allowed: behind a pod, its entries get nothing if they have changed, and only the group if they are private.
-      const isPods = spares && (this.#users?.has(entry.uid) ?? true);
-      const isPrivate = entry.uid !== 0 && ((entry.floor?.mode ?? 0) & 7) === 0;
-      if ((isPods && (entry.isTouched || isPrivate || this.#hasClockStepped)) || entry.wasFrozen)
-        entry.floor = undefined;
-      if (entry.wasFrozen && seen) entry.leftAs ??= seen(id).mode;
-      entry.isTouched = false;
-    }
-    this.isOwed = false;
-  }
-
-  promiseNothing(id: number): void {
-    this.#entries[id].floor = undefined;
-  }
-
-  /** Allowed: once the clock has been set back, old entries may look as if they had changed. */
-  stepClock(): void {
-    this.#hasClockStepped = true;
-  }
-
-  forgetFloors(): void {
-    for (const entry of this.#entries) entry.floor = undefined;
-  }
-
-  loseMapping(): void {
-    this.#hasLostMapping = true;
-    this.forgetFloors();
-    this.unmapUnfinished();
-  }
-
-  /** Allowed: where a mapping must give way to a walk and that or earlier work is unfinished, the walk is kubelet's. */
-  unmapUnfinished(): void {
-    for (const entry of this.#entries) this.#widen(entry);
-  }
-
-  #widen(entry: Model): void {
-    entry.ceiling |= bitsOf(entry);
-    entry.ownGroup = undefined;
+    this.#count(`starts by ${how.by}`);
+    if (kernel.walks.size > 0) this.#count("starts ahead of a walk");
+    if (pod.mount.mapping) this.#count("mapped starts");
+    if (kernel.context) this.#count("starts with a context");
+    if (limit) this.#count("limited starts");
   }
 
   /**
-   * An entry was made, or given another mode or group. `isUnprotected` is for a change that a sweep cannot tell from
-   * old work. Allowed: that is so for one made by root or by a pod that volready has never seen, and for one made
-   * after the clock was set back.
+   * A restarted kubelet walks again for each running pod, and the runtime names its pods to each new plugin. No pod
+   * can count on that walk, so it is only allowed. The pods come in any order, so one that has the volume now must
+   * not lose it. A hostPath pod's own files are never widened behind it.
    */
-  changed(
-    { id, isDirectory, uid, gid, mode }: Seen,
-    what: "made" | "mode" | "group",
-    parent: number,
-    isUnprotected: boolean,
-  ): void {
-    const isWaiting = this.#walking.size > 0 || this.#loose.size > 0;
-    this.#entries[id] ??= { isDirectory, uid, ceiling: mode };
-    const entry = this.#entries[id];
-    if (what === "made") {
-      // What it inherits depends on whether its directory has been walked yet.
-      const isSure = this.#entries[parent].floor && !isWaiting && !this.isOwed;
-      entry.floor = isSure ? { gid, mode } : undefined;
-      this.touched(parent);
-    } else {
-      entry.floor &&= what === "mode" ? { ...entry.floor, mode } : { ...entry.floor, gid };
+  asksAgainFor(pod: Pod): void {
+    const running = () => this.#scene.pods.filter(({ phase }) => phase === "running");
+    const isTaken = (gid: number): boolean =>
+      gid !== groupOf(pod.kind) && running().some(({ kind }) => groupOf(kind) === gid);
+    const walk: Change = (tree) => {
+      const { gid } = tree[0];
+      if (groupOf(pod.kind) === undefined || !isTaken(gid)) return walkFor(pod.kind, this.#setting)(tree);
+      return walkFor({ ...pod.kind, fsGroup: gid, policy: "Always" }, { modes: this.#setting.modes })(tree);
+    };
+    const isOwn = ({ uid }: Seen, id: number): boolean =>
+      id > 0 && running().some(({ kind }) => uid === kind.user || !kind.namesUser);
+    if (this.#setting.source === "csi") this.#twin.allow(pod, walk);
+    else this.#twin.allow(pod, keepingOwnPrivate(walk, pod.kind), sparing(walk, isOwn));
+  }
+
+  republished(pod: Pod, how: Start): void {
+    const before = this.#twin.without(pod);
+    this.#twin.withdraw(pod);
+    this.#leftovers.forget();
+    if (how.by === "kubelet") this.#served(pod, how, before);
+    this.#count("second publishes");
+  }
+
+  #served(pod: Pod, how: Start, before: Twin["possible"]): void {
+    if (how.by === "kubelet") {
+      this.#twin.apply(walkFor(pod.kind));
+      this.exceptions.servedByKubelet(pod, how);
     }
-    if (what === "mode") entry.ceiling = mode;
-    // Allowed: a leftover that looks just as it was left is taken for unchanged.
-    if (what === "mode" && mode === entry.leftAs) this.#widen(entry);
-    entry.ownGroup = what === "group" && entry.leftAs === undefined ? gid : entry.ownGroup;
-    entry.isLeftoverDue = false;
-    entry.isNew ||= isWaiting;
-    entry.isTouched ||= this.isOwed;
-    if (isWaiting || this.#hasLostMapping || isUnprotected) this.#widen(entry);
+    this.waivers.served(pod, how, before);
+    if (how.hasWalked && this.#scene.kernel.walks.size > 0) this.waivers.overlapped();
   }
 
-  /** Only its ctime has moved. */
-  touched(id: number): void {
-    this.#entries[id].isTouched ||= this.isOwed || this.#walking.size > 0 || this.#loose.size > 0;
-    if (this.isOwed && this.#hasClockStepped) this.#widen(this.#entries[id]);
+  gone(pod: Pod): void {
+    this.#twin.withdraw(pod);
+    this.#twin.withdraw(pod.kind);
   }
 
-  /** Allowed: a leftover is remembered by its path. kubelet would not come back to it at all. */
-  moved(...ids: number[]): void {
-    for (const id of ids) this.touched(id);
-    for (const entry of this.#entries) entry.isLeftoverDue = false;
+  /** The runtime has given every entry the label, whatever the root had. */
+  relabelledAgain(label: string): void {
+    this.#twin.apply((tree) => tree.map((state) => (state.isImmutable ? state : { ...state, label })));
+    this.waivers.relabelled();
   }
 
-  freeze(id: number, isFrozen: boolean): void {
-    const entry = this.#entries[id];
-    entry.isFrozen = isFrozen;
-    if (isFrozen && this.mayHaveOtherGroup(this.group)) entry.floor = undefined;
-    entry.wasFrozen = isFrozen || this.isOwed || this.#waiting.size > 0 || this.#loose.size > 0;
-    this.touched(id);
+  // What pods and root do to the files.
+
+  acted(pod: Pod, outcome: Outcome): void {
+    const { entry, what } = outcome;
+    const { user } = pod.kind;
+    const { isDirectory, mode } = entry;
+    if (what === "refused") {
+      if (!this.exceptions.mayBeHalfTagged(pod))
+        this.fail(`${pod.name} cannot move ${pathOf(entry)}, since the tree is half tagged`);
+      return;
+    }
+    if (what !== "made") this.#leftovers.forget();
+    if (what === "mode") this.#twin.change(entry.id, { mode });
+    if (what === "group") this.#twin.change(entry.id, { gid: user });
+    if (what === "made") {
+      this.#twin.add((tree) => {
+        const { gid, label, mode: ofParent } = tree[entry.parent.id];
+        const setgid = ofParent & 0o2000;
+        return {
+          isDirectory,
+          isImmutable: false,
+          uid: user,
+          gid: setgid ? gid : user,
+          mode: (mode & 0o777) | (isDirectory ? setgid : 0),
+          label,
+        };
+      });
+    }
+    this.waivers.acted(pod, outcome);
   }
 
-  /** How an entry is wider than kubelet can have left it, if it is. */
-  whyTooWide({ id, gid, mode }: Seen): string | undefined {
-    const { ceiling, ownGroup } = this.#entries[id];
-    if ((ceiling & 7) === 0 && (mode & 0o777 & ~ceiling) !== 0)
-      return `is ${octal(mode)}, where kubelet leaves at most ${octal(ceiling)}`;
-    return ownGroup === undefined || ownGroup === gid
-      ? undefined
-      : `has group ${gid}, where kubelet leaves the pod's choice of ${ownGroup}`;
+  restored(entry: Entry, fields: Fields): void {
+    this.#twin.add(() => ({ ...fields, isImmutable: false }));
+    this.waivers.restored(entry);
   }
 
-  /** How a pod has less access to an entry than under kubelet, if it has. A pod that sets no group reads with the last. */
-  whyDenied(pod: PodKind, seen: Seen): string | undefined {
-    const { floor, uid } = this.#entries[seen.id];
-    if (!floor || this.isOwed) return undefined;
-    const accessTo = ({ gid, mode }: { gid: number; mode: number }): number =>
-      (uid === pod.user ? mode >> 6 : gid === this.group ? mode >> 3 : mode) & 7;
-    if ((accessTo(floor) & ~accessTo(seen)) === 0) return undefined;
-    return `is ${octal(seen.mode)} ${uid}:${seen.gid}, where kubelet gives ${octal(floor.mode)} ${uid}:${floor.gid}`;
+  /** The entry has been made immutable, or is so no longer. */
+  flagged(entry: Entry): void {
+    this.#twin.change(entry.id, { isImmutable: entry.isImmutable });
+    this.#leftovers.flagged(entry);
+    this.waivers.flagged(entry);
+  }
+
+  // What the daemon is seen to do.
+
+  replacesMount(path: string): void {
+    const isStage = !path.includes("/pods/");
+    const user = this.#scene.pods.find(
+      (pod) => pod.phase === "running" && (isStage || path.includes(`/${pod.name}/`)),
+    );
+    if (user) this.fail(`the mount at ${path} is replaced while ${user.name} has it`);
+    this.writes();
+    this.#count(isStage ? "views of the volume" : "views of one pod");
+  }
+
+  maps({ group, owner }: IdMapping): void {
+    if ([group, owner].some((swap) => swap?.onDisk === 0 || swap?.shown === 0))
+      this.fail("a mount swaps ID 0");
+    this.exceptions.wasMapped = true;
+  }
+
+  writes(): void {
+    if (this.#setting.forbidsPaths) this.fail("the volume is changed, although it is outside allowedPaths");
+  }
+
+  changes(entry: Entry, before: Entry, walk: object): void {
+    if (entry.gid !== before.gid) this.waivers.regrouped(entry, walk);
+    this.fail(this.#needed?.whyHarmful(entry, before));
+  }
+
+  failsToList(): void {
+    this.exceptions.look(true);
+    this.waivers.failedToList();
+    this.#count("failed listings");
+  }
+
+  // The promise.
+
+  judge(): void {
+    const { kernel, pods } = this.#scene;
+    const { entries } = kernel.volume;
+    const settings = isDefault(this.#setting)
+      ? "default settings"
+      : this.waivers.hasFastStarts
+        ? "fast starts"
+        : "other settings";
+    this.exceptions.look();
+    if (!this.#needed) for (const entry of entries) this.#judgeWidth(entry);
+    for (const pod of pods) {
+      if (pod.phase !== "running") continue;
+      if (!this.#needed) this.#count(`checks with ${settings}`, entries.length);
+      for (const entry of entries) this.#judgeAccess(pod, entry, settings);
+    }
+  }
+
+  /** Nothing is widened that the twin has left private. */
+  #judgeWidth(entry: Entry): void {
+    let widest = 0;
+    let gid: number | undefined = this.#twin.possible[0].tree[entry.id].gid;
+    for (const { tree } of this.#twin.possible) {
+      widest |= tree[entry.id].mode;
+      if (tree[entry.id].gid !== gid) gid = undefined;
+    }
+    const isWider = (entry.mode & 0o777 & ~widest) !== 0;
+    // These are the users' own groups, which no mapping swaps.
+    const lostGroup = (gid === 1000 || gid === 1001) && entry.gid !== gid && (entry.mode & 0o70) !== 0;
+    if (widest & 7 || (!isWider && !lostGroup)) return;
+    const exception = this.waivers.whyWider(entry);
+    if (exception) this.#count(`widened: ${exception}`);
+    else if (isWider)
+      this.fail(`${pathOf(entry)} is ${octal(entry.mode)}, where kubelet leaves at most ${octal(widest)}`);
+    else
+      this.fail(`${pathOf(entry)} has group ${entry.gid}, where kubelet leaves it private to group ${gid}`);
+  }
+
+  /** A pod has at least the access that it has in every tree of the twin. A check is waived if less is asked. */
+  #judgeAccess(pod: Pod, entry: Entry, settings: string): void {
+    const { kind } = pod;
+    const trees = this.#twin.possible;
+    const seen = this.#scene.kernel.seen(pod.mount, entry);
+    let due = this.#needed ? 0 : kind.readOnly ? 5 : 15;
+    let isLabelDue = pod.label !== undefined && !kind.readOnly;
+    for (const { tree } of trees) {
+      due &= accessOf(kind, tree[entry.id]);
+      isLabelDue &&= tree[entry.id].label === pod.label;
+    }
+
+    const unjudged = this.exceptions.whyUnjudged(pod);
+    const waivers = [
+      unjudged ? { exception: unjudged, access: 0, hasLabel: false } : this.waivers.of(pod, entry),
+    ];
+    if (this.exceptions.keepsOldView(pod)) {
+      const access = trees.reduce(
+        (least, { tree }) =>
+          least &
+          accessOf(kind, { ...tree[entry.id], gid: -1, ...(pod.mount.mapping?.owner && { uid: -1 }) }),
+        15,
+      );
+      waivers.push({ exception: "a running pod keeps its view", access, hasLabel: true });
+    }
+    const inForce = waivers.filter(
+      (waiver) => waiver && (due & ~waiver.access || (isLabelDue && !waiver.hasLabel)),
+    );
+    if (inForce.length > 0 && !this.#needed) this.#count(`waived with ${settings}`);
+    for (const { exception, access, hasLabel } of inForce) {
+      this.#count(`waived: ${exception}`);
+      due &= access;
+      isLabelDue &&= hasLabel;
+    }
+
+    if (due & ~accessOf(kind, seen)) {
+      const states = new Set(trees.map(({ tree }) => inWords(tree[entry.id])));
+      this.fail(
+        `for ${pod.name}, ${pathOf(entry)} is ${inWords(seen)}, where kubelet gives ${[...states].join(" or ")}`,
+      );
+    }
+    if (isLabelDue && seen.label !== pod.label)
+      this.fail(`for ${pod.name}, ${pathOf(entry)} has the label ${seen.label}`);
+  }
+
+  #count(name: string, more = 1): void {
+    this.#tally[name] = (this.#tally[name] ?? 0) + more;
   }
 }

@@ -1,23 +1,66 @@
-// Keeps the simulation's engine honest. The real addon follows the same histories on real mounts, and after each of
-// the daemon's calls the two trees must be the same.
-import { chmodSync, chownSync, mkdirSync, renameSync, writeFileSync } from "node:fs";
+// Keeps the simulation's walks honest. The real addon carries out the orders that histories gave, on real copies of
+// their trees, and must do the same as the walk in memory.
+import { chmodSync, chownSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, it } from "vitest";
-import { DiskTree } from "../../src/core/prepare/disk.ts";
+import { startsAddon } from "../../src/platform/native/starts.ts";
 import { Opener } from "../../src/platform/tree/opener.ts";
+import { runWalk } from "../../src/platform/tree/walk.ts";
 import { mountBind, mountDisk, unmount } from "../support/mounts.ts";
 import { describeWith, disk, program, useScratch } from "../support/needs.ts";
-import { markOf, xattrsOf } from "../support/oracle.ts";
+import { xattrsOf } from "../support/oracle.ts";
 import { run, shell, sized } from "../support/run.ts";
-import { historyOf } from "./history.ts";
-import { type Recorded, record } from "./recording.ts";
+import { bundle } from "./bundle.ts";
+import { Disk, type Entry, pathOf } from "./edges/disk.ts";
+import { MemoryWalk } from "./edges/walk.ts";
+import { search } from "./run.ts";
 
-const count = sized(60, 2000);
+const histories = sized(600, 20_000);
+const walksOfEachKind = sized(4, 100);
 const opener = new Opener();
-const desired = { exclude: [], allowOutsideLinks: true };
 
-function treeOf(root: string): string[] {
+/** A real disk here cannot be made to fail a listing. */
+function diskOf(entries): Disk {
+  const inMemory = new Disk({ now: 0 }, 0);
+  inMemory.entries.splice(0, 1, ...entries.map((entry) => ({ ...entry, failingListings: 0 })));
+  for (const entry of inMemory.entries) entry.parent = inMemory.entries[entry.parent];
+  return inMemory;
+}
+
+/** Resolves with the real time that stands for `since`. */
+async function copy({ entries }: Disk, root: string, since = Number.POSITIVE_INFINITY): Promise<number> {
+  const finish = (
+    { uid, gid, mode, label, projectId, isDirectory, isImmutable }: Entry,
+    path: string,
+  ): void => {
+    chownSync(path, uid, gid);
+    chmodSync(path, mode);
+    if (label) run("setfattr", "-n", "security.selinux", "-v", label, path);
+    if (projectId) run("chattr", "-p", `${projectId}`, ...(isDirectory ? ["+P"] : []), path);
+    if (isImmutable) run("chattr", "+i", path);
+  };
+  for (const path of entries.filter(({ isDirectory }) => isDirectory).map(pathOf))
+    mkdirSync(join(root, path), { recursive: true });
+  for (const path of entries.filter(({ isDirectory }) => !isDirectory).map(pathOf))
+    writeFileSync(join(root, path), "");
+  for (const entry of entries) if (entry.changedAt <= since) finish(entry, join(root, pathOf(entry)));
+  if (!Number.isFinite(since)) return undefined;
+  await sleep(12);
+  const moment = Date.now();
+  await sleep(12);
+  for (const entry of entries) if (entry.changedAt > since) finish(entry, join(root, pathOf(entry)));
+  return moment;
+}
+
+const linesOf = ({ entries }: Disk): string[] =>
+  entries
+    .map(
+      (entry) => `${pathOf(entry)} ${entry.mode.toString(8)} ${entry.uid}:${entry.gid} ${entry.label ?? "-"}`,
+    )
+    .sort();
+
+function linesAt(root: string): string[] {
   const labels = xattrsOf(root, "security.selinux");
   const lines = shell(root, "find . -printf '%P %m %U:%G\\n'").trimEnd().split("\n");
   return lines
@@ -26,100 +69,80 @@ function treeOf(root: string): string[] {
     .sort();
 }
 
-function change(path: string, { uid = -1, gid, mode, label, isFrozen }): void {
-  if (gid !== undefined) chownSync(path, uid, gid);
-  if (mode !== undefined) chmodSync(path, mode);
-  if (label !== undefined) run("setfattr", "-n", "security.selinux", "-v", label, path);
-  if (isFrozen !== undefined) run("chattr", isFrozen ? "+i" : "-i", path);
+/** What the daemon goes by. */
+const essenceOf = ({ failed, changed, mismatched, foreign, differences }) => ({
+  ...{ failed, changed, mismatched, foreign },
+  differing: differences
+    .map(({ path }) => `${path}`)
+    .filter((path) => path !== ".")
+    .sort(),
+});
+
+/** The traits of a walk that lead the addon down different paths. */
+function traitsOf({ order, mapping, entries }): string[] {
+  const { task, modes, owner, replacesGroup, label, projectId, only, pods, otherUsers } = order;
+  const traits = {
+    ...{ owner, replacesGroup, label, projectId, only, mapping },
+    sweep: pods?.areRunning,
+    spared: entries.some(({ changedAt }) => changedAt > pods?.since),
+    immutable: entries.some(({ isImmutable }) => isImmutable),
+    others: otherUsers?.length,
+  };
+  return [task, modes, ...Object.keys(traits).filter((name) => traits[name])];
 }
 
-/** What the worker goes by, of each answer. */
-const essence = {
-  observe: ({ root: { uid, gid, mode }, mount, marks, lastMapping }) => [
-    uid,
-    gid,
-    mode & 0o7777,
-    !!mount.isMapped,
-    marks,
-    lastMapping,
-  ],
-  walk: ({ failed, changed, mismatched, differences }) => ({
-    failed,
-    changed,
-    mismatched,
-    differing: differences
-      .map(({ path }) => `${path}`)
-      .filter((path) => path !== ".")
-      .sort(),
-  }),
-};
-
-async function follow(deeds: Recorded[], root: string, story: string): Promise<void> {
-  // The real time of each simulated moment from which a walk spares what has changed.
-  const moments = new Map<number, number | undefined>();
-  for (const { method, args } of deeds)
-    if (method === "walk" && args[0].pods?.since !== undefined) moments.set(args[0].pods.since, undefined);
-
-  for (const [index, deed] of deeds.entries()) {
-    const passed = [...moments].filter(
-      ([at, real]) => !real && (at < deed.at || at === deed.args?.[0]?.pods?.since),
-    );
-    if (passed.length > 0) {
-      await sleep(12);
-      for (const [at] of passed) moments.set(at, Date.now());
-      await sleep(12);
-    }
-    const path = join(root, deed.path);
-    if (deed.does === "mount") {
-      mkdirSync(deed.path, { recursive: true });
-      mountBind(deed.source ?? root, deed.path);
-    } else if (deed.does === "unmount") unmount(deed.path);
-    else if (deed.does === "move") renameSync(path, join(root, deed.to));
-    else if (deed.does === "call") await call(deed, moments, root, `${story}, deed ${index}: ${deed.method}`);
-    else {
-      if (deed.does === "add") (deed.isDirectory ? mkdirSync : (file) => writeFileSync(file, ""))(path);
-      change(path, deed.fields);
-    }
-  }
-}
-
-async function call(
-  { path, method, args, answer, tree: expected, mark },
-  moments,
-  root: string,
-  where: string,
-) {
-  const tree = await DiskTree.open(opener, path, {});
-  try {
-    const observed = await tree.observe(desired);
-    const [order] = args;
-    const pods = order?.pods && { ...order.pods, since: moments.get(order.pods.since) };
-    const real =
-      method === "observe"
-        ? observed
-        : await tree[method](...(method === "walk" ? [{ ...order, pods }, desired, {}] : args));
-    expect(essence[method]?.(real), `${where} ${JSON.stringify(order)}`).toEqual(essence[method]?.(answer));
-  } finally {
-    await tree.close();
-  }
-  if (method === "walk") expect([treeOf(root), markOf(root)], where).toEqual([expected, mark]);
-}
-
-describeWith([disk("xfs"), disk("ext4"), program("getfattr", "chattr")], "the engine in memory", () => {
+describeWith([disk("xfs"), disk("ext4"), program("getfattr", "chattr")], "the walk in memory", () => {
   const scratch = useScratch();
 
-  it(`does what the addon does on XFS and ext4, in ${count} histories`, async () => {
-    const filesystems = [mountDisk(scratch(), "xfs"), mountDisk(scratch(), "ext4")];
-    const seen = new Set();
-    for (let seed = 1; seed <= count; seed++) {
-      const deeds = await record(historyOf(seed), scratch().dir());
-      await follow(deeds, scratch().dir(filesystems[seed % 2]), `seed ${seed}`);
-      for (const { method, args, answer } of deeds)
-        seen
-          .add(method)
-          .add(args?.[0]?.pods?.areRunning && "sweep")
-          .add(answer?.failed > 0 && "failure");
+  it(`does what the addon does on XFS and ext4, for walks of each kind in ${histories} histories`, async () => {
+    const [xfs, ext4] = [mountDisk(scratch(), "xfs"), mountDisk(scratch(), "ext4")];
+    const { walks } = await search(await bundle("walks"), 1, histories, "--walks", "--all", "--quiet");
+    const counts = new Map<string, number>();
+    for (const [at, walk] of walks.entries()) {
+      const { mapping, entries } = walk;
+      const kind = traitsOf(walk).join();
+      if (counts.get(kind) >= walksOfEachKind || walk.order.task === "probe-group") continue;
+      counts.set(kind, (counts.get(kind) ?? 0) + 1);
+
+      // The copy is only a directory, and a scan would take in its whole filesystem.
+      const order = {
+        ...walk.order,
+        scan: undefined,
+        only: walk.order.only?.map((path) => Buffer.from(path)),
+      };
+      const inMemory = diskOf(entries);
+      const hasProjects = order.projectId !== undefined || entries.some(({ projectId }) => projectId);
+      const root = scratch().dir(hasProjects || at % 2 ? xfs : ext4);
+      const since = await copy(inMemory, root, order.pods?.since);
+      const mountPoint = scratch().dir();
+      mountBind(root, mountPoint);
+      const report = await opener.withRoot(mountPoint, {}, async (opened) => {
+        if (mapping) await startsAddon().mapMount(opened.handle, mapping);
+        return runWalk(opened, { ...order, pods: order.pods && { ...order.pods, since } }, {});
+      });
+      unmount(mountPoint);
+
+      const expected = new MemoryWalk(inMemory, { mapping }, order);
+      Array.from(expected.moves(Math.random));
+      expect([essenceOf(report), linesAt(root)], JSON.stringify(walk)).toEqual([
+        essenceOf(expected.report),
+        linesOf(inMemory),
+      ]);
     }
-    expect([...seen]).toEqual(expect.arrayContaining(["map", "dropSetgid", "sweep", "failure"]));
+    const traits = [...counts.keys()].flatMap((kind) => kind.split(","));
+    expect(traits).toEqual(
+      expect.arrayContaining([
+        "check",
+        "keep-private",
+        "needed",
+        "owner",
+        "label",
+        "projectId",
+        "mapping",
+        "sweep",
+        "spared",
+        "immutable",
+      ]),
+    );
   });
 });

@@ -1,48 +1,112 @@
-// Plays many seeded histories, and shrinks the first that fails. simulation.test.ts bundles this file and runs it in
-// a process of its own, since vitest's loader would make it several times slower.
+// Plays many histories, and shrinks those that fail. It runs only as bundle.ts builds it, in a process of its own.
 //
-//   node --import tsx test/simulation/search.ts FIRST-SEED COUNT
-import { type History, historyOf, simpler } from "./history.ts";
-import { type Coverage, play } from "./node.ts";
+//   search.mjs FIRST-SEED COUNT   plays seeded histories until one fails
+//   search.mjs --seeds LIST       plays those seeds, which commas part
+//   search.mjs --case TEXT        plays the pinned histories that have the text in their names, with several timings
+//
+//   --all     goes on after a failure, and tells one story of each kind
+//   --log     adds the daemon's log and the root's xattrs to a story
+//   --quiet   neither shrinks a failure nor tells it
+//   --walks   adds each walk of the addon, with the tree that it began on, to the outcome
+//
+// Stories go to standard error, and the outcome to standard output as JSON.
+import { parseArgs } from "node:util";
+import { cases } from "./cases.ts";
+import { current } from "./edges/current.ts";
+import { type History, historyOf, plainSetting, simpler } from "./history.ts";
+import { play } from "./node.ts";
+import type { Tally } from "./oracle.ts";
 
-/** They share each turn of the event loop, and nothing else. */
-const atOnce = 50;
+const flag = { type: "boolean" } as const;
+const { values: flags, positionals } = parseArgs({
+  allowPositionals: true,
+  options: {
+    case: { type: "string" },
+    seeds: { type: "string" },
+    all: flag,
+    log: flag,
+    quiet: flag,
+    walks: flag,
+  },
+});
+const timings = 20;
 
-async function shrunk(history: History): Promise<History> {
-  const candidates = simpler(history);
-  const faults = await Promise.all(candidates.map((candidate) => play(candidate)));
-  const smaller = candidates.find((_, at) => faults[at]);
-  return smaller ? shrunk(smaller) : history;
+function* histories(): Generator<[name: string, History]> {
+  const [first = 1, count = 0] = positionals.map(Number);
+  for (const [name, { setting, steps }] of Object.entries(cases)) {
+    for (let timing = 1; timing <= timings && flags.case !== undefined && name.includes(flags.case); timing++)
+      yield [`"${name}"`, { setting: { ...plainSetting, ...setting, timing }, steps }];
+  }
+  for (const seed of flags.seeds?.match(/\d+/g) ?? []) yield [`seed ${seed}`, historyOf(Number(seed))];
+  for (let seed = first; seed < first + count; seed++) yield [`seed ${seed}`, historyOf(seed)];
 }
+
+/** A fault without its names and numbers. */
+const kindOf = (fault: string | undefined) => fault?.replace(/(dir|file)\d+\/?|\d+|\.| or \d.*/g, "");
+
+async function shrunk(history: History, fault: string): Promise<History> {
+  for (const candidate of simpler(history))
+    if (kindOf(await play(candidate)) === kindOf(fault)) return shrunk(candidate, fault);
+  return history;
+}
+
+const unusualIn = ({ setting }: History) =>
+  Object.entries(setting).filter(([key, value]) => value !== plainSetting[key]);
 
 async function storyOf(history: History): Promise<string> {
-  const lines: string[] = [];
-  const fault = await play(history, {}, lines);
-  const isTree = (line: string) => line.startsWith(" ");
-  const told = lines.filter((line, at) => !isTree(line) || line !== lines.slice(0, at).findLast(isTree));
-  return [JSON.stringify(history.setting), ...told, `FAULT: ${fault}`].join("\n");
+  const story: string[] = [];
+  const fault = await play(history, {}, { story, hasLog: flags.log });
+  const isTree = (line: string) => line.startsWith("    ");
+  const told = story.filter((line, at) => !isTree(line) || line !== story.slice(0, at).findLast(isTree));
+  return [JSON.stringify(Object.fromEntries(unusualIn(history))), ...told, `FAULT: ${fault}`].join("\n");
 }
 
-async function search(first: number, count: number) {
-  const coverage: Partial<Coverage> = {};
-  for (let from = first; from < first + count; from += atOnce) {
-    const seeds = Array.from({ length: Math.min(atOnce, first + count - from) }, (_, at) => from + at);
-    const faults = await Promise.all(seeds.map((seed) => play(historyOf(seed), coverage)));
-    const seed = seeds.find((_, at) => faults[at]);
-    if (seed !== undefined)
-      return {
-        played: seed - first + 1,
-        coverage,
-        seed,
-        story: await storyOf(await shrunk(historyOf(seed))),
-      };
+/** The settings and the injected faults that a shrunk history needs. */
+function causesOf(history: History): string {
+  const settings = unusualIn(history).flatMap(([key, value]) =>
+    /^(timing|ms)/.test(key) ? [] : typeof value === "string" ? value : key,
+  );
+  const faults = history.steps
+    .map(({ does }) => does)
+    .filter((does) => /^(?!start d).* |reload|detach/.test(does));
+  return [...settings, ...new Set(faults.sort())].join(", ");
+}
+
+const tally: Tally = {};
+const failed: string[] = [];
+const walks: object[] = [];
+const stories = new Map<string, string[]>();
+let played = 0;
+
+Error.stackTraceLimit = flags.log ? 10 : 0;
+// The daemon would crash.
+process.on("unhandledRejection", (error: Error) => current.fail(`nobody handles the error ${error?.stack}`));
+if (flags.walks) {
+  current.onWalk = ({ order }, mapping) => {
+    const entries = current.kernel.volume.entries.map((entry) => ({ ...entry, parent: entry.parent?.id }));
+    walks.push({
+      order: { ...order, pods: order.pods && { ...order.pods }, only: order.only?.map(String) },
+      mapping,
+      entries,
+    });
+  };
+}
+
+for (const [name, history] of histories()) {
+  played++;
+  const fault = await play(history, tally);
+  if (!fault) continue;
+  failed.push(name);
+  if (!flags.quiet) {
+    const shortest = await shrunk(history, fault);
+    const kind = `${kindOf(fault)} (${causesOf(shortest)})`;
+    stories.set(kind, [...(stories.get(kind) ?? []), `${name}: ${await storyOf(shortest)}`]);
   }
-  return { played: count, coverage };
+  if (!flags.all) break;
 }
-
-Error.stackTraceLimit = 0;
-const [first = 1, count = 1] = process.argv.slice(2).map(Number);
-search(first, count).then(({ story, ...outcome }) => {
-  if (story) console.error(story);
-  console.log(JSON.stringify(outcome));
-});
+for (const [kind, told] of stories) {
+  const [shortest] = told.sort((one, other) => one.length - other.length);
+  console.error(flags.all ? `=== ${told.length} times: ${kind}\n${shortest}\n` : shortest);
+}
+console.log(JSON.stringify({ played, failed, tally, walks }));
+process.exitCode = failed.length > 0 ? 1 : 0;

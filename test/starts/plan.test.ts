@@ -203,7 +203,11 @@ describe("the plan for a volume", () => {
         want: { group: undefined, modes: "keep", label },
         mark: "v3:ownership=sweep,group=sweep@7;users=1001;group=2000",
       },
-      { action: "walk", mark: { pods: { users: [1000, 1001] } }, during: { pods: { users: [1000, 1001] } } },
+      {
+        action: "walk",
+        passes: [{ group: 2000, modes: "kubelet", label, pods: { since: 7 } }],
+        during: { pods: { users: [1000, 1001] } },
+      },
     ],
     [
       "mapped, for a pod in a user namespace",

@@ -91,9 +91,16 @@ bool Writer::tryLabel(const walk::Entry& entry) {
 bool Writer::writeOwnershipBesidePod(const walk::Entry& entry, sys::Target target) {
   const sys::Burst burst;
   sys::Stat now;
-  const int error = sys::stat(target, now);
-  if (error != 0) tree_.fail(entry, "stat", error);
-  return error == 0 && writeOwnership(entry, target, now);
+  if (const int error = sys::stat(target, now); error != 0) {
+    tree_.fail(entry, "stat", error);
+    return false;
+  }
+  std::string label;
+  if (desired_.pods->mayBeOnlyRelabelled(now) && sys::getXattr(target, kLabelXattr, label) != 0) {
+    ++problems_.leftAlone;
+    return false;
+  }
+  return writeOwnership(entry, target, now);
 }
 
 bool Writer::writeOwnership(const walk::Entry& entry, sys::Target target, const sys::Stat& stat) {

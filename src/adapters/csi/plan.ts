@@ -6,7 +6,12 @@ import type { PodPlan } from "../../core/records/record.ts";
 import type { ProxyEntry } from "../../platform/config/csi.ts";
 import { canonicalLabel, labelInPolicy } from "../../platform/host/selinux.ts";
 import type { Claim, Cluster, PodIdentity } from "../../platform/kubernetes/cluster.ts";
-import { isUnconfined, mountLabelOf, subPathsOf } from "../../platform/kubernetes/mount-label.ts";
+import {
+  getsNewLevel,
+  isUnconfined,
+  mountLabelOf,
+  subPathsOf,
+} from "../../platform/kubernetes/mount-label.ts";
 import {
   fileLabelOf,
   onlyClaimOf,
@@ -144,6 +149,7 @@ class Planner {
     const start: PodStart = {
       backgroundAfterSeconds: settings.backgroundAfterSeconds,
       idmap: settings.idmap,
+      modes: settings.modes,
       runAsUser,
       inUserNamespace: pod?.spec.hostUsers === false,
       ...(mayNeedView && (await this.#viewOf(mount, settings))),
@@ -154,6 +160,7 @@ class Planner {
         nameWaitMs,
         this.#podIf(false, true).catch(() => undefined),
       ));
+    const volumes = entries ?? (known ? volumesThatMayBe(known, this.#subject.directory) : []);
     const isInline = known?.spec.volumes?.some(({ csi, name }) => csi && name === this.#subject.directory);
     return {
       request: {
@@ -168,8 +175,8 @@ class Planner {
       },
       pod: await this.#identityOf(known),
       users: readOnly ? [] : known && usersOf(known),
-      access: known && accessOf(known, entries ?? volumesThatMayBe(known, this.#subject.directory)),
-      start,
+      access: known && accessOf(known, volumes),
+      start: { ...start, getsNewLevel: known && getsNewLevel(known, volumes) },
       size:
         track && settings.isLimited && !isInline ? { persistentVolume: this.#subject.directory } : undefined,
     };

@@ -238,7 +238,7 @@ export class CsiProxy {
 
   /** A call that kubelet has delegated is served in full even while the proxy stands aside. Others only pass. */
   #onlyPasses(request: PublishRequest | undefined): boolean {
-    return this.#standsAside && !request?.mount?.group;
+    return (this.#standsAside || this.#passthrough) && !request?.mount?.group;
   }
 
   async #publish(call: Call): Promise<Answer> {

@@ -163,7 +163,13 @@ export function podPlanOf(volume: VolumePlan, described: Map<string, Container>)
   const { path, request, track, pod, users, size } = volume;
   const containers = volume.access.containers.map((container) => {
     const user = described.get(container.name)?.user;
-    return user ? { ...container, uid: user.uid, groups: [...container.groups, ...user.groups] } : container;
+    if (!user) return container;
+    return {
+      ...container,
+      uid: user.uid,
+      groups: [...container.groups, ...user.groups],
+      lacksPrimaryGroup: false,
+    };
   });
   const begun = containers.filter(({ name }) => described.has(name));
   // These modes go by the pod's users. So they wait for one that the runtime has yet to name, until a container needs them.

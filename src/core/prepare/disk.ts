@@ -6,7 +6,7 @@ import { peekAddon } from "../../platform/native/peek.ts";
 import { startsAddon } from "../../platform/native/starts.ts";
 import type { IdMapping, PrepareResult } from "../../platform/schema/results.ts";
 import { lockTree, refuseOtherWriters } from "../../platform/tree/lock.ts";
-import { blockFilesystems, contextOf, type Mount } from "../../platform/tree/mountinfo.ts";
+import { blockFilesystems, contextOf, type Mount, readMounts } from "../../platform/tree/mountinfo.ts";
 import { nfsTypes } from "../../platform/tree/nfs-place.ts";
 import type { Opener, Opening, OpenRoot } from "../../platform/tree/opener.ts";
 import type { Root } from "../../platform/tree/root.ts";
@@ -129,6 +129,7 @@ export class DiskTree implements Tree {
         isMapped: mount.isMapped,
         context: canonical(contextOf(mount)),
         takesLabels: asksLabel && facts.labelError !== "EOPNOTSUPP" && !hasFixedLabels(),
+        hasSeclabel: mount.superOptions.includes("seclabel"),
         takesContext:
           start?.context !== undefined && (await remounting()).whyNoLabelByMount(mount) === undefined,
       },
@@ -138,6 +139,9 @@ export class DiskTree implements Tree {
       served:
         desired.modes === "needed" ? await (await servedFiles()).readServed(root, this.#stateDir) : undefined,
       podMounts: spellings.flatMap((path) => podMountOf(path) ?? []),
+      unmappedPodMounts: start?.inUserNamespace
+        ? readMounts().flatMap(({ isMapped, mountPoint }) => (!isMapped && podMountOf(mountPoint)) || [])
+        : undefined,
     };
   }
 
@@ -205,11 +209,7 @@ export class DiskTree implements Tree {
   }
 
   async writeMark(mark: Mark, followsWrites: boolean): Promise<PrepareResult["mark"]> {
-    try {
-      return await this.#marks?.write(mark, followsWrites);
-    } catch (error) {
-      throw Object.assign(error as Error, { stateDir: this.#stateDir });
-    }
+    return this.#marks?.write(mark, followsWrites);
   }
 
   async isContested(final: boolean): Promise<boolean> {

@@ -82,7 +82,8 @@ export function formatMark(mark: Mark): string | undefined {
   );
   if (words.length === 0) return undefined;
   const status = parts.ownership;
-  const pods = status === "interrupted" || status === "sweep" ? mark.pods : undefined;
+  const pods =
+    (statusOf(mark, ["ownership", "owner"]) ?? "leftovers") === "leftovers" ? undefined : mark.pods;
   const setgidRemoved = status === "interrupted" && mark.setgidRemoved;
   const leftovers = status === "leftovers" && mark.leftovers;
   const fields = [

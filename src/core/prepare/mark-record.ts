@@ -61,7 +61,10 @@ export class Records {
   readonly #root: Root;
   readonly #directory: string;
 
-  private constructor(root: Root, stateDir: string) {
+  private constructor(
+    root: Root,
+    readonly stateDir: string,
+  ) {
     this.#root = root;
     this.#directory = join(stateDir, "pending");
   }

@@ -7,6 +7,7 @@ import { errnoOf } from "../../platform/util/errors.ts";
 import { damagedMark, formatMark, type Mark, parseMark } from "./mark-format.ts";
 import { Records } from "./mark-record.ts";
 import { type Ids, SharedMark } from "./mark-shared.ts";
+import { NoPlaceForMark } from "./tree.ts";
 
 const meansNoMark = new Set([undefined, "ENODATA", "ENOTSUP", "EOPNOTSUPP", "EPERM", "EACCES"]);
 
@@ -88,7 +89,11 @@ export class MarkStore {
   /** A record is on another filesystem, so only a sync keeps it behind the walk's writes. */
   async #record(text: string | undefined, followsWrites: boolean): Promise<void> {
     if (followsWrites) await engine().syncFilesystem(this.#root.handle);
-    await (text === undefined ? this.#records.remove() : this.#records.write(text));
+    await (text === undefined ? this.#records.remove() : this.#records.write(text)).catch(
+      (error: unknown) => {
+        throw new NoPlaceForMark(this.#records.stateDir, error);
+      },
+    );
     this.#isOnRecord = text !== undefined;
     await this.shared?.write(text);
   }

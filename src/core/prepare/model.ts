@@ -2,6 +2,7 @@
 import type { PodAccess } from "../../platform/kubernetes/pod-users.ts";
 import type { StateOrder } from "../../platform/native/engine.ts";
 import type { IdMapping, SkipReason, WhyNotFaster } from "../../platform/schema/results.ts";
+import type { DesiredState } from "./desired.ts";
 import type { Leftover, Mark, MarkPart, Users } from "./mark-format.ts";
 import type { Served } from "./served.ts";
 
@@ -27,6 +28,8 @@ export interface Observed {
     /** The label that `context=` gives every file. */
     context?: string;
     takesLabels?: boolean;
+    /** kubelet has the runtime relabel such a mount. */
+    hasSeclabel?: boolean;
     takesContext?: boolean;
   };
   /** The root's own, from each place that holds one. */
@@ -37,6 +40,8 @@ export interface Observed {
   served?: Served;
   /** The pods' targets at which this root is mounted, as `podMountOf` names them. */
   podMounts: string[];
+  /** Read only for a pod that can use no mapping: the node's targets that have none. */
+  unmappedPodMounts?: string[];
   /** Who owns nearly all of a sample of the tree, or null if nobody does. Absent until a plan asks for it. */
   usualOwner?: number | null;
 }
@@ -55,6 +60,8 @@ export type ViewChange = "context" | "mapping";
 export interface PodStart {
   backgroundAfterSeconds?: number;
   idmap: "off" | "group" | "group-and-owner";
+  /** The setting, also for a pod that sets no group, since it may have to finish another pod's. */
+  modes?: DesiredState["modes"];
   /** This process cannot map mounts at all. */
   idmapUnavailable?: boolean;
   /** The user on which the containers that mount the volume agree. */
@@ -63,6 +70,8 @@ export interface PodStart {
   inUserNamespace?: boolean;
   /** The context that the mount is to carry. `any` leaves it as it is, and without one ours is taken away. */
   context?: string;
+  /** It is confined and names no SELinux level, so the runtime gives it a new one, and relabels every file. */
+  getsNewLevel?: boolean;
   /** The pod's subPaths, whose labels a runtime tests in place of the root's. */
   subPaths?: string[];
   /** The driver does not stage, and no second pod can come, so the target stands in for a stage. */
@@ -76,6 +85,8 @@ export interface Pod {
   group?: number | "unknown";
   /** Those who may change the tree on its behalf: none for a read-only mount. */
   users: Users;
+  /** The label that it gives the files. `new` is for a level that the runtime makes up. */
+  label?: string;
   /** Who its containers are. Absent where the pod could not be read. */
   access?: PodAccess;
   /** When it was allowed to start. Absent while it waits, and 0 if that is not known. */
@@ -84,6 +95,8 @@ export interface Pod {
   isAhead?: boolean;
   /** Set where its target is mapped or has a view of its own: the group that this shows at the root. */
   ownView?: number;
+  /** Its target is known to have no ID mapping. */
+  isUnmapped?: boolean;
   /** kubelet gives this volume no group, as with a hostPath, so the pod may run on it as it found it. */
   kubeletNeverWalks?: boolean;
 }
@@ -92,8 +105,9 @@ export interface Pods {
   /**
    * `request`: the CLI, the library, the API or the hook asks. `stage`: the view is to be set, and nothing walked.
    * `start`: pods wait. `republish`: kubelet asks again for a running pod. `resume`: a sweep is taken up again.
+   * `missed`: kubelet has served the pod, and only the root's xattrs are brought up to date.
    */
-  occasion: "request" | "stage" | "start" | "republish" | "resume";
+  occasion: "request" | "stage" | "start" | "republish" | "resume" | "missed";
   /** Those for whom the plan is made. */
   served: Pod[];
   /** All others that have the volume on this node. */
@@ -129,6 +143,8 @@ export type Order = Omit<StateOrder, "task" | "only">;
 
 /** The part of a walk that sets the owner, group and modes. */
 export interface Work {
+  /** A pass that must go before `below`. */
+  before?: Order;
   below: Walk["passes"][number];
   /** Absent where the root must stay as it is. */
   root?: Order;
@@ -158,6 +174,8 @@ export interface Skip extends Verdict {
   action: "skip";
   /** Present where the stored mark is out of date. */
   mark?: Mark;
+  /** A later pod has had the group on disk. */
+  dropsLastMapping?: boolean;
 }
 
 export interface Walk extends Verdict {
@@ -181,6 +199,10 @@ export interface Walk extends Verdict {
   dropsSetgid: boolean;
   /** An entry whose group cannot be set keeps its mode, even under best effort. */
   isGroupFirst: boolean;
+  /** The pods wait for as long as a part of the tree cannot be read, as they would under kubelet. */
+  waitsForListing: boolean;
+  /** What the mark names as the root's group on disk, once the root has been changed. */
+  groupAfter?: number;
   /** Try the change of group on the root first, since the storage may refuse or ignore every one. */
   probesGroup: boolean;
   /** What to put on record once every entry has been seen. */

@@ -68,26 +68,29 @@ function planMapping(situation: Situation): ViewStep | WhyNotFaster | undefined 
   // A pod that sets no group sees the group that the last pod left, as it would under kubelet.
   const lastGroup = lastMapping?.group.shown ?? reading.groupOnDisk;
   const group = desired.group ?? lastGroup;
-  const isRight = root.gid === group;
+  // What a user has made through a mapping has the former owner on disk, whichever group comes next.
+  const lacksOwner =
+    start.idmap === "group-and-owner" &&
+    !mount.isMapped &&
+    lastMapping?.owner !== undefined &&
+    lastMapping.owner.shown === (desired.owner ?? start.runAsUser ?? lastMapping.owner.shown);
+  const isRight = root.gid === group && !lacksOwner;
 
   const mustBePlain = start.inUserNamespace || start.idmap === "off" || !isRight;
   if (mount.isMapped && isFree && mustBePlain && !hasFailed) return unmap;
   if (mount.isMapped && start.inUserNamespace) {
-    return waitFor(
-      pods.others[0],
-      "the volume's mount is ID-mapped, which a pod with hostUsers: false cannot use",
-    );
+    const holder = pods.others.find(({ isUnmapped }) => !isUnmapped);
+    if (!holder && !hasFailed) return pods.occasion === "start" ? unmap : undefined;
+    return waitFor(holder, "the volume's mount is ID-mapped, which a pod with hostUsers: false cannot use");
   }
   if (isRight || (pods.occasion === "stage" && !isFree && !start.inUserNamespace)) return undefined;
 
   // A walk would change the group on disk, and such a pod would then see the old group in place of its own.
-  const peer = pods.others.find(
-    (other) => other.ownView === group || (other.group === "unknown" && lastMapping?.group.shown === group),
-  );
+  const peer = peerOf(situation, group);
   // kubelet would skip for the last pod's group, and a walk through an earlier pod's mapping would widen every mode.
   const hidesLastGroup = mount.isMapped && group === lastGroup;
   const obstacle = peer || hidesLastGroup ? forcedObstacle(situation) : obstacleOf(situation, group);
-  if (obstacle && peer && desired.group !== undefined) {
+  if (obstacle && peer && (desired.group !== undefined || (start.inUserNamespace && !mount.isReadOnly))) {
     return waitFor(peer, `this pod cannot use the ID mapping that gives the volume group ${group}`);
   }
   if (obstacle) return desired.group === undefined ? undefined : obstacle;
@@ -96,6 +99,14 @@ function planMapping(situation: Situation): ViewStep | WhyNotFaster | undefined 
     ? unmap
     : mapStep(situation, group, peer !== undefined || desired.group === undefined);
 }
+
+/** Another pod that sees this group, or may, through its own view. */
+export const peerOf = ({ pods, reading }: AnySituation, group: number | undefined): Pod | undefined =>
+  pods.others.find(
+    (other) =>
+      other.ownView === group ||
+      (other.group === "unknown" && !other.isUnmapped && reading.lastMapping?.group.shown === group),
+  );
 
 /** What even a mapping that must be made cannot get past. */
 function forcedObstacle({ observed, pods, start }: Situation): WhyNotFaster | undefined {
@@ -114,7 +125,8 @@ function obstacleOf(situation: Situation, group: number): WhyNotFaster | undefin
   if (obstacle) return obstacle;
   // The mapping would swap the entry's ID too, and so take the access that it gives.
   if (root.hasNamedAcl) return "named-acl";
-  const canSwapOwner = start.idmap === "group-and-owner" && root.uid !== 0 && desired.owner !== 0;
+  const canSwapOwner =
+    pods.others.length === 0 && start.idmap === "group-and-owner" && root.uid !== 0 && desired.owner !== 0;
   if ((desired.owner ?? root.uid) !== root.uid && !canSwapOwner) return "needs-owner";
   // Its sweep could not be put on record.
   if (mount.isReadOnly && !isLast && desired.group !== undefined) return "mapping-failed";
@@ -159,11 +171,16 @@ function mapStep(
 ): ViewStep {
   const { lastMapping, mark, ownershipParts } = reading;
   // Pods that share a group must also share the owners that they see.
-  const keepsLast = isForced || (start.idmap === "group-and-owner" && !start.runAsUser && !desired.owner);
+  const keepsLast =
+    isForced ||
+    pods.others.length > 0 ||
+    (start.idmap === "group-and-owner" && !start.runAsUser && !desired.owner);
   if (lastMapping?.group.shown === group && keepsLast)
     return { action: "map", mapping: lastMapping, isForced };
 
-  const owner = ownerSwapOf(observed, desired, start, reading);
+  // Pods that run together see the same owners. Otherwise the files of two users would get one owner on disk.
+  const owner =
+    pods.others.length === 0 ? ownerSwapOf(observed, desired, start, reading) : lastMapping?.owner;
   if (owner && "action" in owner) return owner;
   const mapping = { group: { onDisk: observed.root.gid, shown: group }, ...(owner && { owner }) };
   if (formatMapping(mapping) === formatMapping(lastMapping)) return { action: "map", mapping, isForced };

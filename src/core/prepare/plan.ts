@@ -24,26 +24,33 @@ import {
   walkReasons,
 } from "./model.ts";
 import { noteOnOtherGroups, reasonsWhereNeeded, whereNeeded } from "./plan-needed.ts";
-import { planView } from "./plan-view.ts";
+import { peerOf, planView } from "./plan-view.ts";
 import { read, reasonOfStatus, type Situation, setgid } from "./reading.ts";
 import {
   behindRunningPod,
   changeOfGroup,
+  endOfMapping,
   firstPass,
+  groupOnDisk,
+  hadTheseIds,
   kubeletWalksFor,
   mayOwn,
   owedWork,
+  podsRun,
   restart,
   usersOf,
 } from "./situations.ts";
 
-export function plan(observed: Observed, desired: Situation["desired"], pods: Pods): Plan {
-  const reading = read(observed, desired, pods);
-  const situation = { observed, desired, pods, reading };
+export function plan(observed: Observed, asked: Situation["desired"], pods: Pods): Plan {
+  const asAsked = { observed, desired: asked, pods, reading: read(observed, asked, pods) };
+  if (pods.occasion === "missed") return afterKubelet(asAsked);
 
   // 1. Give the mount the view that the pods need.
-  const view = planView(situation);
+  const view = planView(asAsked);
   if (typeof view === "object") return view;
+
+  const situation = withOwedGroup(asAsked);
+  const { desired, reading } = situation;
 
   // 2. Skip if the root can be trusted for every part.
   const ofOwnership = reasonsToSetOwnership(situation);
@@ -76,8 +83,44 @@ export function plan(observed: Observed, desired: Situation["desired"], pods: Po
     whyNotFaster: (typeof headStart === "string" ? headStart : undefined) ?? view ?? because ?? "tagging",
     whyNotSkipped: because ?? "tagging",
     headStartMs,
+    waitsForListing:
+      pods.occasion === "start" && !pods.served[0]?.kubeletNeverWalks && ofOwnership.some(kubeletWalksFor),
     ...walkOf(situation, work, decisions.label === "walk" ? desired.label : undefined, maySweep),
   };
+}
+
+function afterKubelet(situation: Situation): Skip {
+  const { observed, desired, reading } = situation;
+  const { isMapped, isReadOnly } = observed.mount;
+  const hasGroupOnDisk = desired.group === observed.root.gid && !isMapped && !isReadOnly;
+  const isStale = hasGroupOnDisk && reading.lastMapping && reading.lastMapping.group.shown !== desired.group;
+  return {
+    action: "skip",
+    decisions: {},
+    mark: markAfterSkip(situation),
+    ...(isStale && { dropsLastMapping: true }),
+  };
+}
+
+/** A pod that sets no group leaves the last pod's as it is. In two cases its own walk must finish that group. */
+function withOwedGroup(situation: Situation): Situation {
+  const { observed, desired: asked, pods, reading } = situation;
+  const { root, mount } = observed;
+  const { lastMapping, owed, labelExemption } = reading;
+  if (asked.group !== undefined || !pods.start || mount.isReadOnly || pods.occasion === "stage")
+    return situation;
+  // The last pod's mapping could not be made for this pod, so the disk must get the group.
+  const lastGroup = mount.isMapped || pods.occasion !== "start" ? undefined : lastMapping?.group.shown;
+  const hidden = lastGroup !== undefined && !peerOf(situation, lastGroup) ? lastGroup : undefined;
+  // A label moves every ctime, and a later sweep would take that for the pods' own work.
+  const labels =
+    asked.label !== undefined && !labelExemption && (root.label !== asked.label || owed.parts.label);
+  const group = hidden ?? (labels && owed.pods && owed.parts.group ? root.gid : undefined);
+  const { modes = "kubelet" } = pods.start;
+  if (group === undefined || modes === "needed") return situation;
+  const owner = owed.parts.owner && hidden === undefined ? root.uid : undefined;
+  const desired = { ...asked, group, owner, modes, policy: "on-root-mismatch" as const };
+  return { ...situation, desired, reading: read(observed, desired, pods) };
 }
 
 /** Chooses the situation. */
@@ -86,12 +129,15 @@ function ownershipWork(situation: Situation, reasons: WalkReason[], maySweep: bo
   if (desired.modes === "needed") return whereNeeded(situation, reasons);
   if (podsRun(pods)) return behindRunningPod(situation, reasons, maySweep);
   if (!reasons.some(kubeletWalksFor)) return owedWork(situation, reasons, maySweep);
-  if (reading.hasWantedIds) return restart(situation, maySweep);
+  if (reading.hasWantedIds) return restart(situation, reasons, maySweep);
+  if (pods.occasion === "start" && hadTheseIds(situation) && reading.missingBits === 0) {
+    const kubeletSkips = !reasons.includes("policy-always") && !reasons.includes("other-group-served");
+    if (kubeletSkips && (reading.owed.pods || !reasons.includes("interrupted")))
+      return endOfMapping(situation, reasons);
+  }
   const wantedMapping = (pods.start?.idmap ?? "off") !== "off" && desired.owner === undefined;
-  return wantedMapping ? changeOfGroup(situation, reasons) : firstPass(situation);
+  return wantedMapping ? changeOfGroup(situation) : firstPass(situation);
 }
-
-const podsRun = ({ occasion }: Pods): boolean => occasion === "republish" || occasion === "resume";
 
 function reasonsFor(
   { desired, pods, reading }: Situation,
@@ -135,7 +181,13 @@ function reasonsToLabel(situation: Situation): WalkReason[] {
   const matches = observed.root.label === desired.label;
   if (desired.label === undefined || reading.labelExemption) return [];
   // The runtime relabels only when a container starts, so a running pod never takes the label back either.
-  if (pods.occasion === "republish" || (pods.occasion === "resume" && !matches)) return [];
+  const since = pods.served[0]?.since ?? 0;
+  const isTaken =
+    !matches ||
+    pods.others.some(
+      (pod) => (pod.label ?? desired.label) !== desired.label && (pod.since ?? since) >= since,
+    );
+  if (pods.occasion === "republish" || (pods.occasion === "resume" && isTaken)) return [];
   return reasonsFor(situation, ["label"], matches);
 }
 
@@ -158,7 +210,7 @@ function headStartOf(
   { observed, desired, pods, reading }: Situation,
   decisions: Decisions,
   because: WalkReason | undefined,
-): number | "no-head-start" | undefined {
+): number | "no-head-start" | "needs-relabel" | undefined {
   const { start, occasion } = pods;
   const needsRelabel = decisions.label === "walk" && observed.root.label !== desired.label;
   const rootIsRight = observed.root.isDirectory && reading.hasWantedIds && !needsRelabel;
@@ -168,9 +220,17 @@ function headStartOf(
   // A mapping is there to spare the pod a walk, so the sweep that it owes never makes the pod wait.
   const followsMapping =
     (start?.idmap ?? "off") !== "off" &&
+    reading.lastMapping !== undefined &&
     (statusOf(reading.owed, reading.ownershipParts) === "sweep" ||
-      (reading.lastMapping !== undefined && reading.lastMapping.group.shown !== desired.group));
-  return start?.backgroundAfterSeconds ?? (followsMapping ? 0 : "no-head-start");
+      reading.lastMapping.group.shown !== desired.group);
+  const seconds = start?.backgroundAfterSeconds ?? (followsMapping ? 0 : undefined);
+  if (seconds === undefined) return "no-head-start";
+  // A sweep would take the relabel's ctimes for the pod's own work. The pod waits on its file count in any case.
+  const isRelabelled =
+    start?.getsNewLevel && observed.mount.hasSeclabel && observed.mount.context === undefined;
+  if (isRelabelled && occasion === "start") return "needs-relabel";
+  // Leftovers that the mark does not list are found by their wrong IDs, and there may be many.
+  return occasion === "start" && because === "leftovers" && !reading.owed.leftovers ? undefined : seconds;
 }
 
 /** Adds the label and the project ID to the work for the ownership, if there is any. */
@@ -179,7 +239,7 @@ function walkOf(
   work: Work | undefined,
   label: string | undefined,
   maySweep: boolean,
-): Omit<Walk, "action" | "decisions" | "whyNotFaster" | "whyNotSkipped"> {
+): Omit<Walk, "action" | "decisions" | "whyNotFaster" | "whyNotSkipped" | "waitsForListing"> {
   const { observed, desired, pods, reading } = situation;
   const { root, mount } = observed;
   const rest: Order = { label, projectId: desired.project?.id, replacesProjectId: desired.project?.replaces };
@@ -189,6 +249,7 @@ function walkOf(
   const visitsAll = below.leftovers === undefined && below.modes !== "needed";
   const isOnePass = visitsAll || (label === undefined && !desired.project);
   const passes = isOnePass ? [{ ...below, ...rest }] : [below, { ...rest, pods: below.pods }];
+  if (work?.before) passes.unshift(work.before);
 
   const labelParts: MarkPart[] = label === undefined ? [] : ["label"];
   const mark = work ? reading.mark : markWithUsers(situation);
@@ -210,6 +271,7 @@ function walkOf(
     marksFirst: mount.storage === "nfs" && root.isDirectory && !maySweep && isWriteCertain,
     dropsSetgid: work?.removesSetgid === true && (root.mode & setgid) !== 0,
     isGroupFirst,
+    groupAfter: work && during.group !== undefined ? groupOnDisk(situation) : during.group,
     probesGroup: isGroupFirst && changesRoot && mount.storage !== "block",
     served: work?.served,
     lastMapping: work && lastMappingAfter(situation),
@@ -222,6 +284,8 @@ function lastMappingAfter({ observed, desired: { group }, pods, reading }: Situa
   if (group === undefined || (podsRun(pods) && reading.hasWantedIds)) return undefined;
   const onDisk = swapped(group, reading.mapping?.group);
   const replacement: IdMapping | undefined =
-    onDisk === group ? undefined : { ...reading.mapping, group: { onDisk, shown: group } };
+    onDisk === group && !reading.mapping?.owner
+      ? undefined
+      : { ...reading.mapping, group: { onDisk, shown: group } };
   return formatMapping(replacement) === formatMapping(observed.lastMapping) ? undefined : { replacement };
 }

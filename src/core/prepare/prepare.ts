@@ -12,7 +12,7 @@ import { type EarlyStart, Walking } from "./walking.ts";
 
 /** What a volume's worker knows of its pods, and wants to be told. */
 export interface PodHooks extends EarlyStart {
-  /** Awaited before the mount is replaced, during which its path is a bare directory for a moment. */
+  /** Awaited before the mount is replaced. */
   beforeRemount(intended: View): Promise<void>;
   /** Called once a change of view has ended, whether or not it worked. */
   afterRemount(view: View, failed?: { change: ViewChange; warning: string }): Promise<void>;
@@ -33,7 +33,7 @@ export const podsOfRequest = ({ podMounts }: Observed): Pods => ({
 });
 
 const writes = (step: Plan): boolean =>
-  step.action === "walk" || ((step.action === "skip" || step.action === "map") && step.mark !== undefined);
+  step.action === "walk" || "dropsLastMapping" in step || ("mark" in step && step.mark !== undefined);
 
 export async function prepareTree(
   tree: Tree,
@@ -86,11 +86,12 @@ export async function prepareTree(
 
 async function skip(
   tree: Tree,
-  { decisions, mapping, mark, note }: Skip,
+  { decisions, mapping, mark, note, dropsLastMapping }: Skip,
   result: ResultBuilder,
 ): Promise<PrepareResult> {
   // The old mark claims no more than the new one, so it may stay if it cannot be replaced.
   if (mark) await tree.writeMark(mark, true).catch(() => {});
+  if (dropsLastMapping) await tree.writeLastMapping(undefined).catch(() => {});
   return result.build("skipped", decisions, "skipped", {
     strategy: mapping ? "mapped" : "skipped",
     ...(mapping && { mapping }),
@@ -119,7 +120,7 @@ async function changeView(
   let isNamedOnRoot = false;
   try {
     const recorded = hooks.beforeRemount({ ...view, ...next, formerContext: view.context });
-    // Without the record a crash could leave a bare directory. That is a smaller risk than locking a pod out.
+    // Without the record, a crash could hide the change from the next daemon. A locked-out pod would be worse.
     const isNeeded =
       step.action === "map" ? step.isForced : step.context === undefined || change === "mapping";
     await (isNeeded ? recorded.catch(() => {}) : recorded);

@@ -53,7 +53,11 @@ function lessFinished(mark: Mark, { root, mount }: Observed, groupOnDisk: number
   const hasChanged =
     mount.storage === "nfs" ? mark.setgidRemoved && !hasOtherGroup : mark.setgidRemoved || hasOtherGroup;
   const isFinished = hasChanged && (root.mode & 0o2550) === 0o2550;
-  return isFinished ? withStatus(mark, ["ownership", "group"], undefined) : mark;
+  if (!isFinished) return mark;
+  // Some drivers make the root 2777 at each mount. Entries may then still have the group that was being set.
+  const mayBeDrivers = mark.setgidRemoved && hasOtherGroup && (root.mode & 0o7) === 0o7;
+  if (!mayBeDrivers) return withStatus(mark, ["ownership", "group"], undefined);
+  return withStatus({ parts: mark.parts }, ["ownership", "group"], "leftovers");
 }
 
 /** Throws where a request asks for another label than the mount's context. For a pod, that context stands. */

@@ -69,8 +69,7 @@ function explain(mount: Tree["mount"], { path, op, code }: Failure, endedEarly: 
 }
 
 export class ResultBuilder {
-  /** As many as the addon has listed, which is more than the result shows. */
-  readonly failures: Failure[] = [];
+  readonly #failures: Failure[] = [];
   readonly #counts = { scanned: 1, changed: 0, vanished: 0, failed: 0 };
   readonly #warnings: string[] = [];
   readonly #mountsSkipped: string[] = [];
@@ -88,27 +87,15 @@ export class ResultBuilder {
     this.#startedAt = clock.elapsed();
   }
 
-  get failed(): number {
-    return this.#counts.failed;
-  }
-
-  get changed(): number {
-    return this.#counts.changed;
-  }
-
-  get hasEndedEarly(): boolean {
-    return this.#cause !== undefined;
-  }
-
   get hasFailed(): boolean {
-    return this.failed > 0 || this.hasEndedEarly;
+    return this.#counts.failed > 0 || this.#cause !== undefined;
   }
 
   add(report: WalkReport): void {
     for (const key of ["scanned", "changed", "vanished", "failed"] as const) this.#counts[key] += report[key];
     this.#project.untaggable += report.untaggable;
     this.#project.foreign += report.foreign;
-    this.failures.push(...report.failures.map(toFailure));
+    this.#failures.push(...report.failures.map(toFailure));
     this.#mountsSkipped.push(...report.mounts.map(escapeName).sort());
     for (const path of report.droppedSetId) {
       this.warn(`${quote(path)} lost its set-ID bits, because another user may have written to it meanwhile`);
@@ -140,12 +127,12 @@ export class ResultBuilder {
   }
 
   /** Records a failed system call that concerns the whole job. Any other error is thrown on. */
-  fail(op: string, error: unknown, cause?: string): void {
+  fail(op: string | undefined, error: unknown, cause?: string): void {
     const code = errnoOf(error);
     if (code === undefined) throw error;
-    const failure = { path: ".", op, code };
+    const failure = { path: ".", op: op ?? (error as NodeJS.ErrnoException).syscall ?? "walk", code };
     this.#counts.failed++;
-    this.failures.push(failure);
+    this.#failures.push(failure);
     this.#cause ??= cause ?? `ended early: ${explain(this.#tree.mount, failure, true)}`;
   }
 
@@ -158,7 +145,7 @@ export class ResultBuilder {
   ): PrepareResult {
     const part = (decision: Decision): PartResult =>
       decision === "walk" ? { action: walked } : { action: "skipped", reason: decision };
-    const [first] = this.failures;
+    const [first] = this.#failures;
     const cause = this.#cause ?? (first && explain(this.#tree.mount, first, false));
     const { id = newJobId(), project } = this.#options;
     return {
@@ -168,7 +155,7 @@ export class ResultBuilder {
       ...(decisions.ownership && { ownership: part(decisions.ownership) }),
       ...(decisions.label && { label: part(decisions.label) }),
       ...this.#counts,
-      failures: this.failures.slice(0, mostListed),
+      failures: this.#failures.slice(0, mostListed),
       warnings: [...this.#tree.warnings, ...this.#warnings].slice(0, mostListed),
       mountsSkipped: this.#mountsSkipped.slice(0, mostListed),
       seconds: Math.round((this.#clock.elapsed() - this.#startedAt) * 1000) / 1e6,

@@ -1,8 +1,9 @@
 // What a walk for the owner, group and modes does in each situation. `plan.ts` chooses one.
 import type { PodRule } from "../../platform/native/engine.ts";
+import type { IdMapping } from "../../platform/schema/results.ts";
 import { swapped } from "./mapping.ts";
 import { statusOf, unionOf, withStatus } from "./mark-format.ts";
-import type { Order, Pod, ViewStep, WalkReason, Work } from "./model.ts";
+import type { Order, Pod, Pods, ViewStep, WalkReason, Work } from "./model.ts";
 import { containersOf } from "./plan-needed.ts";
 import { ownerSwapOf } from "./plan-view.ts";
 import { type Situation, setgid } from "./reading.ts";
@@ -10,6 +11,8 @@ import { type Situation, setgid } from "./reading.ts";
 /** For the other reasons kubelet would skip, and only earlier work is finished. */
 export const kubeletWalksFor = (reason: WalkReason): boolean =>
   reason === "root-differs" || reason === "policy-always" || reason === "other-group-served";
+
+export const podsRun = ({ occasion }: Pods): boolean => occasion === "republish" || occasion === "resume";
 
 export const usersOf = (pods: Pod[]): Pod["users"] => unionOf(...pods.map(({ users }) => users));
 export const mayOwn = (pods: Pod[], uid: number): boolean => usersOf(pods)?.includes(uid) ?? true;
@@ -27,29 +30,52 @@ export function firstPass(situation: Situation): Work {
 }
 
 /** The same for a volume that could not be mapped: the walk makes on disk the change that a mapping would show. */
-export function changeOfGroup(situation: Situation, reasons: WalkReason[]): Work | ViewStep {
+export function changeOfGroup(situation: Situation): Work | ViewStep {
   const { observed, desired, pods, reading } = situation;
   const swap = pods.others.length === 0 ? ownerSwapOf(observed, desired, pods.start, reading) : undefined;
-  if (swap && "action" in swap) return swap;
-  const work = firstPass(situation);
-  // If the last pod had this group through a mapping, kubelet would skip, so no mode is widened.
-  const hadThisGroup = reading.lastMapping?.group.shown === desired.group && !reading.mapping;
-  const kubeletSkips = hadThisGroup && reading.missingBits === 0 && reasons.length === 1;
-  const below = kubeletSkips ? { group: desired.group, replacesGroup: reading.groupOnDisk } : work.below;
-  if (!swap) return { ...work, below };
+  return swap && "action" in swap ? swap : withOwnerSwap(firstPass(situation), swap);
+}
+
+/** Whether the last pod saw the wanted owner and group through a mapping that this mount lacks. */
+export const hadTheseIds = ({ observed, desired, reading: { lastMapping, mapping } }: Situation): boolean =>
+  !mapping &&
+  lastMapping !== undefined &&
+  lastMapping.group.shown === desired.group &&
+  (desired.owner === undefined || desired.owner === swapped(observed.root.uid, lastMapping.owner));
+
+/** kubelet would skip, but the last pod's mapping cannot be made again. The disk gets its IDs, and no wider mode. */
+export function endOfMapping(situation: Situation, reasons: WalkReason[]): Work {
+  const { desired, pods, reading } = situation;
+  const { group } = desired;
+  const below = { group, replacesGroup: reading.groupOnDisk };
+  const work = withOwnerSwap(
+    { ...firstPass(situation), below },
+    pods.others.length === 0 ? reading.lastMapping?.owner : undefined,
+  );
+  const owed = reasons.filter((reason) => !kubeletWalksFor(reason));
+  if (owed.length === 0) return work;
+  // What is owed goes first, because the change of group moves the ctimes that show the pods' own work.
+  const onDisk = { ...situation, desired: { ...desired, group: reading.groupOnDisk, owner: undefined } };
+  return { ...work, before: owedWork(onDisk, owed, false).below };
+}
+
+function withOwnerSwap(work: Work, swap: IdMapping["owner"]): Work {
+  if (!swap) return work;
   const owners = { owner: swap.shown, replacesOwner: swap.onDisk };
   return {
     ...work,
-    below: { ...takenOverBy(swap.shown, below), ...owners },
+    below: { ...takenOverBy(swap.shown, work.below), ...owners },
     root: { ...work.root, ...owners },
     mark: { ...work.mark, owner: swap.shown },
   };
 }
 
 /** The root has the right owner and group, and kubelet would walk all the same. Pods may start ahead of this walk. */
-export function restart(situation: Situation, maySweep: boolean): Work {
+export function restart(situation: Situation, reasons: WalkReason[], maySweep: boolean): Work {
   const { pods } = situation;
-  const rule = maySweep ? podRule(situation, { areRunning: false }) : undefined;
+  // kubelet may have started such a pod unseen since the last mapping, and that pod may rely on private entries.
+  const mayHaveRun = reasons.filter(kubeletWalksFor).every((reason) => reason === "other-group-served");
+  const rule = maySweep ? podRule(situation, { areRunning: mayHaveRun }) : undefined;
   const removesSetgid = !maySweep && mayRemoveSetgid(situation) && isAlone(situation);
   const isTrusted = !removesSetgid && pods.occasion !== "request";
   return {
@@ -63,8 +89,12 @@ export function restart(situation: Situation, maySweep: boolean): Work {
 export function owedWork(situation: Situation, reasons: WalkReason[], maySweep: boolean): Work {
   const earlier = situation.reading.owed.pods;
   const rule = earlier || maySweep ? podRule(situation, { areRunning: false, earlier }) : undefined;
+  const order = orderOnRightRoot(situation, reasons);
+  // The walk is owed for the pods that have gone, so `keep-private` spares their entries.
+  const isForGone = earlier && order.modes === "keep-private" && situation.pods.others.length === 0;
+  const users = isForGone && (earlier.users?.map((uid) => ({ uid, groups: [] })) ?? [unknownUser]);
   return {
-    below: { ...orderOnRightRoot(situation, reasons), pods: rule },
+    below: { ...order, ...(users && { users }), pods: rule },
     root: rootOrder(situation),
     mark: owedMark(situation, rule),
   };
@@ -99,7 +129,11 @@ const unknownUser = { groups: [] };
 function fullOrder(situation: Situation): Order {
   const order = rootOrder(situation);
   if (order.modes !== "keep-private") return order;
-  const containers = situation.pods.served.flatMap(containersOf);
+  // A pod that sets no group may be finishing the walk of those that do.
+  const { served, others } = situation.pods;
+  const owners =
+    served[0]?.group === undefined ? others.filter(({ isAhead, group }) => isAhead && group) : [];
+  const containers = (owners.length > 0 ? owners : served).flatMap(containersOf);
   const writers = containers.filter(({ writes }) => writes);
   const users = writers.length > 0 ? writers : containers;
   if (users.length === 0 || users.some(({ uid }) => uid === undefined))
@@ -113,14 +147,19 @@ const takenOverBy = (uid: number, order: Order): Order =>
   order.modes === "kubelet" ? { ...order, modes: "take-over", users: [{ uid, groups: [] }] } : order;
 
 function orderThroughMapping(situation: Situation): Order {
-  const shown = situation.reading.mapping?.owner?.shown;
-  return shown === undefined ? fullOrder(situation) : takenOverBy(shown, fullOrder(situation));
+  const { desired, pods, reading } = situation;
+  const shown = reading.mapping?.owner?.shown;
+  // A pod of another user may have joined the mapping, and it needs kubelet's modes.
+  const isTheirs = shown !== undefined && shown === (desired.owner ?? pods.start?.runAsUser);
+  return isTheirs ? takenOverBy(shown, fullOrder(situation)) : fullOrder(situation);
 }
 
 function orderOnRightRoot(situation: Situation, reasons: WalkReason[]): Work["below"] {
-  if (reasons.some((reason) => reason !== "leftovers")) return orderThroughMapping(situation);
   const { group, owner, modes } = situation.desired;
   const { owed, groupOnDisk } = situation.reading;
+  // kubelet has finished the rest of an interrupted walk.
+  if (!reasons.some(kubeletWalksFor) && !statusOf(owed, ["ownership", "group"])) return { owner };
+  if (reasons.some((reason) => reason !== "leftovers")) return orderThroughMapping(situation);
   if (owed.leftovers && owed.group === groupOnDisk && owed.owner === owner)
     return { ...orderThroughMapping(situation), leftovers: owed.leftovers };
   // Without a list, a wrong ID shows a leftover. It may also be a pod's own work, so private entries stay so.
@@ -142,13 +181,17 @@ function podRule(
   const users = unionOf(usersOf([...served, ...others]), earlier ? earlier.users : []);
   if (users?.length === 0) return undefined;
   const alreadyAhead = earlier ? others.filter((pod) => pod.isAhead || pod.group === "unknown") : [];
-  const ahead = [...served, ...alreadyAhead];
-  const since = areRunning ? runningSince(situation) : earlier?.since;
+  // A pod that kubelet only asks for again is not ahead of another pod's sweep.
+  const startsAhead = (pod: Pod): boolean =>
+    pod.since === undefined || pod.isAhead === true || alreadyAhead.length === 0;
+  const ahead = [...served.filter(startsAhead), ...alreadyAhead];
+  const since = podsRun(situation.pods) ? runningSince(situation) : earlier?.since;
   return {
     users,
     usersAhead: ahead.length > 0 ? usersOf(ahead) : users,
     // The clock may have been set back since.
     since: since === undefined ? undefined : Math.min(situation.observed.now, since),
+    unseen: earlier && { from: earlier.since, until: situation.observed.now },
     areRunning: areRunning || alreadyAhead.length > 0,
   };
 }
@@ -175,17 +218,20 @@ const isAlone = ({ observed: { root, mount }, pods }: Situation): boolean =>
   (root.mode & setgid) === 0 ||
   (pods.occasion === "start" && pods.others.length === 0 && mount.storage === "block");
 
-const groupOnDisk = ({ desired: { group }, reading }: Situation): number | undefined =>
+export const groupOnDisk = ({ desired: { group }, reading }: Situation): number | undefined =>
   group === undefined ? undefined : swapped(group, reading.mapping?.group);
 
 /** For a tree that no pod may use until the walk has ended. */
 function interruption(situation: Situation, removesSetgid: boolean): Pick<Work, "mark" | "removesSetgid"> {
   const { mark, ownershipParts, hasWantedIds } = situation.reading;
+  // Under `keep` the root stays as it is until the end, so any other group there shows a finished walk.
+  const keepsRoot = situation.desired.modes === "keep" && situation.desired.owner === undefined;
+  const formerGroup = keepsRoot ? situation.reading.groupOnDisk : undefined;
   return {
     removesSetgid,
     mark: {
       ...withStatus(mark, ownershipParts, "interrupted"),
-      group: removesSetgid || hasWantedIds ? groupOnDisk(situation) : undefined,
+      group: removesSetgid || hasWantedIds ? groupOnDisk(situation) : formerGroup,
       owner: situation.desired.owner,
       setgidRemoved: removesSetgid,
       pods: undefined,

@@ -2,6 +2,8 @@
 import type { StateOrder, Walk, WalkReport } from "../../platform/native/engine.ts";
 import type { WalkOptions } from "../../platform/schema/options.ts";
 import type { IdMapping, PrepareResult } from "../../platform/schema/results.ts";
+import { explanationOf } from "../../platform/util/errors.ts";
+import { quote } from "../../platform/util/escape.ts";
 import type { DesiredState } from "./desired.ts";
 import type { Mark } from "./mark-format.ts";
 import type { Decisions, Observed, PodStart, View } from "./model.ts";
@@ -11,6 +13,16 @@ export interface WalkHooks extends WalkOptions {
   /** The walk's first write waits for this. False stops the walk. */
   beforeWrite?: () => Promise<boolean>;
   onStart?: (walk: Pick<Walk, "counters" | "becomeSweep">) => void;
+}
+
+/** Neither the root nor the state directory could take the mark, although the tree is not read-only. */
+export class NoPlaceForMark extends Error {
+  constructor(stateDir: string, cause: unknown) {
+    super(
+      `neither the root nor the state directory ${quote(stateDir)} can hold the mark (${explanationOf(cause)})`,
+      { cause },
+    );
+  }
 }
 
 /** An open tree. It keeps its mount busy until it is closed. */

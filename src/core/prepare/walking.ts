@@ -5,8 +5,8 @@ import type { Course, PrepareOptions } from "../../platform/schema/options.ts";
 import type { JobState, PartResult, PrepareResult } from "../../platform/schema/results.ts";
 import { Serial } from "../../platform/util/async.ts";
 import type { Clock } from "../../platform/util/clock.ts";
-import { errnoOf, explanationOf } from "../../platform/util/errors.ts";
-import { escapeName, quote, unescapeName } from "../../platform/util/escape.ts";
+import { explanationOf } from "../../platform/util/errors.ts";
+import { escapeName, unescapeName } from "../../platform/util/escape.ts";
 import { counted } from "../../platform/util/format.ts";
 import { namesOf } from "../../platform/util/paths.ts";
 import type { DesiredState } from "./desired.ts";
@@ -14,17 +14,13 @@ import { swapped } from "./mapping.ts";
 import { formatMark, type Leftover, type Mark, type Users, withStatus } from "./mark-format.ts";
 import type { Observed, Order, PodStart, Pods, Walk } from "./model.ts";
 import type { ResultBuilder } from "./result.ts";
-import type { Tree } from "./tree.ts";
+import { Shortfall } from "./shortfall.ts";
+import { NoPlaceForMark, type Tree } from "./tree.ts";
 
 /** The kernel stamps files with a clock that may be a tick behind, which is 10 ms at CONFIG_HZ=100. */
 const clockTickMs = 10;
 /** For a deeper subPath, or one that only kubelet can expand, the whole tree gets a second pass. */
 const deepestSubPath = 16;
-
-/** A failure of one of these calls means that entries were never seen. */
-const readingCalls = new Set(["open", "stat", "readdir", "settle"]);
-const labelCalls = new Set(["getlabel", "setlabel"]);
-const projectCalls = new Set(["getproject", "setproject"]);
 
 export interface EarlyStart {
   readonly start?: PodStart;
@@ -32,9 +28,9 @@ export interface EarlyStart {
   readonly waitingSince: number;
   podsOf(observed: Observed): Pods;
   /** Puts on record that the pods start ahead of their walk. If it cannot, they wait. */
-  mayStartEarly(since: number): Promise<boolean>;
+  mayStartEarly(since: number, users: Users): Promise<boolean>;
   /** The pods start now. The walk leaves alone what `users` do from then on. */
-  startEarly(course: Course, since: number, users: Users): void;
+  startEarly(course: Course, users: Users): void;
 }
 
 interface Assignment {
@@ -54,6 +50,7 @@ export class Walking {
   readonly #marking = new Serial();
   readonly #course: Course;
   readonly #reports: WalkReport[] = [];
+  readonly #shortfall = new Shortfall();
   /** The mark as it is stored. */
   #mark: Mark;
   /** Resolves to whether the mark was stored. Absent until a write is due. */
@@ -114,7 +111,7 @@ export class Walking {
     const { tree, desired, plan, result } = this.#job;
     const beforeWrite = () => this.#mayWrite();
     const report = await tree.walk({ ...plan.rootOrder, task: "probe-group" }, desired, { beforeWrite });
-    if (!report.fatal) return !result.hasEndedEarly;
+    if (!Shortfall.of(report).endedEarly) return !this.#shortfall.endedEarly;
     result.add(report);
     await this.#write(plan.mark, false).catch(() => {});
     return false;
@@ -147,10 +144,11 @@ export class Walking {
       return;
     }
     const since = clock.now();
-    if (!(await hooks.mayStartEarly(since)) || isOver()) return;
+    const users = plan.passes[0]?.pods?.users;
+    if (!(await hooks.mayStartEarly(since, users)) || isOver()) return;
     this.#podsSince = Math.min(since, plan.passes[0]?.pods?.since ?? since);
-    this.#running?.becomeSweep(this.#storageTime(this.#podsSince));
-    hooks.startEarly(this.#course, since, plan.passes[0]?.pods?.users);
+    this.#running?.becomeSweep(this.#storageTime(this.#podsSince - clockTickMs));
+    hooks.startEarly(this.#course, users);
   }
 
   #msUntilDue(): number {
@@ -159,7 +157,7 @@ export class Walking {
   }
 
   #storageTime(nodeTime: number): number {
-    return Math.max(0, Math.floor(nodeTime + this.#skewMs - clockTickMs));
+    return Math.max(0, Math.floor(nodeTime + this.#skewMs));
   }
 
   #mismatched(): number {
@@ -168,15 +166,14 @@ export class Walking {
   }
 
   async #pass({ leftovers, ...order }: Walk["passes"][number], paths?: Buffer[]): Promise<void> {
-    const { result, occasion } = this.#job;
-    if (this.#isCancelled || result.hasEndedEarly) return;
+    if (this.#isCancelled || this.#shortfall.endedEarly) return;
     try {
       const only = paths ?? (leftovers && (await this.#stillLeft(order, leftovers)));
       if (only?.length === 0) return;
       let report = await this.#walkBelowRoot({ ...order, only });
-      // kubelet repeats a walk whose listing failed, and its pod waits meanwhile.
-      const mayHelp = !report.fatal && report.failures.some(({ op }) => readingCalls.has(op));
-      if (mayHelp && occasion !== "request" && !this.#isCancelled) {
+      // A second try costs a pod less than kubelet's pause before its own.
+      const { missedEntries, endedEarly } = Shortfall.of(report);
+      if (missedEntries && !endedEarly && this.#job.occasion !== "request" && !this.#isCancelled) {
         const again = await this.#walkBelowRoot({ ...order, only });
         report = {
           ...again,
@@ -186,7 +183,7 @@ export class Walking {
       }
       this.#add(report);
     } catch (error) {
-      result.fail((error as { syscall?: string }).syscall ?? "walk", error);
+      this.#giveUp(error);
     }
   }
 
@@ -198,11 +195,15 @@ export class Walking {
     const pods = rule && {
       ...rule,
       areRunning,
-      since: since === undefined ? undefined : this.#storageTime(since),
+      since: since === undefined ? undefined : this.#storageTime(since - clockTickMs),
+      unseen: rule.unseen && {
+        from: this.#storageTime(rule.unseen.from),
+        until: this.#storageTime(rule.unseen.until),
+      },
     };
     const onStart = (walk: Pick<NativeWalk, "counters" | "becomeSweep">): void => {
       this.#running = walk;
-      if (this.#podsSince !== undefined) walk.becomeSweep(this.#storageTime(this.#podsSince));
+      if (this.#podsSince !== undefined) walk.becomeSweep(this.#storageTime(this.#podsSince - clockTickMs));
     };
     const hooks = { ...options, beforeWrite: () => this.#mayWrite(), onStart };
     return tree
@@ -214,7 +215,13 @@ export class Walking {
 
   #add(report: WalkReport): void {
     this.#reports.push(report);
+    this.#shortfall.add(report);
     this.#job.result.add(report);
+  }
+
+  #giveUp(error: unknown, op?: string, cause?: string): void {
+    this.#shortfall.endedEarly = true;
+    this.#job.result.fail(op, error, cause);
   }
 
   /** Those of `paths` that differ from `order`, as they are on disk now. They are few, so it is not stoppable. */
@@ -244,7 +251,7 @@ export class Walking {
 
   /** Best effort walks on without a mark, as kubelet has none either. */
   async #mayWrite(): Promise<boolean> {
-    return (await this.#setMark()) || !this.#job.result.hasEndedEarly;
+    return (await this.#setMark()) || !this.#shortfall.endedEarly;
   }
 
   /** Says on the root, durably, that the tree is unfinished. Only the first call writes. */
@@ -279,16 +286,14 @@ export class Walking {
 
   #noteUnmarked(error: unknown): false {
     const { options, result } = this.#job;
-    const { path, stateDir = "" } = error as { path?: string; stateDir?: string };
-    const isReadOnly = errnoOf(error) === "EROFS" && path === undefined;
-    const why = `neither the root nor the state directory ${quote(stateDir)} can hold the mark (${explanationOf(error)})`;
-    if (options.bestEffort && !isReadOnly)
-      result.warn(`${why}; if this job is interrupted, run it again with policy always`);
+    if (!(error instanceof NoPlaceForMark)) this.#giveUp(error, "mark");
+    else if (options.bestEffort)
+      result.warn(`${error.message}; if this job is interrupted, run it again with policy always`);
     else
-      result.fail(
+      this.#giveUp(
+        error.cause,
         "mark",
-        error,
-        isReadOnly ? undefined : `nothing was changed: ${why}; free or name a state directory`,
+        `nothing was changed: ${error.message}; free or name a state directory`,
       );
     return false;
   }
@@ -300,7 +305,7 @@ export class Walking {
   }
 
   async #finish(): Promise<PrepareResult> {
-    const { tree, desired, plan, options, result } = this.#job;
+    const { tree, desired, plan, options, result, hooks, clock } = this.#job;
     if (this.#isCancelled) return this.#build("cancelled", "incomplete");
     // Changing the root would hide what a job on another node did to it.
     await tree.isContested(false);
@@ -308,7 +313,11 @@ export class Walking {
 
     // Once pods run, the root is right, and its mode is their own business.
     const ofRoot = this.#podsSince === undefined ? plan.rootOrder : undefined;
-    if (result.hasFailed) {
+    if (ofRoot && plan.waitsForListing && this.#shortfall.has("unreadable") && !this.#shortfall.endedEarly) {
+      await this.#markFailures(false);
+      return { ...this.#build("failed", "incomplete"), podMustWait: true };
+    }
+    if (!this.#shortfall.isEmpty) {
       // Best effort gives the root its group as kubelet would, but no label: CRI-O would then skip its relabel.
       const settles = options.bestEffort === true && ofRoot?.modes !== undefined;
       await this.#markFailures(settles);
@@ -317,7 +326,10 @@ export class Walking {
       await this.#finishRoot(ofRoot);
     }
     if (this.#isCancelled && plan.isGroupFirst) return this.#build("cancelled", "incomplete");
-    if (result.hasFailed) return this.#build("failed", "incomplete");
+    if (!this.#shortfall.isEmpty) return this.#build("failed", "incomplete");
+    // A sweep that began within the same tick would take this walk's last ctimes for its pod's work.
+    if (hooks?.start?.backgroundAfterSeconds === 0 && !plan.parts.includes("group"))
+      await clock.sleep(clockTickMs);
 
     if (!desired.rootOnly) {
       // After a conflicting writer's work, the next job must mend the IDs that are mixed.
@@ -334,15 +346,15 @@ export class Walking {
   }
 
   async #finishRoot(order: Order): Promise<void> {
-    const { tree, plan, result } = this.#job;
-    const { failed, changed } = result;
-    await this.#setRoot(order);
-    if (result.failed > failed || result.hasEndedEarly) return;
-    const hasChanged = result.changed > changed;
+    const { tree, plan } = this.#job;
+    const outcome = await this.#setRoot(order);
+    if (outcome === "failed" || this.#shortfall.endedEarly) return;
     await this.#mendSubPaths();
     // If this is not stored, the next start only walks again.
     if (plan.served)
-      await tree.writeServed({ ...plan.served, ...(hasChanged && { keptRoot: undefined }) }).catch(() => {});
+      await tree
+        .writeServed({ ...plan.served, ...(outcome === "changed" && { keptRoot: undefined }) })
+        .catch(() => {});
   }
 
   /**
@@ -364,43 +376,40 @@ export class Walking {
   }
 
   /** It is not stoppable: it is a few calls, and the rest of the work is already done. */
-  async #setRoot(order: Order): Promise<void> {
-    const { tree, desired, result } = this.#job;
-    const failedBefore = result.failures.length;
-    const { failed } = result;
-    await tree.walk({ ...order, task: "prepare-root", bestEffort: this.#bestEffort }, desired, {}).then(
-      (report) => this.#add(report),
-      (error: unknown) => result.fail((error as { syscall?: string }).syscall ?? "walk", error),
-    );
-    if (result.failed === failed || desired.rootOnly) return;
-    const calls = result.failures.slice(failedBefore).map(({ op }) => op);
-    const isLabelOnly = calls.every((call) => labelCalls.has(call) || projectCalls.has(call));
-    // The root may now have its setgid bit with the old group, which must not pass for kubelet's work.
-    const group = isLabelOnly ? this.#mark.group : undefined;
-    await this.#markInterrupted(isLabelOnly ? ["label"] : this.#job.plan.parts, true, group);
+  async #setRoot(order: Order): Promise<"changed" | "kept" | "failed"> {
+    const { tree, desired, plan } = this.#job;
+    const report = await tree
+      .walk({ ...order, task: "prepare-root", bestEffort: this.#bestEffort }, desired, {})
+      .catch((error: unknown) => this.#giveUp(error));
+    if (report) this.#add(report);
+    const shortfall = report && Shortfall.of(report);
+    if (report && shortfall?.isEmpty) return report.changed > 0 ? "changed" : "kept";
+    if (desired.rootOnly) return "failed";
+    if (shortfall && !shortfall.has("ownership") && !shortfall.has("unreadable")) {
+      await this.#markInterrupted(["label"], true, this.#mark.group);
+    } else {
+      // The root may now have its setgid bit with the old group, which must not pass for kubelet's work.
+      await this.#markInterrupted(plan.parts, true, undefined);
+    }
+    return "failed";
   }
 
   /** `settles` says that the root is about to get its bits, and that pods will then start. */
   async #markFailures(settles: boolean): Promise<void> {
-    const { plan, result } = this.#job;
-    const { failures } = result;
-    const isListed = failures.length === result.failed;
-    const missedEntries = result.hasEndedEarly || failures.some(({ op }) => readingCalls.has(op));
+    const { plan } = this.#job;
+    const { endedEarly, missedEntries, leftovers: paths } = this.#shortfall;
     // A walk that could change nothing leaves what was owed before as it was.
-    if (result.hasEndedEarly && !settles && (this.#marked || formatMark(this.#mark))) return;
-    const { group } = settles ? plan.during : this.#mark;
+    if (endedEarly && !settles && (this.#marked || formatMark(this.#mark))) return;
+    const group = settles ? plan.groupAfter : this.#mark.group;
     if (missedEntries) return this.#markInterrupted(plan.parts, settles, group);
 
-    const paths = failures.flatMap(({ op, path }) =>
-      labelCalls.has(op) || projectCalls.has(op) ? [] : unescapeName(path),
-    );
     const [order = {}] = plan.passes;
     const canList =
-      isListed && (order.modes === "needed" || !order.keptGroups) && order.replacesGroup === undefined;
+      paths && (order.modes === "needed" || !order.keptGroups) && order.replacesGroup === undefined;
     const leftovers = canList ? await this.#differing(order, paths).catch(() => undefined) : undefined;
     const { owner } = this.#job.desired;
     const ownershipParts = plan.parts.filter((part) => part !== "label");
-    const hasLeftovers = paths.length > 0 || !isListed;
+    const hasLeftovers = paths?.length !== 0;
     let mark = withStatus(this.#mark, plan.parts, "leftovers");
     // Unless the root gets its IDs, it is wrong for this tree, so the mark must stay even with nothing on its list.
     if (!hasLeftovers && settles) mark = withStatus(mark, ownershipParts, undefined);

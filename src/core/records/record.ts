@@ -148,6 +148,10 @@ export function factsOf(pod: VolumePod): Pod {
     name: plan.pod && `${escapeName(plan.pod.namespace)}/${escapeName(plan.pod.name)}`,
     group,
     users: plan.users,
+    label:
+      plan.start?.getsNewLevel && plan.users?.length !== 0
+        ? "new"
+        : (live.desired?.label ?? plan.request.label),
     access: plan.access,
     since: startOf(pod),
     isAhead: state.is === "ahead",

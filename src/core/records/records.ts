@@ -68,7 +68,7 @@ export class Records {
    * The pods that have a tree, apart from those that are `served`. One tree can be reached through several
    * volumes, and the mount table also shows pods that no record knows.
    */
-  othersAt(root: string, { podMounts }: Observed, served: VolumePod[]): Pod[] {
+  othersAt(root: string, { podMounts, unmappedPodMounts = [] }: Observed, served: VolumePod[]): Pod[] {
     const unknown = new Set(podMounts);
     const others = this.pods().filter((pod) => {
       if (pod.state.is === "waiting") return false;
@@ -77,7 +77,14 @@ export class Records {
         (isMounted || pod.live.root === root || pod.volume === served[0]?.volume) && !served.includes(pod)
       );
     });
-    return [...others.map(factsOf), ...Array.from(unknown, () => stranger)];
+    const at = (podMount = "", facts: Pod): Pod => ({
+      ...facts,
+      isUnmapped: unmappedPodMounts.includes(podMount),
+    });
+    return [
+      ...others.map((pod) => at(podMountOf(pod.id), factsOf(pod))),
+      ...Array.from(unknown, (podMount) => at(podMount, stranger)),
+    ];
   }
 
   /** A full state directory must not keep a pod from starting, so this never rejects. */

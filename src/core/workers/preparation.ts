@@ -6,7 +6,6 @@ import { systemClock } from "../../platform/util/clock.ts";
 import { explanationOf, isRefusal } from "../../platform/util/errors.ts";
 import { escapeName } from "../../platform/util/escape.ts";
 import { retry } from "../../platform/util/retry.ts";
-import { Displaced } from "../jobs/job.ts";
 import type { Task } from "../jobs/task.ts";
 import { type DesiredState, resolveDesiredState } from "../prepare/desired.ts";
 import type { Observed, Plan, Skip } from "../prepare/model.ts";
@@ -20,17 +19,8 @@ import {
   type VolumePod,
 } from "../records/record.ts";
 import type { WorkerContext } from "./context.ts";
-import { reportUntracked } from "./report.ts";
-import {
-  covers,
-  podsFor,
-  putAhead,
-  restartStaleSweep,
-  resumeSweep,
-  startTask,
-  tasksOf,
-  usersOf,
-} from "./tasks.ts";
+import { reportUnprepared, reportUntracked } from "./report.ts";
+import { covers, podsFor, putAhead, restart, resumeSweep, startTask, tasksOf, usersOf } from "./tasks.ts";
 
 /** Most walks that have not yet written end within this time. */
 const overtakeAfterMs = 1000;
@@ -100,6 +90,10 @@ export class PodPreparation implements Preparation {
     const result = await this.#context.volumes.hold(path, this.#prepare(desired, found));
     if (result.state === "cancelled")
       return { is: "hindered", cause: result.cause ?? "its job was cancelled" };
+    if (result.podMustWait) {
+      reportUnprepared(this.#context, pod, result.cause, "waits");
+      return { is: "postponed", cause: result.cause ?? "its files cannot be listed" };
+    }
     return {
       is: "worked",
       result: refusal ? { ...result, state: "failed", cause: refusal } : result,
@@ -202,15 +196,16 @@ export class PodPreparation implements Preparation {
   #needsNoTurn(preview: Plan): boolean {
     const pod = this.#pod;
     if (!asksNothing(pod.plan.request) && pod.state.is !== "ahead") return false;
-    // A job at work writes the mark's users itself, and a sweep needs no second one unless the root has lost bits.
-    if (preview.action === "skip") return !preview.mark || tasksOf(this.#context, pod.volume).length > 0;
-    return preview.action === "walk" && preview.rootBits === 0;
+    // The mark must name the pod's users. A sweep gives way for that, and a walk begins again before it becomes one.
+    const isWalked = tasksOf(this.#context, pod.volume).some(({ phase }) => phase.is === "walking");
+    if (preview.action === "skip") return !preview.mark || isWalked;
+    // A sweep needs no second one unless the root has lost bits.
+    return preview.action === "walk" && preview.rootBits === 0 && pod.state.is === "ahead";
   }
 
   #skip(preview: Plan): PrepareResult {
     const mapping = "decisions" in preview ? preview.mapping : undefined;
     const { volume, plan } = this.#pod;
-    restartStaleSweep(this.#context, volume);
     resumeSweep(this.#context, volume);
     const counts = { scanned: 0, changed: 0, vanished: 0, failed: 0, seconds: 0 };
     const lists = { failures: [], warnings: [], mountsSkipped: [] };
@@ -219,8 +214,7 @@ export class PodPreparation implements Preparation {
 
   /** A walk that was planned while no pod ran would take the setgid bit from under this one, so it is planned again. */
   #overtake({ job }: Task, preview: Skip): PrepareResult {
-    if (![...this.#pod.volume.pods.values()].some(hasStarted))
-      job.cancel(new Displaced("conflict", "the walk begins again, since another pod has started"));
+    if (![...this.#pod.volume.pods.values()].some(hasStarted)) restart(job);
     const ownership = preview.decisions.ownership && ({ action: "skipped", reason: "root-matches" } as const);
     return { ...this.#skip(preview), ownership, strategy: preview.mapping ? "mapped" : "skipped" };
   }

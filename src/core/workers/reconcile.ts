@@ -97,6 +97,7 @@ export async function reconcile(
     if (pod.isRemounting) await mendMount(pod.id);
     if (pod.state.is === "held" && (await isSeenRunning(cluster, pod.id)) && isUnattended()) {
       await worker.noteStarted(pod, "earlier");
+      worker.noteOnRoot(pod);
       findings.missed.push(pod);
     }
     const neverStarted = (): boolean => isUnanswered(pod) && !hasContainers(pod.id);

@@ -65,7 +65,7 @@ export function startTask(context: WorkerContext, errand: Errand): Task {
     task = { job, occasion, opening, desired, options, waits: !stage, pods, joinKey, phase: { is: "idle" } };
     return runTask(context, task, errand);
   };
-  const unlisted = stage !== undefined || asksNothing(request);
+  const unlisted = stage !== undefined || occasion === "missed" || asksNothing(request);
   services.jobs.submit({ kind: "prepare", request, caller, pod: plan.pod, unlisted, run });
   return task as Task;
 }
@@ -115,11 +115,25 @@ export const covers = (all: Users, some: Users): boolean =>
 export const usersOf = ({ pods }: VolumeRecord): Users =>
   unionOf(...[...pods.values()].filter(({ state }) => state.is !== "waiting").map(({ plan }) => plan.users));
 
+export const restart = (job: Job): void =>
+  job.cancel(new Displaced("conflict", "the walk begins again, since another pod has started"));
+
 /** A sweep spares the work of the users that it was planned with, so it begins again when another user arrives. */
-export function restartStaleSweep(context: WorkerContext, volume: VolumeRecord): void {
-  for (const { phase, job } of tasksOf(context, volume)) {
-    if (phase.is === "sweeping" && !covers(phase.users, usersOf(volume)))
-      job.cancel(new Displaced("conflict", "the sweep begins again, since another pod has started"));
+function restartIfStale(job: Job, users: Users, volume: VolumeRecord): void {
+  if (!covers(users, usersOf(volume))) restart(job);
+}
+
+/** For a pod that starts, or has been found running. Begins again each walk that may harm it. */
+export function restartWalksFor(context: WorkerContext, pod: VolumePod): void {
+  const { label } = factsOf(pod);
+  for (const { phase, job, desired, pods } of tasksOf(context, pod.volume)) {
+    if (phase.is === "sweeping") restartIfStale(job, phase.users, pod.volume);
+    if (pods.includes(pod)) continue;
+    // Under `needed` no pod loses access, and the runtime's relabel for this pod must have no sweep behind it.
+    const mayTakeAccess = phase.is === "walking" && desired.modes === "needed";
+    const mayRelabel =
+      phase.is === "sweeping" && desired.label !== undefined && (label ?? desired.label) !== desired.label;
+    if (mayTakeAccess || mayRelabel) restart(job);
   }
 }
 
@@ -170,11 +184,14 @@ function hooksFor(context: WorkerContext, task: Task, { pods: [first], stage }: 
       }
       await records.save(volume);
     },
-    mayStartEarly: (since) => putAhead(context, task.pods, since),
-    startEarly(course, _since, users) {
+    async mayStartEarly(since, users) {
+      const isAhead = await putAhead(context, task.pods, since);
+      restartIfStale(task.job, users, volume);
+      return isAhead;
+    },
+    startEarly(course, users) {
       turns.moveTo(task, { is: "sweeping", users });
       task.job.becomeReady(course);
-      restartStaleSweep(context, volume);
     },
   };
 }

@@ -8,7 +8,9 @@ import { mendMount } from "../../platform/tree/mount-points.ts";
 import { systemClock } from "../../platform/util/clock.ts";
 import { Refusal } from "../../platform/util/errors.ts";
 import { escapeName, quote } from "../../platform/util/escape.ts";
+import { kubeletNames } from "../../platform/util/paths.ts";
 import { Displaced } from "../jobs/job.ts";
+import { resolveDesiredState } from "../prepare/desired.ts";
 import { plan } from "../prepare/plan.ts";
 import { ViewInTheWay } from "../prepare/prepare.ts";
 import {
@@ -22,7 +24,7 @@ import {
 import { addPod } from "../records/records.ts";
 import type { WorkerContext } from "./context.ts";
 import { desiredFor, PodPreparation } from "./preparation.ts";
-import { type Errand, podsFor, restartStaleSweep, resumeSweep, startTask, tasksOf } from "./tasks.ts";
+import { type Errand, podsFor, restartWalksFor, resumeSweep, startTask, tasksOf } from "./tasks.ts";
 
 export class VolumeWorker {
   readonly #context: WorkerContext;
@@ -92,8 +94,28 @@ export class VolumeWorker {
   noteStarted(pod: VolumePod, when: "now" | "earlier"): Promise<void> {
     if (!hasStarted(pod)) pod.state = { is: "running", since: when === "now" ? systemClock.now() : 0 };
     pod.capabilities = pod.isRemounting = undefined;
-    restartStaleSweep(this.#context, this.volume);
+    restartWalksFor(this.#context, pod);
     return this.#save();
+  }
+
+  /**
+   * For a pod that kubelet has served. An owed sweep must spare its work, and if it has the group on disk, the root's
+   * last mapping is no longer the last pod's. Nothing is walked, and a failure costs only that knowledge.
+   */
+  noteOnRoot(pod: VolumePod): void {
+    const { cluster } = this.#context.services;
+    const note = async (): Promise<void> => {
+      const { spec } = await cluster.pods.read(
+        { uid: kubeletNames(pod.id).podUid },
+        AbortSignal.timeout(10_000),
+      );
+      const desired = await resolveDesiredState(
+        { group: spec.securityContext?.fsGroup },
+        { allowNone: true },
+      );
+      if (this.has(pod)) startTask(this.#context, { occasion: "missed", pods: [pod], desired });
+    };
+    if (cluster.configured) note().catch(() => {});
   }
 
   /** Lets a sweep that an earlier daemon or attachment left unfinished go on behind the pod. */
@@ -143,6 +165,20 @@ export class VolumeWorker {
     const released = unmounts && releaseMount(this.#context, path);
     await Promise.all([this.stopWork(pod), this.#save(), released]);
     if (unmounts) await mendMount(path);
+  }
+
+  /**
+   * Removes a pod whose mount `unmount` takes away, which is given what it must wait for. Until then a pod that has
+   * run stays on record, since its mount would otherwise pass for a stranger's.
+   */
+  async unpublish<T>(pod: VolumePod, unmount: (released: Promise<unknown>) => Promise<T>): Promise<T> {
+    if (!hasStarted(pod) || pod.live.calls > 0) return unmount(this.remove(pod));
+    pod.live.calls++;
+    try {
+      return await unmount(Promise.all([this.stopWork(pod), releaseMount(this.#context, pod.id)]));
+    } finally {
+      await this.remove(pod, { unmounts: false });
+    }
   }
 
   /** Runs `work` while nothing else mounts, unmounts or replaces the stage at `path`. */

@@ -1,18 +1,13 @@
 // Which `context=` on a volume's mount would serve a pod.
-import type { V1Container, V1SELinuxOptions, V1Volume } from "@kubernetes/client-node";
-import { type Pod, runtimeFileContext } from "./pod-spec.ts";
-
-const mountsOf = ({ volumeMounts = [] }: V1Container, volumes: V1Volume[] | undefined) =>
-  volumeMounts.filter((mount) => volumes?.some(({ name }) => name === mount.name));
-
-const containersOf = ({ spec }: Pick<Pod, "spec">) => [...(spec.initContainers ?? []), ...spec.containers];
+import type { V1SELinuxOptions, V1Volume } from "@kubernetes/client-node";
+import { containersOf, mountsOf, type Pod, runtimeFileContext } from "./pod-spec.ts";
 
 /**
  * The options of each confined container that mounts any of `volumes`. Where a container has its own, containerd
  * ignores the pod's. It also confines a pod with `hostPID` or `hostIPC`, which CRI-O does not.
  */
-function confinementsOf(pod: Pick<Pod, "spec">, volumes: V1Volume[] | undefined): V1SELinuxOptions[] {
-  return containersOf(pod)
+function confinementsOf(pod: Pick<Pod, "spec">, volumes: V1Volume[] = []): V1SELinuxOptions[] {
+  return containersOf(pod.spec)
     .filter((container) => !container.securityContext?.privileged && mountsOf(container, volumes).length > 0)
     .map(({ securityContext }) => securityContext?.seLinuxOptions ?? {})
     .map((own) => (Object.values(own).some(Boolean) ? own : (pod.spec.securityContext?.seLinuxOptions ?? {})))
@@ -22,6 +17,9 @@ function confinementsOf(pod: Pick<Pod, "spec">, volumes: V1Volume[] | undefined)
 /** Whether a mount with any context serves the pod, under every runtime. */
 export const isUnconfined = (pod: Pick<Pod, "spec">, volumes = pod.spec.volumes): boolean =>
   confinementsOf(pod, volumes).length === 0;
+
+export const getsNewLevel = (pod: Pick<Pod, "spec">, volumes: V1Volume[]): boolean =>
+  confinementsOf(pod, volumes).some(({ level }) => !level);
 
 /** The `context=` with which each container can use `volumes`, if there is one and the pod allows it. */
 export async function mountLabelOf(pod: Pick<Pod, "spec">, volumes: V1Volume[]): Promise<string | undefined> {
@@ -34,6 +32,6 @@ export async function mountLabelOf(pod: Pick<Pod, "spec">, volumes: V1Volume[]):
 
 /** For `mountAnew`. A `subPathExpr` is left out, since only kubelet can expand it. */
 export const subPathsOf = (pod: Pick<Pod, "spec">, volumes: V1Volume[]): string[] =>
-  containersOf(pod).flatMap((container) =>
+  containersOf(pod.spec).flatMap((container) =>
     mountsOf(container, volumes).flatMap(({ subPath }) => subPath || []),
   );

@@ -9,6 +9,8 @@ export interface ContainerUser {
   uid?: number;
   /** The groups that it is known to have. Its image may add more. */
   groups: number[];
+  /** It has no `runAsGroup`, and the runtime has not told its primary group. */
+  lacksPrimaryGroup?: boolean;
   writes: boolean;
 }
 
@@ -34,6 +36,7 @@ export function accessOf({ spec }: Pick<Pod, "spec">, volumes: V1Volume[]): PodA
         name: container.name,
         uid: own?.runAsUser ?? runAsUser,
         groups: groups.filter((group) => group !== undefined),
+        lacksPrimaryGroup: groups[0] === undefined,
         writes: mountsOf(container, writable).some(({ readOnly }) => !readOnly),
       };
     }),

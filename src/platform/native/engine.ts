@@ -52,6 +52,8 @@ export interface PodRule {
   usersAhead?: number[];
   /** In milliseconds since 1970. Absent until the first of them has started. */
   since?: number;
+  /** For a walk that an earlier job left owing: whatever was made between these times stays as it is. */
+  unseen?: { from: number; until: number };
   areRunning: boolean;
 }
 

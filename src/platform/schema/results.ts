@@ -70,6 +70,8 @@ export const prepareResultSchema = z.object({
   cause: z.optional(z.string()),
   /** What the pod may be unable to use although the job went well, in one sentence. */
   note: z.optional(z.string()),
+  /** Entries could not be listed. kubelet would keep the pod waiting for that, and so does volready. */
+  podMustWait: z.optional(z.boolean()),
   /** Where this job kept its mark of unfinished work, if it wrote one. */
   mark: z.optional(z.enum(["xattr", "state-dir"])),
   strategy: z.optional(strategySchema),

@@ -119,10 +119,11 @@ export class Publisher {
     if (!target) return askDriver(config.upstream, call);
     await services.records.load();
     const pod = podsOf(this.#context).find(({ id }) => id === target);
-    const released = pod
-      ? workerOf(this.#context, pod.volume.name).remove(pod)
-      : releaseMount(workerContextOf(this.#context), target);
-    return (await whileStillInUse(call, target, released, services.log)) ?? askDriver(config.upstream, call);
+    const unmount = async (released: Promise<unknown>): Promise<Answer> =>
+      (await whileStillInUse(call, target, released, services.log)) ?? askDriver(config.upstream, call);
+    return pod
+      ? workerOf(this.#context, pod.volume.name).unpublish(pod, unmount)
+      : unmount(releaseMount(workerContextOf(this.#context), target));
   }
 
   async #serve(publish: Publish, onlyPasses: boolean): Promise<Answer> {
@@ -131,7 +132,12 @@ export class Publisher {
     const isOtherwise = onlyPasses || pod.mountGroup !== (request.mount?.group ?? "");
     if (isOtherwise && pod.live.preparation) await withinCall(call, stopWalksMs, worker.stopWork(pod));
     if (!(await this.stages.mend(call, request, worker))) return tryAgain(lostStage);
-    if (onlyPasses) return this.#pass(publish, call);
+    if (onlyPasses) {
+      if (!hasStarted(pod)) worker.replan(pod, { request: { path: pod.id } });
+      const answer = await this.#pass(publish, call);
+      if (isOk(answer)) worker.noteOnRoot(pod);
+      return answer;
+    }
     if (!pod.live.preparation) return this.#begin(publish);
     const published = await askDriver(this.#context.config.upstream, withoutGroup(call));
     return isOk(published) ? this.#hold(publish, published) : published;
@@ -186,8 +192,11 @@ export class Publisher {
       return answer;
     }
 
-    // kubelet may have started the pod while the daemon was away, even if the record says that it is held.
-    const isRunning = hasStarted(pod) || (wasMounted && (await isSeenRunning(services.cluster, pod.id)));
+    // kubelet may have started the pod while the daemon was away, even if the record says that it is held. And after
+    // a publish with no group, its own walk may have failed, so that the pod has never run.
+    const isSure = hasStarted(pod) && pod.mountGroup === mountGroup;
+    const isSeen = isSure || (wasMounted && (await isSeenRunning(services.cluster, pod.id)));
+    const isRunning = isSeen ?? (hasStarted(pod) || undefined);
     worker.replan(pod, plan, mountGroup);
     pod.view ??= worker.volume.stage?.view;
     // This is stored first, so that a daemon that dies during the driver's call does not take the pod for running.

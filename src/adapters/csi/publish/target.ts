@@ -32,7 +32,7 @@ async function isOnBlockDevice(path: string): Promise<boolean> {
 export async function whileStillInUse(
   call: Call,
   path: string,
-  released: Promise<void>,
+  released: Promise<unknown>,
   log: Services["log"],
 ): Promise<Answer | undefined> {
   if (

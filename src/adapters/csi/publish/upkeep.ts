@@ -11,8 +11,8 @@ import { askDriver, ownCall } from "../upstream.ts";
 import { adoptUnknownMounts, installedAt, reportMissed } from "./missed.ts";
 
 const reconcileEveryMs = 5000;
-/** kubelet gives an unpublish as long. */
-const unpublishMs = 120_000;
+/** kubelet gives each of its calls as long. */
+const callMs = 120_000;
 
 export class Upkeep {
   readonly #context: ProxyContext;
@@ -21,8 +21,8 @@ export class Upkeep {
   /** The volumes that are being reconciled. One whose driver or API server is slow delays no other. */
   readonly #busy = new Set<string>();
   #dueAt = 0;
-  /** Mounts can pass the daemon by only while it is not attached. */
-  #mayHaveMissed = false;
+  /** A mount can pass the daemon by only if kubelet asked for it before the attach. */
+  #mayMissUntil = 0;
   #installedAt: Promise<number> | undefined;
 
   constructor(context: ProxyContext) {
@@ -33,7 +33,7 @@ export class Upkeep {
   start(): void {
     this.#reached ??= new AbortController();
     this.#dueAt = 0;
-    this.#mayHaveMissed = true;
+    this.#mayMissUntil = performance.now() + callMs;
   }
 
   /** Call it every second. */
@@ -55,10 +55,7 @@ export class Upkeep {
     const { config, services } = this.#context;
     await services.records.load();
     if (config.driver) this.#installedAt ??= installedAt(this.#context);
-    if (config.driver && this.#mayHaveMissed) {
-      this.#mayHaveMissed = false;
-      await adoptUnknownMounts(this.#context);
-    }
+    if (config.driver && performance.now() < this.#mayMissUntil) await adoptUnknownMounts(this.#context);
     for (const { name } of services.records.from(proxyName(config))) {
       if (this.#busy.has(name)) continue;
       this.#busy.add(name);
@@ -78,7 +75,7 @@ export class Upkeep {
     const { config, services } = this.#context;
     const worker = workerOf(this.#context, pod.volume.name);
     await worker.stopWork(pod);
-    const call = ownCall(nodeMethods.unpublish, unpublishRequest(pod.volume.name, pod.id), unpublishMs);
+    const call = ownCall(nodeMethods.unpublish, unpublishRequest(pod.volume.name, pod.id), callMs);
     const { code } = (await askDriver(config.upstream, call)).status;
     if (code === status.OK) await worker.remove(pod);
     services.log.warn(

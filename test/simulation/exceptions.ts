@@ -1,0 +1,169 @@
+// Every difference from the twin that the oracle accepts. Each is one that kubelet has too, or that no design avoids.
+// This file holds their reasons, and decides those that concern a pod. waivers.ts decides those that concern an entry.
+
+import { groupOf, type Pod, type Start } from "./pod.ts";
+import type { Scene } from "./scene.ts";
+import type { Twin } from "./twin.ts";
+
+export type Exception =
+  // With any settings.
+  /** kubelet's own walks for two pods can overlap too, and then leave the tree mixed. */
+  | "two walks at once"
+  /** kubelet only logs an entry that it cannot change. Giving it its due at the next start is a promised addition. */
+  | "a leftover is mended later"
+  /** Only times tell an interrupted walk's entries from a pod's later work, and a clock that was set back hides that. */
+  | "the clock was set back"
+  // With fast starts.
+  /** The setting asks for this: what lacked its bits or group before the start lacks them until the sweep comes. */
+  | "ahead of the sweep"
+  /** The pod may have seen that such an entry is private, and have come to rely on that. */
+  | "a sweep leaves private entries private"
+  /** A ctime does not say what has changed. A relabel moves it too, and a private entry must not be widened on a guess. */
+  | "a sweep spares what has changed"
+  /** What it has inherited looks like the pod's own choice. */
+  | "made in a directory that the sweep had not reached"
+  /** A sweep cannot tell root's new entry from an old one that was only renamed or relabelled, and owes those. */
+  | "root wrote behind a sweep"
+  // With a mapping or a context.
+  /** A running container's mount cannot be replaced, so it cannot follow a later change of the volume's group. */
+  | "a running pod keeps its view"
+  /** A view is a property of the mount, so a pod that kubelet starts alone gets whichever one is there. */
+  | "a view outlives the daemon"
+  /** kubelet alone goes by the group on disk, so it walks or skips for another group than the last pod saw. */
+  | "a mapping needs the daemon"
+  /** The runtime maps its mount itself, or the kernel refuses, and no walk can go through a read-only mount. */
+  | "a read-only pod cannot have the mapping"
+  /** Only the pod's spec tells of `hostUsers: false`, and waiting for it would hold every such pod in an outage. */
+  | "a pod that sets no group does not wait for the API server"
+  /** When the view goes, a walk must put on disk what it showed. */
+  | "an immutable entry cannot get what a view showed";
+
+/** What has been seen of a pod between its arrival and its start. */
+interface Wait {
+  /** No other pod has been on the node meanwhile. */
+  isAlone: boolean;
+  /** A fault of the API server, the state directory or the disk was in force. */
+  isTroubled: boolean;
+  /** When kubelet first asked for its volume, by `Clock.elapsed`. */
+  askedAt?: number;
+  by?: Start["by"];
+}
+
+export class PodExceptions {
+  /** A mount of the volume has had an ID mapping. */
+  wasMapped = false;
+  readonly #scene: Scene;
+  readonly #twin: Twin;
+  readonly #waits = new Map<Pod, Wait>();
+  readonly #unjudged = new Map<Pod, Exception>();
+  /** Those that the twin has, at some time, denied the volume's group. */
+  readonly #lockedOut = new Set<Pod>();
+
+  constructor(scene: Scene, twin: Twin) {
+    this.#scene = scene;
+    this.#twin = twin;
+  }
+
+  waitOf(pod: Pod): Wait {
+    return this.#waits.get(pod);
+  }
+
+  arrived(pod: Pod): void {
+    for (const wait of this.#waits.values()) wait.isAlone = false;
+    this.#waits.set(pod, { isAlone: this.#scene.pods.length === 1, isTroubled: false });
+  }
+
+  /** Call it after each step, and with `true` for a fault that leaves no trace. */
+  look(isTroubled = false): void {
+    const { kernel, pods, isApiServerWell } = this.#scene;
+    const hasFault =
+      isTroubled ||
+      !isApiServerWell ||
+      kernel.isStateFull ||
+      kernel.volume.entries.some(({ isImmutable }) => isImmutable);
+    for (const pod of pods) {
+      const group = pod.kind.fsGroup ?? pod.kind.otherGroup;
+      this.#waits.get(pod).isTroubled ||= hasFault;
+      if (pod.phase === "running" && this.#twin.possible.some(({ tree }) => tree[0].gid !== group))
+        this.#lockedOut.add(pod);
+    }
+  }
+
+  started(pod: Pod): void {
+    const { readOnly, inUserNamespace } = pod.kind;
+    const cannotMap = inUserNamespace || this.#scene.kernel.refusesMappings;
+    const isUnread = this.#waits.get(pod).isTroubled && groupOf(pod.kind) === undefined;
+    if (inUserNamespace && pod.mount.mapping && isUnread)
+      this.#unjudged.set(pod, "a pod that sets no group does not wait for the API server");
+    if (this.wasMapped && readOnly && cannotMap)
+      this.#unjudged.set(pod, "a read-only pod cannot have the mapping");
+  }
+
+  servedByKubelet(pod: Pod, { hasWalked }: Start): void {
+    const { kernel, pods } = this.#scene;
+    const groupFor = ({ mount }: Pod): number => kernel.seen(mount, kernel.volume.root).gid;
+    if ((pod.mount.mapping && pod.kind.inUserNamespace) || (kernel.context && kernel.context !== pod.label))
+      this.#unjudged.set(pod, "a view outlives the daemon");
+    if (!this.wasMapped) return;
+    const isMisled = this.#twin.possible.some(({ tree }) => tree[0].gid !== groupFor(pod));
+    const overrun = hasWalked ? pods.filter((other) => other.mount && groupFor(other) !== groupFor(pod)) : [];
+    for (const each of isMisled ? [pod, ...overrun] : overrun)
+      this.#unjudged.set(each, "a mapping needs the daemon");
+  }
+
+  /** Whether the API server showed the pod as running when the daemon was attached. */
+  hasSeen(pod: Pod): boolean {
+    const { isWatchStale, attachedAt } = this.#scene;
+    return !this.#waits.get(pod).isTroubled && !isWatchStale && attachedAt > pod.startedAt + 20;
+  }
+
+  /** Why nothing is promised to the pod, if so. */
+  whyUnjudged(pod: Pod): Exception | undefined {
+    return this.#unjudged.get(pod);
+  }
+
+  /** Whether "a running pod keeps its view" holds, so that the pod is promised nothing through a group. */
+  keepsOldView(pod: Pod): boolean {
+    if (!this.wasMapped || !this.#lockedOut.has(pod)) return false;
+    const { kernel } = this.#scene;
+    const { gid } = kernel.seen(pod.mount, kernel.volume.root);
+    return this.#twin.possible.some(({ tree }) => tree[0].gid !== gid);
+  }
+
+  /** A superblock has one context, and a mount one mapping. kubelet makes a pod wait for another's context too. */
+  mayWaitFor(pod: Pod, other: Pod): boolean {
+    const { context, refusesMappings } = this.#scene.kernel;
+    if (context && context !== pod.label) return true;
+    return other.mount.mapping !== undefined && (pod.kind.inUserNamespace || refusesMappings);
+  }
+
+  /** The runtime then relabels as it does without volready. Only the time is lost. */
+  mayLeaveLabelToRuntime(pod: Pod): boolean {
+    return this.#waits.get(pod).isTroubled || this.#scene.pods.some((other) => other.label !== pod.label);
+  }
+
+  /** Without volready a hostPath pod would start as it is, so no fault may hold it. */
+  mayStartUnprepared(pod: Pod): boolean {
+    return this.#scene.setting.source === "nri" && this.#waits.get(pod).isTroubled;
+  }
+
+  /** A tree cannot be tagged behind a pod, whose renames would fail meanwhile. kubelet sets no limit at all. */
+  mayLackLimit(pod: Pod): boolean {
+    const { isAlone, isTroubled } = this.#waits.get(pod);
+    return !isAlone || isTroubled;
+  }
+
+  /**
+   * A context can change only while nothing is mounted. If the daemon dies just then, a driver that neither stages
+   * nor looks at the mount table still answers OK. kubelet's walk then fails on the missing path, if it has a group.
+   */
+  get mayLoseTarget(): boolean {
+    const { stages, driverRemembers, labelBy } = this.#scene.setting;
+    return !stages && driverRemembers && labelBy === "mount";
+  }
+
+  /** Tags are written one by one, and nothing holds a pod that starts while the daemon is dead. */
+  mayBeHalfTagged(pod: Pod): boolean {
+    return this.#waits.get(pod).by !== "volready";
+  }
+}

@@ -1,0 +1,305 @@
+// The exceptions that concern one entry: when each begins, what is still promised meanwhile, and when it ends.
+// exceptions.ts gives their reasons.
+import type { Outcome } from "./acts.ts";
+import type { Entry } from "./edges/disk.ts";
+import type { Exception, PodExceptions } from "./exceptions.ts";
+import { accessOf, groupOf, type Pod, type Start } from "./pod.ts";
+import type { Scene } from "./scene.ts";
+import { hasBits, type Trees, type Twin } from "./twin.ts";
+
+/** The mode that an entry has at least, and what it surely shares with the root. */
+interface Least {
+  mode: number;
+  hasGroup: boolean;
+  hasOwner: boolean;
+  hasLabel: boolean;
+}
+
+/** "the next walk" is the next start for which the twin walks. That ends every waiver. */
+type Until = "the sweep ends" | "the next start" | "the next walk";
+type Users = Set<number | "every">;
+
+const nothing: Least = { mode: 0, hasGroup: false, hasOwner: false, hasLabel: false };
+const isPrivate = ({ mode, uid }: Entry): boolean => (mode & 7) === 0 && uid !== 0;
+
+function leastOf({ id }: Entry, trees: Trees): Least {
+  const least = { mode: 0o7777, hasGroup: true, hasOwner: true, hasLabel: true };
+  for (const { tree } of trees) {
+    least.mode &= tree[id].mode;
+    least.hasGroup &&= tree[id].gid === tree[0].gid;
+    least.hasOwner &&= tree[id].uid === tree[0].uid;
+    least.hasLabel &&= tree[id].label === tree[0].label;
+  }
+  return least;
+}
+
+export class Waivers {
+  /** Both hold once the config has had the setting. */
+  hasFastStarts = false;
+  #hasHeadStarts = false;
+  hasClockGoneBack = false;
+  readonly #scene: Scene;
+  readonly #twin: Twin;
+  readonly #pods: PodExceptions;
+  readonly #lacking = new Map<Entry, Least & { exception: Exception; until: Until }>();
+  readonly #wider = new Map<Entry, Exception>();
+  /** A pod's chmod to the mode that a leftover had leaves no trace, since the flag's removal moves the ctime too. */
+  readonly #modesWhenFlagged = new Map<Entry, number>();
+  /** Present while a walk may be under way behind pods, or be owed to them. */
+  #sweep: { users: Users; usersAhead: Users; behind?: Pod } | undefined;
+  /** The entries whose ctime has moved since such a walk may have been due. */
+  readonly #touched = new Map<Entry, "changed" | "only relabelled">();
+  /** The pods that were on the node when two walks last overlapped. */
+  #overlapping = new Set<Pod>();
+  /**
+   * The pods to which kubelet alone has given a once mapped volume, which leaves no trace of their group. The daemon
+   * can learn it while they run, unless they went through a mapping or slipped past an attach, which the value says.
+   */
+  readonly #unseen = new Map<Pod, boolean>();
+  /** By walk: when it first mended the group of an entry that a pod could not otherwise use. */
+  readonly #firstRegroups = new Map<object, number>();
+
+  constructor(scene: Scene, twin: Twin, pods: PodExceptions) {
+    this.#scene = scene;
+    this.#twin = twin;
+    this.#pods = pods;
+    this.reloaded();
+  }
+
+  get mayMap(): boolean {
+    return this.#scene.setting.idmap !== undefined || this.#pods.wasMapped;
+  }
+
+  get #isLastGroupUnknown(): boolean {
+    return this.#unseen.size > 0 && this.#pods.wasMapped;
+  }
+
+  whyWider(entry: Entry): Exception | undefined {
+    return this.#wider.get(entry) ?? (this.#isLastGroupUnknown ? "a mapping needs the daemon" : undefined);
+  }
+
+  /** What a pod is still promised, if an exception holds for the entry. */
+  of({ kind }: Pod, entry: Entry): { exception: Exception; access: number; hasLabel: boolean } | undefined {
+    const waiver = this.#lacking.get(entry);
+    if (!waiver) return undefined;
+    let access = 15;
+    for (const { tree } of this.#twin.possible) {
+      const uid = waiver.hasOwner || !this.#scene.setting.owner ? tree[entry.id].uid : -1;
+      access &= accessOf(kind, { uid, gid: waiver.hasGroup ? tree[0].gid : -1, mode: waiver.mode });
+    }
+    return { exception: waiver.exception, access, hasLabel: waiver.hasLabel };
+  }
+
+  /** The pod's own walk, which still goes on, mended a group before the head start can have ended. */
+  hasMetWrongGroup(pod: Pod): boolean {
+    const { kernel, setting } = this.#scene;
+    const { askedAt, isAlone, isTroubled } = this.#pods.waitOf(pod);
+    const endsAt = askedAt + 1000 * (setting.headStart ?? 0);
+    return isAlone && !isTroubled && [...kernel.walks].some((walk) => this.#firstRegroups.get(walk) < endsAt);
+  }
+
+  reloaded(): void {
+    const { headStart, idmap } = this.#scene.setting;
+    this.#hasHeadStarts ||= headStart !== undefined;
+    this.hasFastStarts ||= headStart !== undefined || idmap !== undefined;
+  }
+
+  arrived(pod: Pod): void {
+    const group = groupOf(pod.kind);
+    const behind = this.#sweep?.behind;
+    if (!this.#sweep && this.#scene.pods.every((other) => other === pod || other.phase === "running"))
+      this.#touched.clear();
+    if (behind && group !== undefined && group !== groupOf(behind.kind)) this.#sweep.behind = undefined;
+  }
+
+  /** `before` are the twin's trees without the pod's walk. */
+  served(pod: Pod, how: Start, before: Trees): void {
+    const { kernel, pods } = this.#scene;
+    if (groupOf(pod.kind) !== undefined) this.#review(pod, how, before);
+    // It may be ahead of its own label's sweep, which also does what is owed of the group.
+    else if (pod.label && !pod.kind.readOnly)
+      this.#sweep?.usersAhead.add(pod.kind.namesUser ? pod.kind.user : "every");
+    if (this.#isLastGroupUnknown && how.by === "volready") {
+      for (const entry of kernel.volume.entries)
+        this.#waive(entry, "a mapping needs the daemon", "the next walk");
+    }
+    const isHidden = pod.mount.mapping !== undefined || (this.mayMap && this.#scene.isAttached);
+    if (how.by === "kubelet" && (this.#pods.wasMapped || isHidden) && groupOf(pod.kind) !== undefined)
+      this.#unseen.set(pod, isHidden);
+    if (how.hasWalked && this.#pods.wasMapped)
+      for (const entry of kernel.volume.entries) this.#wider.set(entry, "a mapping needs the daemon");
+    for (const { kind, by } of this.#sweep
+      ? pods.map((each) => ({ ...each, ...this.#pods.waitOf(each) }))
+      : []) {
+      if (by === "kubelet") this.#sweep.usersAhead.add("every");
+      if (by === "kubelet" || !kind.readOnly)
+        this.#sweep.users.add(kind.namesUser && by !== "kubelet" ? kind.user : "every");
+    }
+  }
+
+  /** kubelet or the runtime has walked while a walk of the daemon's was under way. */
+  overlapped(): void {
+    for (const entry of this.#scene.kernel.volume.entries)
+      this.#waive(entry, "two walks at once", "the next walk");
+    this.#overlapping = new Set(this.#scene.pods);
+  }
+
+  /** No call is in flight and nothing is being walked, so a sweep that the daemon can finish has ended. */
+  atRest(): void {
+    for (const [pod, isHidden] of this.#unseen) {
+      if (isHidden || pod.phase !== "running" || !this.#pods.hasSeen(pod)) continue;
+      this.#unseen.delete(pod);
+      if (this.#scene.pods.some((other) => other.startedAt > pod.startedAt))
+        for (const entry of this.#scene.kernel.volume.entries)
+          this.#wider.set(entry, "a mapping needs the daemon");
+    }
+    const { users, usersAhead, behind } = this.#sweep ?? {};
+    if (behind?.phase !== "running") return;
+    const isOf = (some: Users, { id }: Entry): boolean =>
+      some.has("every") || this.#twin.possible.some(({ tree }) => some.has(tree[id].uid));
+    for (const [entry, { until }] of this.#lacking) {
+      const goOn = (exception: Exception, next: Until = "the next walk") =>
+        Object.assign(this.#lacking.get(entry), { exception, until: next });
+      if (until !== "the sweep ends") continue;
+      if (this.#isRight(behind, entry)) this.#lacking.delete(entry);
+      else if (isPrivate(entry) && isOf(usersAhead, entry)) goOn("a sweep leaves private entries private");
+      else if (this.hasClockGoneBack && isOf(users, entry)) goOn("the clock was set back");
+      else if (this.#mayBeSpared(entry, users) && isOf(users, entry)) goOn("a sweep spares what has changed");
+      else if (entry.isImmutable) goOn("a leftover is mended later", "the next start");
+      else this.#lacking.delete(entry);
+    }
+    this.#touched.clear();
+    this.#sweep = undefined;
+  }
+
+  /** The sweep leaves the rest to the next start. */
+  failedToList(): void {
+    if (this.#sweep) this.#sweep.behind = undefined;
+  }
+
+  regrouped(entry: Entry, walk: object): void {
+    if (!isPrivate(entry) && !this.#firstRegroups.has(walk))
+      this.#firstRegroups.set(walk, this.#scene.kernel.clock.elapsed);
+  }
+
+  /** `mayOverlap` says that the daemon has not heard of the relabel's pod, or labels for another that waits. */
+  relabelled(mayOverlap = false): void {
+    if (mayOverlap && this.#scene.kernel.walks.size > 0) this.overlapped();
+    for (const entry of this.#scene.kernel.volume.entries)
+      if (!this.#touched.has(entry)) this.#touched.set(entry, "only relabelled");
+  }
+
+  acted(pod: Pod, outcome: Outcome): void {
+    const { entry, what } = outcome;
+    const waiver = this.#lacking.get(entry);
+    this.#touch(entry);
+    if (what === "made" || what === "moved") this.#touch(entry.parent);
+    if (what === "moved") this.#touch(outcome.from);
+    if (what === "mode" && this.#modesWhenFlagged.get(entry) !== entry.mode) this.#wider.delete(entry);
+    if (waiver && what === "mode") waiver.mode = entry.mode;
+    if (waiver && what === "group") waiver.hasGroup = false;
+    if (what === "made" && this.#lacking.has(entry.parent) && !this.#isRight(pod, entry))
+      this.#waive(entry, "made in a directory that the sweep had not reached", "the next walk", {
+        ...nothing,
+        hasOwner: true,
+        mode: entry.mode,
+      });
+    if (this.hasClockGoneBack && this.#sweep) this.#wider.set(entry, "the clock was set back");
+  }
+
+  restored(entry: Entry): void {
+    this.#touch(entry.parent);
+    if (this.#sweep) this.#wider.set(entry, "root wrote behind a sweep");
+  }
+
+  /** The entry has been made immutable, or is so no longer. */
+  flagged(entry: Entry): void {
+    this.#touch(entry);
+    this.#wider.set(entry, "a leftover is mended later");
+    this.#modesWhenFlagged.set(entry, entry.mode);
+    if (this.#pods.wasMapped || this.#scene.setting.labelBy === "mount")
+      this.#waive(entry, "an immutable entry cannot get what a view showed", "the next walk");
+  }
+
+  /** Ends the waivers that a start makes void, and grants those of a fast start. */
+  #review(pod: Pod, how: Start, before: Trees): void {
+    const { kernel, setting } = this.#scene;
+    const group = groupOf(pod.kind);
+    const isNewGroup = before.some(({ tree }) => tree[0].gid !== group);
+    const isSurelyNew = before.every(({ tree }) => tree[0].gid !== group);
+    const twinWalked = (isSurelyNew || pod.kind.policy === "Always") && !this.#overlapping.has(pod);
+    const isOwed =
+      this.#sweep !== undefined ||
+      [...this.#lacking.values()].some(({ until }) => until === "the next start");
+    // Some drivers reset the root's mode at each publish, so the group alone may pass for an earlier walk.
+    const wasPrepared = before.some(({ tree: [root] }) => hasBits(setting.modes, root) || root.gid === group);
+    const mayBeEarly = this.#hasHeadStarts || (this.hasFastStarts && (isOwed || isNewGroup));
+    const isFast = mayBeEarly && wasPrepared && !how.hasWalked;
+    for (const entry of kernel.volume.entries) {
+      const isLasting = this.#lacking.get(entry)?.until === "the next walk";
+      if (isLasting && (entry.isImmutable || this.#overlapping.has(pod))) continue;
+      // kubelet's walk sets no owner.
+      const isMended =
+        !isFast && twinWalked && !entry.isImmutable && !(setting.owner && how.by === "kubelet");
+      const { exception, until } =
+        isLasting && !twinWalked
+          ? this.#lacking.get(entry)
+          : ({
+              exception: "ahead of the sweep",
+              until: how.by === "volready" ? "the sweep ends" : "the next start",
+            } as const);
+      if (this.#isRight(pod, entry) || isMended) this.#lacking.delete(entry);
+      else if (isFast) this.#waive(entry, exception, until, leastOf(entry, before));
+    }
+    if (isFast) {
+      this.#sweep ??= { users: new Set(), usersAhead: new Set() };
+      this.#sweep.usersAhead.add(pod.kind.namesUser ? pod.kind.user : "every");
+    } else if (twinWalked) this.#sweep = undefined;
+    if (this.#sweep) this.#sweep.behind = isFast && how.by === "volready" ? pod : undefined;
+  }
+
+  /** Whether the entry, as the pod sees it, has all that it has in the twin. */
+  #isRight(pod: Pod, entry: Entry): boolean {
+    const { kernel, setting } = this.#scene;
+    const [seen, root] = [kernel.seen(pod.mount, entry), kernel.seen(pod.mount, kernel.volume.root)];
+    const { mode, hasGroup, hasOwner, hasLabel } = leastOf(entry, this.#twin.possible);
+    const lacksAccess = ({ kind, mount, phase }: Pod): boolean => {
+      const due = this.#twin.possible.reduce((least, { tree }) => least & accessOf(kind, tree[entry.id]), 15);
+      return (
+        phase !== "leaving" &&
+        (due & ~accessOf(kind, phase === "running" ? kernel.seen(mount, entry) : seen)) !== 0
+      );
+    };
+    if (this.#scene.pods.some(lacksAccess)) return false;
+    if (setting.owner && hasOwner && seen.uid !== root.uid) return false;
+    return (
+      (mode & ~seen.mode) === 0 &&
+      (!hasGroup || seen.gid === root.gid) &&
+      (!hasLabel || seen.label === root.label)
+    );
+  }
+
+  #waive(entry: Entry, exception: Exception, until: Until, least = nothing): void {
+    const known = this.#lacking.get(entry) ?? least;
+    this.#lacking.set(entry, {
+      exception,
+      until,
+      mode: least.mode & known.mode,
+      hasGroup: least.hasGroup && known.hasGroup,
+      hasOwner: least.hasOwner && known.hasOwner,
+      hasLabel: least.hasLabel && known.hasLabel,
+    });
+  }
+
+  #touch(entry: Entry): void {
+    this.#touched.set(entry, "changed");
+  }
+
+  /** A named user can use its own entries as they are. Without one, a relabel may cost only private entries their bits. */
+  #mayBeSpared(entry: Entry, users: Users): boolean {
+    const touch = this.#touched.get(entry);
+    return (
+      touch === "changed" || (touch === "only relabelled" && (!users.has("every") || (entry.mode & 7) === 0))
+    );
+  }
+}
