@@ -35,6 +35,8 @@ export type Exception =
   | "a read-only pod cannot have the mapping"
   /** Only the pod's spec tells of `hostUsers: false`, and waiting for it would hold every such pod in an outage. */
   | "a pod that sets no group does not wait for the API server"
+  /** A pod that sets no group is then left alone, as the config asks, and sees the group on disk. */
+  | "idmap has been turned off"
   /** When the view goes, a walk must put on disk what it showed. */
   | "an immutable entry cannot get what a view showed";
 
@@ -95,6 +97,9 @@ export class PodExceptions {
     const isUnread = this.#waits.get(pod).isTroubled && groupOf(pod.kind) === undefined;
     if (inUserNamespace && pod.mount.mapping && isUnread)
       this.#unjudged.set(pod, "a pod that sets no group does not wait for the API server");
+    const { setting, pods } = this.#scene;
+    const isLastOfMapping = !setting.idmap && !pods.some(({ mount, phase }) => phase === "running" && mount.mapping);
+    if (this.wasMapped && isLastOfMapping && groupOf(pod.kind) === undefined) this.#unjudged.set(pod, "idmap has been turned off");
     if (this.wasMapped && readOnly && cannotMap)
       this.#unjudged.set(pod, "a read-only pod cannot have the mapping");
   }

@@ -126,6 +126,10 @@ export class Waivers {
     const isHidden = pod.mount.mapping !== undefined || (this.mayMap && this.#scene.isAttached);
     if (how.by === "kubelet" && (this.#pods.wasMapped || isHidden) && groupOf(pod.kind) !== undefined)
       this.#unseen.set(pod, isHidden);
+    if (how.by === "kubelet" && this.#pods.wasMapped && groupOf(pod.kind) !== undefined) {
+      const wrong = kernel.volume.entries.filter((entry) => !this.#isRight(pod, entry));
+      for (const entry of wrong) this.#waive(entry, "a mapping needs the daemon", "the next walk", leastOf(entry, before));
+    }
     if (how.hasWalked && this.#pods.wasMapped)
       for (const entry of kernel.volume.entries) this.#wider.set(entry, "a mapping needs the daemon");
     for (const { kind, by } of this.#sweep

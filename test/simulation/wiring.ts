@@ -88,7 +88,11 @@ export async function startDaemon(
   const handler = proxy.handlerAt(Object.assign(endpoint, { renew: () => endpoint.isAttached }));
   setInterval(() => proxy.tick(), 1000);
   return {
-    attach: () => proxy.startWalks(),
+    attach() {
+      proxy.noteAttach();
+      proxy.startWalks();
+      proxy.tick();
+    },
     handBack: () => proxy.stopWalks(),
     reload: (next: Setting) =>
       reloader(

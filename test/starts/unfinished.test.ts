@@ -40,19 +40,18 @@ describeWith([fuse, program("getfattr", "setpriv", "openssl")], "a walk that did
     expect([notPreparedFor(mount.backing, 3000), markOf(mount.backing)]).toEqual([[], undefined]);
   });
 
-  it("because a listing keeps failing is finished at the next start, which spares what the pod did", async () => {
+  it("because a listing keeps failing keeps the pod waiting with an event, as under kubelet", async () => {
     const mount = await stalledTree(scratch(), "chmod 600 far/*; sleep 0.1");
     await mount.clear();
     await mount.inject({ ops: ["readdir"], error: "EIO", path: "far" });
-    const first = node.schedule(mount.path, app);
-    await first.start();
-    expect(await first.event("VolumeNotPrepared")).toContain("EIO");
-    asPod(1000, 3000, mount.backing, "mkdir -m 700 db");
-    await first.stop();
+    const pod = node.schedule(mount.path, app);
+    for (let tries = 0; tries < 5; tries++) expect((await pod.publish()).code).toBe("ABORTED");
+    expect(await pod.event("VolumeNotPrepared")).toContain("EIO");
+    expect(shell(mount.backing, "stat -c %g .")).not.toBe("3000\n");
     await mount.clear();
 
-    await node.schedule(mount.path, app).start();
-    expect(shell(mount.backing, "stat -c %a:%g far/old far/new db")).toBe("660:3000\n660:3000\n2700:3000\n");
+    await pod.start();
+    expect(shell(mount.backing, "stat -c %a:%g far/old far/new")).toBe("660:3000\n660:3000\n");
     expect(markOf(mount.backing)).toBeUndefined();
   });
 });

@@ -88,6 +88,11 @@ export class CsiProxy {
     this.#passthrough = config.passthrough;
     // Whatever is still intercepted after a change to passthrough is served in full.
     this.#context.config = { ...config, passthrough: false };
+    this.noteAttach();
+  }
+
+  /** Calls may have passed the proxy by, as they do just after the driver has restarted. */
+  noteAttach(): void {
     if (this.#isReached) this.#startUpkeep();
   }
 

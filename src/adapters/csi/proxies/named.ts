@@ -174,6 +174,7 @@ export class NamedFront implements Front {
     if (proxy.withdrawn) return;
     try {
       if (await attachment.attach()) {
+        proxy.noteAttach();
         this.#parts.services.log.info(
           { driver: this.driver, endpoint: escapeName(socket.endpoint) },
           "attached",

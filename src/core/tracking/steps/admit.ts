@@ -60,14 +60,18 @@ export async function admit(tracking: Tracking, request: AdmissionRequest): Prom
   }
 }
 
-/** A pod's volume is forgotten with its last path, unless it has a limit to clear one day. Any other keeps that path. */
+/**
+ * A pod's volume is forgotten with its last path, unless it has a limit to clear one day, or is half tagged with two
+ * IDs, of which its mark names only one. Any other volume keeps that path.
+ */
 export function removePath(tracking: Tracking, volume: TrackedVolume, path: string): Promise<void> {
   const { store } = tracking;
   return store.admissions.run(async () => {
     const [first, ...rest] = volume.entry.paths.filter((each) => each !== path);
     const { source, size, project } = volume.entry;
     const isLast = !first && isForPod(source);
-    if (isLast && !(size && project?.phase === "tagged")) return forget(tracking, volume);
+    const isKept = project?.phase === "tagged" ? size !== undefined : project?.replaces !== undefined;
+    if (isLast && !isKept) return forget(tracking, volume);
     await store.update(volume, (entry) => ({
       ...entry,
       ...(first && { paths: [first, ...rest] }),
