@@ -15,8 +15,8 @@ import { Opener } from "../platform/tree/opener.ts";
 import { Refusal } from "../platform/util/errors.ts";
 import { checkTree } from "./prepare/check.ts";
 import { resolveDesiredState } from "./prepare/desired.ts";
-import { DiskTree } from "./prepare/disk.ts";
 import { prepareTree } from "./prepare/prepare.ts";
+import { Tree } from "./prepare/tree.ts";
 import { usageOfRoot } from "./usage/usage.ts";
 
 export interface Options extends Omit<WalkOptions, "beforeWalk"> {
@@ -34,9 +34,9 @@ const daemon = () => import("../platform/client/jobs.ts");
 async function withTree<T>(
   path: string,
   { stateDir }: Options,
-  work: (tree: DiskTree) => Promise<T>,
+  work: (tree: Tree) => Promise<T>,
 ): Promise<T> {
-  const tree = await DiskTree.open(opener, path, {}, stateDir);
+  const tree = await Tree.open(opener, path, {}, stateDir);
   return work(tree).finally(() => tree.close());
 }
 

@@ -1,7 +1,7 @@
 import { mkdirSync } from "node:fs";
 import { expect, it } from "vitest";
 import { resolveDesiredState } from "../../src/core/prepare/desired.ts";
-import { DiskTree } from "../../src/core/prepare/disk.ts";
+import { Tree } from "../../src/core/prepare/tree.ts";
 import { Opener } from "../../src/platform/tree/opener.ts";
 import { mountBind, mountTmpfs } from "../support/mounts.ts";
 import { describeWith, mounts } from "../support/needs.ts";
@@ -16,7 +16,7 @@ describeWith([mounts], "a volume that many pods have mounted", () => {
         mkdirSync(`${kubelet}/${target}`, { recursive: true });
         mountBind(path, `${kubelet}/${target}`);
       }
-      const tree = await DiskTree.open(new Opener(), path, {}, scratch.dir());
+      const tree = await Tree.open(new Opener(), path, {}, scratch.dir());
       scratch.defer(() => tree.close());
       const { podMounts } = await tree.observe(await resolveDesiredState({ path, group: 2000 }), {
         idmap: "off",

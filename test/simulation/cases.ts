@@ -122,6 +122,40 @@ export const cases: Record<string, { setting: Partial<Setting>; steps: Step[] }>
     setting: { idmap: "group", forbidsPaths: true },
     steps: [{ does: "kill daemon" }, ...life(pod(2000)), { does: "start daemon" }, settle, pod(3000), settle],
   },
+  "kubelet's own walk has failed, and volready serves the pod's next try": {
+    setting: {},
+    steps: [
+      restore(0o600, { isDirectory: true }),
+      pod(2000),
+      settle,
+      { does: "reload", to: { passthrough: true } },
+      { does: "break listing", at: 0 },
+      pod(3000),
+      settle,
+    ],
+  },
+  "a pod that sets no group is labelled while another's sweep is owed": {
+    setting: { headStart: 0, labelBy: "walk", msForEachEntry: 150 },
+    steps: [
+      ...life(pod(2000, { level: "s0:c1" }), restore(0o644, { uid: 1001, gid: 2000 })),
+      pod(2000, { policy: "Always", level: "s0:c1" }),
+      until("start"),
+      pod(undefined, { user: 1001, otherGroup: 2000, level: "s0:c1" }),
+      settle,
+    ],
+  },
+  "a pod with hostUsers: false waits beside a pod that has left the stage's mapping": {
+    setting: { idmap: "group" },
+    steps: [
+      ...life(pod(2000)),
+      pod(3000),
+      settle,
+      pod(2000),
+      settle,
+      pod(3000, { inUserNamespace: true }),
+      settle,
+    ],
+  },
   "a directory's listing keeps failing": {
     setting: {},
     steps: [

@@ -98,8 +98,10 @@ export class PodExceptions {
     if (inUserNamespace && pod.mount.mapping && isUnread)
       this.#unjudged.set(pod, "a pod that sets no group does not wait for the API server");
     const { setting, pods } = this.#scene;
-    const isLastOfMapping = !setting.idmap && !pods.some(({ mount, phase }) => phase === "running" && mount.mapping);
-    if (this.wasMapped && isLastOfMapping && groupOf(pod.kind) === undefined) this.#unjudged.set(pod, "idmap has been turned off");
+    const isLastOfMapping =
+      !setting.idmap && !pods.some(({ mount, phase }) => phase === "running" && mount.mapping);
+    if (this.wasMapped && isLastOfMapping && groupOf(pod.kind) === undefined)
+      this.#unjudged.set(pod, "idmap has been turned off");
     if (this.wasMapped && readOnly && cannotMap)
       this.#unjudged.set(pod, "a read-only pod cannot have the mapping");
   }

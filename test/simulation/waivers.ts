@@ -128,7 +128,8 @@ export class Waivers {
       this.#unseen.set(pod, isHidden);
     if (how.by === "kubelet" && this.#pods.wasMapped && groupOf(pod.kind) !== undefined) {
       const wrong = kernel.volume.entries.filter((entry) => !this.#isRight(pod, entry));
-      for (const entry of wrong) this.#waive(entry, "a mapping needs the daemon", "the next walk", leastOf(entry, before));
+      for (const entry of wrong)
+        this.#waive(entry, "a mapping needs the daemon", "the next walk", leastOf(entry, before));
     }
     if (how.hasWalked && this.#pods.wasMapped)
       for (const entry of kernel.volume.entries) this.#wider.set(entry, "a mapping needs the daemon");

@@ -79,6 +79,33 @@ describeWith([fuse, program("getfattr", "setpriv", "openssl")], "behind a runnin
     expect(notPreparedFor(root, 2000)).toEqual([]);
   });
 
+  it.each([
+    ["gets group write if the runtime has relabelled it", `setfattr -n security.selinux -v ${labelA}`, "664"],
+    ["stays as the pod has set it if it has no label", "chmod 644", "644"],
+  ])("that names no user, an old file %s", async (_, deed, mode) => {
+    const root = scratch().dir();
+    shell(
+      root,
+      "touch file key; chmod 644 file; chmod 600 key; chown 7 file key; chgrp -R 2000 .; chmod 2775 .; sleep 0.05",
+    );
+    const owed = `v3:ownership=sweep,group=sweep@${Date.now()};group=2000`;
+    shell(root, `sleep 0.05; ${deed} file; touch key; setfattr -n trusted.volready.pending -v '${owed}' .`);
+    await node.schedule(root, { fsGroup: 2000, policy: "OnRootMismatch" }).start();
+    await node.untilIdle();
+    expect([modeOf(root, "file"), modeOf(root, "key"), markOf(root)]).toEqual([mode, "600", undefined]);
+  });
+
+  it("a sweep that is taken up later spares what a pod of another user has made meanwhile", async () => {
+    const root = scratch().dir();
+    shell(root, "touch old; chmod 600 old; chown 1001 old; chgrp -R 2000 .; chmod 2775 .; sleep 0.05");
+    const owed = `v3:ownership=sweep,group=sweep@${Date.now()};users=1000;group=2000`;
+    shell(root, `sleep 0.05; setfattr -n trusted.volready.pending -v '${owed}' .`);
+    asPod(1001, 2000, root, "mkdir -m 700 db; sleep 0.05");
+    await node.schedule(root, { ...app, policy: "OnRootMismatch" }).start();
+    await node.untilIdle();
+    expect([modeOf(root, "old"), modeOf(root, "db")]).toEqual(["660", "2700"]);
+  });
+
   it("private files of the user's primary group do not hold the pod", async () => {
     const { root } = await sweep(
       "mkdir -m 700 db; touch db/table; chmod 00700 db; chmod 600 db/table; chown -R 1000:1000 db",

@@ -1,7 +1,6 @@
 import type { RawDifference, RawOwnership } from "../../platform/native/engine.ts";
 import type { PrepareOptions } from "../../platform/schema/options.ts";
 import type { CheckResult, EntryState } from "../../platform/schema/results.ts";
-import { systemClock } from "../../platform/util/clock.ts";
 import { escapeName } from "../../platform/util/escape.ts";
 import type { DesiredState } from "./desired.ts";
 import { plan } from "./plan.ts";
@@ -39,7 +38,7 @@ export async function checkTree(
   desired: DesiredState,
   options: PrepareOptions = {},
 ): Promise<CheckResult> {
-  const result = new ResultBuilder(tree, options, systemClock);
+  const result = new ResultBuilder(tree, options);
   const observed = await tree.observe(desired);
   const planFor = (policy: DesiredState["policy"]) =>
     plan(

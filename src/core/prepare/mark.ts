@@ -3,11 +3,21 @@
 import { engine } from "../../platform/native/engine.ts";
 import { nfsTypes } from "../../platform/tree/nfs-place.ts";
 import type { Root } from "../../platform/tree/root.ts";
-import { errnoOf } from "../../platform/util/errors.ts";
+import { errnoOf, explanationOf } from "../../platform/util/errors.ts";
+import { quote } from "../../platform/util/escape.ts";
 import { damagedMark, formatMark, type Mark, parseMark } from "./mark-format.ts";
 import { Records } from "./mark-record.ts";
 import { type Ids, SharedMark } from "./mark-shared.ts";
-import { NoPlaceForMark } from "./tree.ts";
+
+/** Neither the root nor the state directory could take the mark, although the tree is not read-only. */
+export class NoPlaceForMark extends Error {
+  constructor(stateDir: string, cause: unknown) {
+    super(
+      `neither the root nor the state directory ${quote(stateDir)} can hold the mark (${explanationOf(cause)})`,
+      { cause },
+    );
+  }
+}
 
 const meansNoMark = new Set([undefined, "ENODATA", "ENOTSUP", "EOPNOTSUPP", "EPERM", "EACCES"]);
 

@@ -1,7 +1,6 @@
 // Brings a tree to the desired state: observe, plan, take the step, and again until the plan is a skip or a walk.
 import type { PrepareOptions } from "../../platform/schema/options.ts";
 import type { PrepareResult } from "../../platform/schema/results.ts";
-import { type Clock, systemClock } from "../../platform/util/clock.ts";
 import { explanationOf, MountLost, Refusal } from "../../platform/util/errors.ts";
 import type { DesiredState } from "./desired.ts";
 import type { Observed, Plan, Pods, Skip, View, ViewChange, ViewStep } from "./model.ts";
@@ -40,9 +39,8 @@ export async function prepareTree(
   desired: DesiredState,
   options: PrepareOptions = {},
   hooks?: PodHooks,
-  clock: Clock = systemClock,
 ): Promise<PrepareResult> {
-  const result = new ResultBuilder(tree, options, clock);
+  const result = new ResultBuilder(tree, options);
   const wanted = { ...desired, project: options.project };
   const observe = (): Promise<Observed> => tree.observe(desired, hooks?.start);
   let observed = await observe();
@@ -68,7 +66,6 @@ export async function prepareTree(
         plan: step,
         options,
         result,
-        clock,
         occasion: pods.occasion,
         observed,
         hooks,

@@ -4,7 +4,7 @@ import type { WalkReport } from "../../platform/native/engine.ts";
 import type { PrepareOptions } from "../../platform/schema/options.ts";
 import type { Failure, JobState, PartResult, PrepareResult } from "../../platform/schema/results.ts";
 import { toFailure } from "../../platform/tree/walk.ts";
-import type { Clock } from "../../platform/util/clock.ts";
+import { systemClock } from "../../platform/util/clock.ts";
 import { errnoOf } from "../../platform/util/errors.ts";
 import { escapeName, quote } from "../../platform/util/escape.ts";
 import { counted } from "../../platform/util/format.ts";
@@ -77,14 +77,12 @@ export class ResultBuilder {
   #cause?: string;
   readonly #tree: Tree;
   readonly #options: PrepareOptions;
-  readonly #clock: Clock;
   readonly #startedAt: number;
 
-  constructor(tree: Tree, options: PrepareOptions, clock: Clock) {
+  constructor(tree: Tree, options: PrepareOptions) {
     this.#tree = tree;
     this.#options = options;
-    this.#clock = clock;
-    this.#startedAt = clock.elapsed();
+    this.#startedAt = systemClock.elapsed();
   }
 
   get hasFailed(): boolean {
@@ -158,7 +156,7 @@ export class ResultBuilder {
       failures: this.#failures.slice(0, mostListed),
       warnings: [...this.#tree.warnings, ...this.#warnings].slice(0, mostListed),
       mountsSkipped: this.#mountsSkipped.slice(0, mostListed),
-      seconds: Math.round((this.#clock.elapsed() - this.#startedAt) * 1000) / 1e6,
+      seconds: Math.round((systemClock.elapsed() - this.#startedAt) * 1000) / 1e6,
       ...(cause && { cause }),
       ...details,
       ...(project && { project: { id: project.id, ...this.#project } }),

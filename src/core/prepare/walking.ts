@@ -4,18 +4,19 @@ import type { Walk as NativeWalk, StateOrder, WalkReport } from "../../platform/
 import type { Course, PrepareOptions } from "../../platform/schema/options.ts";
 import type { JobState, PartResult, PrepareResult } from "../../platform/schema/results.ts";
 import { Serial } from "../../platform/util/async.ts";
-import type { Clock } from "../../platform/util/clock.ts";
+import { systemClock } from "../../platform/util/clock.ts";
 import { explanationOf } from "../../platform/util/errors.ts";
 import { escapeName, unescapeName } from "../../platform/util/escape.ts";
 import { counted } from "../../platform/util/format.ts";
 import { namesOf } from "../../platform/util/paths.ts";
 import type { DesiredState } from "./desired.ts";
 import { swapped } from "./mapping.ts";
+import { NoPlaceForMark } from "./mark.ts";
 import { formatMark, type Leftover, type Mark, type Users, withStatus } from "./mark-format.ts";
 import type { Observed, Order, PodStart, Pods, Walk } from "./model.ts";
 import type { ResultBuilder } from "./result.ts";
 import { Shortfall } from "./shortfall.ts";
-import { NoPlaceForMark, type Tree } from "./tree.ts";
+import type { Tree } from "./tree.ts";
 
 /** The kernel stamps files with a clock that may be a tick behind, which is 10 ms at CONFIG_HZ=100. */
 const clockTickMs = 10;
@@ -24,7 +25,7 @@ const deepestSubPath = 16;
 
 export interface EarlyStart {
   readonly start?: PodStart;
-  /** When the first of the pods began to wait, by `Clock.elapsed`. */
+  /** When the first of the pods began to wait, by `systemClock.elapsed`. */
   readonly waitingSince: number;
   podsOf(observed: Observed): Pods;
   /** Puts on record that the pods start ahead of their walk. If it cannot, they wait. */
@@ -41,7 +42,6 @@ interface Assignment {
   observed: Observed;
   options: PrepareOptions;
   result: ResultBuilder;
-  clock: Clock;
   hooks?: EarlyStart;
 }
 
@@ -132,18 +132,18 @@ export class Walking {
   }
 
   async #startPodsInTime(hooks: EarlyStart, ended: AbortSignal | undefined): Promise<void> {
-    const { clock, plan } = this.#job;
+    const { plan } = this.#job;
     const isOver = (): boolean => (ended?.aborted ?? false) || this.#isCancelled;
     // The mark is written halfway through the head start. Small trees finish before then, and so avoid its fsync.
-    if (this.#msUntilDue() > 0) await clock.sleep(this.#msUntilDue() / 2, ended);
+    if (this.#msUntilDue() > 0) await systemClock.sleep(this.#msUntilDue() / 2, ended);
     if (isOver() || !(await this.#setMark())) return;
-    if (this.#msUntilDue() > 0) await clock.sleep(this.#msUntilDue(), ended);
+    if (this.#msUntilDue() > 0) await systemClock.sleep(this.#msUntilDue(), ended);
     if (isOver()) return;
     if (this.#mismatched() > 0) {
       this.#course.whyNotFaster = "wrong-entries";
       return;
     }
-    const since = clock.now();
+    const since = systemClock.now();
     const users = plan.passes[0]?.pods?.users;
     if (!(await hooks.mayStartEarly(since, users)) || isOver()) return;
     this.#podsSince = Math.min(since, plan.passes[0]?.pods?.since ?? since);
@@ -152,8 +152,8 @@ export class Walking {
   }
 
   #msUntilDue(): number {
-    const { clock, plan, hooks } = this.#job;
-    return Math.max(0, (hooks?.waitingSince ?? 0) + (plan.headStartMs ?? 0) - clock.elapsed());
+    const { plan, hooks } = this.#job;
+    return Math.max(0, (hooks?.waitingSince ?? 0) + (plan.headStartMs ?? 0) - systemClock.elapsed());
   }
 
   #storageTime(nodeTime: number): number {
@@ -257,9 +257,9 @@ export class Walking {
   /** Says on the root, durably, that the tree is unfinished. Only the first call writes. */
   #setMark(): Promise<boolean> {
     this.#marked ??= this.#marking.run(async () => {
-      const { tree, plan, result, clock } = this.#job;
+      const { tree, plan, result } = this.#job;
       const { pods } = plan.during;
-      const since = pods?.since ?? clock.now() + this.#msUntilDue();
+      const since = pods?.since ?? systemClock.now() + this.#msUntilDue();
       const mark = { ...plan.during, pods: pods && { since, users: pods.users } };
       // The bit goes first, because the mark says that it has gone.
       if (plan.dropsSetgid) {
@@ -305,7 +305,7 @@ export class Walking {
   }
 
   async #finish(): Promise<PrepareResult> {
-    const { tree, desired, plan, options, result, hooks, clock } = this.#job;
+    const { tree, desired, plan, options, result, hooks } = this.#job;
     if (this.#isCancelled) return this.#build("cancelled", "incomplete");
     // Changing the root would hide what a job on another node did to it.
     await tree.isContested(false);
@@ -329,7 +329,7 @@ export class Walking {
     if (!this.#shortfall.isEmpty) return this.#build("failed", "incomplete");
     // A sweep that began within the same tick would take this walk's last ctimes for its pod's work.
     if (hooks?.start?.backgroundAfterSeconds === 0 && !plan.parts.includes("group"))
-      await clock.sleep(clockTickMs);
+      await systemClock.sleep(clockTickMs);
 
     if (!desired.rootOnly) {
       // After a conflicting writer's work, the next job must mend the IDs that are mixed.
@@ -419,14 +419,14 @@ export class Walking {
 
   /** Ignores a failure to write the mark: it was either written earlier, or cannot be written at all. */
   async #markInterrupted(parts: Walk["parts"], settles: boolean, group: number | undefined): Promise<void> {
-    const { plan, clock, occasion } = this.#job;
+    const { plan, occasion } = this.#job;
     const mark = withStatus(
       this.#mark,
       parts.filter((part) => plan.parts.includes(part)),
       "interrupted",
     );
     // kubelet trusts this root, so any pod may start on it while volready is away.
-    const since = this.#podsSince ?? plan.passes[0]?.pods?.since ?? clock.now();
+    const since = this.#podsSince ?? plan.passes[0]?.pods?.since ?? systemClock.now();
     const podsStart = occasion !== "request" && (settles || this.#podsSince !== undefined);
     const pods = podsStart ? { since, users: undefined } : mark.pods;
     await this.#write({ ...mark, group, pods, setgidRemoved: mark.setgidRemoved && !settles }, true).catch(

@@ -73,7 +73,7 @@ export interface VolumePod extends ViewedMount {
   readonly live: {
     /** The key of the tree at the pod's path, once that has been opened. */
     root?: string;
-    /** When the pod began to wait for the answer that it still lacks, by `Clock.elapsed`. */
+    /** When the pod began to wait for the answer that it still lacks, by `systemClock.elapsed`. */
     askedAt?: number;
     /** How many of kubelet's calls for it are being served. */
     calls: number;
@@ -87,7 +87,7 @@ export interface VolumePod extends ViewedMount {
 
 /** The work that a pod waits for. It outlives the call that began it, so that the next call finds it. */
 export interface Preparation {
-  /** By `Clock.elapsed`. */
+  /** By `systemClock.elapsed`. */
   readonly startedAt: number;
   readonly stopper: AbortController;
   /** Never rejects. */

@@ -10,7 +10,7 @@ import { watchJobs } from "../jobs/metrics.ts";
 import { type Events, JobReporter } from "../jobs/reporter.ts";
 import { Turns } from "../jobs/turns.ts";
 import { Walks } from "../jobs/walks.ts";
-import { DiskTree } from "../prepare/disk.ts";
+import { Tree } from "../prepare/tree.ts";
 import { watchWaitingPods } from "../records/metrics.ts";
 import { Records } from "../records/records.ts";
 import { type AllowedPaths, allowPaths } from "./allowed-paths.ts";
@@ -44,7 +44,7 @@ export function createServices(config: Config, log: Logger): Services {
   const turns = new Turns({
     config,
     reporter,
-    open: (path, opening) => DiskTree.open(opener, path, opening, stateDir),
+    open: (path, opening) => Tree.open(opener, path, opening, stateDir),
   });
   const records = new Records(stateDir, log);
   watchWaitingPods(registry, records);

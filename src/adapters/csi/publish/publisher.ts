@@ -227,7 +227,9 @@ export class Publisher {
     // Some drivers declare that they stage, and mount only at the target.
     const mayGetView = request.stagingPath && (mapsMounts(config) || labelsByMount(config));
     const stagingPath = mayGetView && !(await mountAtOrBelow(request.stagingPath)) ? "" : request.stagingPath;
-    const view = [pod, worker.volume.stage, ...worker.volume.pods.values()].find((mount) => mount?.view)?.view;
+    const view = [pod, worker.volume.stage, ...worker.volume.pods.values()].find(
+      (mount) => mount?.view,
+    )?.view;
     const plan = await planPublish({ ...request, stagingPath }, this.#context, timeUp, {
       view,
       ignoresBadValues,
