@@ -62,6 +62,10 @@ struct Pods {
     if (stat.bornNs > unseenFromNs && stat.bornNs <= unseenUntilNs) return true;
     return isAmong(users, stat.uid) && isSinceStart(stat.changedNs) && !mayBeOnlyRelabelled(stat);
   }
+  // The birth time is read only through a pinned descriptor, and matters only after a recent change.
+  [[nodiscard]] bool goesByBirth(const sys::Stat& stat) const {
+    return isSinceStart(stat.changedNs) || (unseenUntilNs != 0 && stat.changedNs > unseenFromNs);
+  }
   // The runtime's relabel moves every ctime. Where every owner counts, a sweep would then do nothing at all.
   // So it spares such an entry only if that has no label.
   [[nodiscard]] bool mayBeOnlyRelabelled(const sys::Stat& stat) const {

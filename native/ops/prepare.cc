@@ -46,7 +46,10 @@ class Preparer : public walk::Visitor {
 
   // Always by descriptor: by name, a directory's setgid bit could land on a file that was swapped in.
   bool enter(const walk::Entry& entry, int fd, const sys::Stat& stat) override {
-    apply(entry, sys::Target::open(fd), stat);
+    sys::Stat withBirth = stat;
+    if (desired_.pods != nullptr && desired_.pods->goesByBirth(stat))
+      sys::stat(sys::Target::pinned(fd), withBirth);
+    apply(entry, sys::Target::open(fd), withBirth);
     return !desired_.isShielded(stat);
   }
 

@@ -25,11 +25,18 @@ function diskOf(entries): Disk {
   const inMemory = new Disk({ now: 0 }, 0);
   inMemory.entries.splice(0, 1, ...entries.map((entry) => ({ ...entry, failingListings: 0 })));
   for (const entry of inMemory.entries) entry.parent = inMemory.entries[entry.parent];
+  // The copy is made without renames, so no entry can be older than its directory, which it changes.
+  const bornAt = (entry: Entry): number => Math.max(entry.bornAt, entry.parent ? bornAt(entry.parent) : 0);
+  for (const entry of inMemory.entries) entry.bornAt = bornAt(entry);
+  for (const entry of inMemory.entries) {
+    for (const each of [entry, entry.parent ?? entry])
+      each.changedAt = Math.max(each.changedAt, entry.bornAt);
+  }
   return inMemory;
 }
 
-/** Resolves with the real time that stands for `since`. */
-async function copy({ entries }: Disk, root: string, since = Number.POSITIVE_INFINITY): Promise<number> {
+/** Makes and changes each entry between the same `moments`. Resolves with the real time that stands for each. */
+async function copy({ entries }: Disk, root: string, moments: number[]): Promise<Map<number, number>> {
   const finish = (
     { uid, gid, mode, label, projectId, isDirectory, isImmutable }: Entry,
     path: string,
@@ -40,17 +47,22 @@ async function copy({ entries }: Disk, root: string, since = Number.POSITIVE_INF
     if (projectId) run("chattr", "-p", `${projectId}`, ...(isDirectory ? ["+P"] : []), path);
     if (isImmutable) run("chattr", "+i", path);
   };
-  for (const path of entries.filter(({ isDirectory }) => isDirectory).map(pathOf))
-    mkdirSync(join(root, path), { recursive: true });
-  for (const path of entries.filter(({ isDirectory }) => !isDirectory).map(pathOf))
-    writeFileSync(join(root, path), "");
-  for (const entry of entries) if (entry.changedAt <= since) finish(entry, join(root, pathOf(entry)));
-  if (!Number.isFinite(since)) return undefined;
-  await sleep(12);
-  const moment = Date.now();
-  await sleep(12);
-  for (const entry of entries) if (entry.changedAt > since) finish(entry, join(root, pathOf(entry)));
-  return moment;
+  const real = new Map<number, number>();
+  let last = Number.NEGATIVE_INFINITY;
+  for (const moment of [...new Set(moments)].sort((a, b) => a - b).concat(Number.POSITIVE_INFINITY)) {
+    const isDue = (time: number): boolean => time > last && time <= moment;
+    const born = entries.filter(({ bornAt }) => isDue(bornAt));
+    for (const entry of born)
+      if (entry.isDirectory) mkdirSync(join(root, pathOf(entry)), { recursive: true });
+    for (const entry of born) if (!entry.isDirectory) writeFileSync(join(root, pathOf(entry)), "");
+    for (const entry of entries) if (isDue(entry.changedAt)) finish(entry, join(root, pathOf(entry)));
+    last = moment;
+    if (!Number.isFinite(moment)) break;
+    await sleep(12);
+    real.set(moment, Date.now());
+    await sleep(12);
+  }
+  return real;
 }
 
 const linesOf = ({ entries }: Disk): string[] =>
@@ -102,6 +114,8 @@ describeWith([disk("xfs"), disk("ext4"), program("getfattr", "chattr")], "the wa
       const { mapping, entries } = walk;
       const kind = traitsOf(walk).join();
       if (counts.get(kind) >= walksOfEachKind || walk.order.task === "probe-group") continue;
+      // In memory an immutable entry refuses a project ID, as on ext4. XFS lets it have one.
+      if (/projectId.*immutable/.test(kind)) continue;
       counts.set(kind, (counts.get(kind) ?? 0) + 1);
 
       // The copy is only a directory, and a scan would take in its whole filesystem.
@@ -113,12 +127,19 @@ describeWith([disk("xfs"), disk("ext4"), program("getfattr", "chattr")], "the wa
       const inMemory = diskOf(entries);
       const hasProjects = order.projectId !== undefined || entries.some(({ projectId }) => projectId);
       const root = scratch().dir(hasProjects || at % 2 ? xfs : ext4);
-      const since = await copy(inMemory, root, order.pods?.since);
+      const { since, unseen } = order.pods ?? {};
+      const moments = [since, unseen?.from, unseen?.until].filter((time) => time !== undefined);
+      const real = await copy(inMemory, root, moments);
+      const pods = order.pods && {
+        ...order.pods,
+        since: real.get(since),
+        unseen: unseen && { from: real.get(unseen.from), until: real.get(unseen.until) },
+      };
       const mountPoint = scratch().dir();
       mountBind(root, mountPoint);
       const report = await opener.withRoot(mountPoint, {}, async (opened) => {
         if (mapping) await startsAddon().mapMount(opened.handle, mapping);
-        return runWalk(opened, { ...order, pods: order.pods && { ...order.pods, since } }, {});
+        return runWalk(opened, { ...order, pods }, {});
       });
       unmount(mountPoint);
 

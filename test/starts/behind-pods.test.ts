@@ -80,19 +80,27 @@ describeWith([fuse, program("getfattr", "setpriv", "openssl")], "behind a runnin
   });
 
   it.each([
-    ["gets group write if the runtime has relabelled it", `setfattr -n security.selinux -v ${labelA}`, "664"],
-    ["stays as the pod has set it if it has no label", "chmod 644", "644"],
-  ])("that names no user, an old file %s", async (_, deed, mode) => {
+    [
+      "gets group write if the runtime has relabelled it",
+      `setfattr -n security.selinux -v ${labelA}`,
+      ["664", "2775"],
+    ],
+    ["stays as the pod has set it if it has no label", "chmod g-w", ["644", "755"]],
+  ])("that names no user, an old file %s", async (_, deed, modes) => {
     const root = scratch().dir();
     shell(
       root,
-      "touch file key; chmod 644 file; chmod 600 key; chown 7 file key; chgrp -R 2000 .; chmod 2775 .; sleep 0.05",
+      "touch file key; mkdir -m 755 dir; chmod 644 file; chmod 600 key; chown 7 *; chgrp -R 2000 .; chmod 2775 .; sleep 0.05",
     );
     const owed = `v3:ownership=sweep,group=sweep@${Date.now()};group=2000`;
-    shell(root, `sleep 0.05; ${deed} file; touch key; setfattr -n trusted.volready.pending -v '${owed}' .`);
+    shell(
+      root,
+      `sleep 0.05; ${deed} file dir; touch key; setfattr -n trusted.volready.pending -v '${owed}' .`,
+    );
     await node.schedule(root, { fsGroup: 2000, policy: "OnRootMismatch" }).start();
     await node.untilIdle();
-    expect([modeOf(root, "file"), modeOf(root, "key"), markOf(root)]).toEqual([mode, "600", undefined]);
+    expect(["file", "dir", "key"].map((name) => modeOf(root, name))).toEqual([...modes, "600"]);
+    expect(markOf(root)).toBeUndefined();
   });
 
   it("a sweep that is taken up later spares what a pod of another user has made meanwhile", async () => {

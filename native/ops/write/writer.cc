@@ -91,7 +91,7 @@ bool Writer::tryLabel(const walk::Entry& entry) {
 bool Writer::writeOwnershipBesidePod(const walk::Entry& entry, sys::Target target) {
   const sys::Burst burst;
   sys::Stat now;
-  if (const int error = sys::stat(target, now); error != 0) {
+  if (const int error = sys::stat(sys::Target::pinned(target.fd), now); error != 0) {
     tree_.fail(entry, "stat", error);
     return false;
   }

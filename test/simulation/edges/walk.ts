@@ -130,6 +130,7 @@ export class MemoryWalk {
     if (!needs.any) return;
     const { have, want } = needs;
     if (order.task.startsWith("check")) {
+      if (!needs.ownership && !needs.label) return;
       report.differing++;
       report.differences.push({ path: Buffer.from(pathOf(entry)), have, want });
       return;
