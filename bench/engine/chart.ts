@@ -9,7 +9,7 @@ const colours: Record<string, string> = {
   nfs3: "#1a7f37",
   "nfs4.2": "#8250df",
 };
-const ticks = [0.5, 1, 2, 4, 8, 16, 32, 64];
+const ticks = [0.5, 1, 2, 4, 8, 16, 32, 64, 128];
 
 const xOf = (ratio: number): number =>
   Math.round(labelWidth + ((Math.log2(ratio) + 1) / (ticks.length - 1)) * (width - labelWidth - 50));
