@@ -134,6 +134,8 @@ export async function benchNfs(bench: Bench): Promise<void> {
     await lab.sh("cp /share/today /tmp/");
     const names = bench.files(3000);
     const large = await lab.volume(shapes["one directory"](names));
+    // The agent's first call loads the library, and must not be timed.
+    await lab.library("prepare", { path: (await lab.volume("touch file")).server, group: 2000 });
     const shares: Share[] = [];
     for (const version of versions) {
       if (bench.wants("usage"))

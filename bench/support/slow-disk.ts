@@ -134,6 +134,9 @@ export class SlowDisk {
   #unmount(): void {
     this.#setSpeed(0, 0, 0);
     unmount(this.path);
+    // The filesystem lives on for as long as another mount namespace has a copy of the mount.
+    const awaitRelease = 'while [ -n "$(losetup -j "$0"; losetup -j "$1")" ]; do sleep 0.1; done';
+    run("timeout", "120", "sh", "-c", awaitRelease, imageOf(this.path), this.#served);
   }
 
   #setSpeed(...speed: number[]): void {
