@@ -40,7 +40,7 @@ function statOf(path: string, file = current.kernel.files.get(path)) {
 
 export const readFile = later(readFileSync);
 export const stat = later((path: string) => statOf(path));
-export const lstat = stat;
+export const lstat = later((path: string) => statOf(path));
 export const lchown = later(() => current.fail("no history has a symlink"));
 export const utimes = later(() => {});
 export const rm = later((path: string) => void current.kernel.files.delete(path));
