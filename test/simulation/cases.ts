@@ -1,4 +1,4 @@
-// Histories that once failed, by name. Each is played with several timings.
+// Histories that once failed, or that chance seldom makes. Each is played with several timings.
 import type { PodKind, Setting, Step } from "./history.ts";
 
 const pod = (fsGroup: number | undefined, traits: Partial<PodKind> = {}): Step => ({
@@ -13,6 +13,8 @@ const restore = (mode: number, { at = 0, isDirectory = false, uid = 0, gid = 0 }
   uid,
   gid,
 });
+const files = (count: number, mode: number, uid: number, gid: number): Step[] =>
+  Array.from({ length: count }, () => restore(mode, { uid, gid }));
 const settle: Step = { does: "settle" };
 const remove: Step = { does: "delete", pod: 0 };
 const until = (what: "remount" | "write" | "start", calls = 0): Step => ({ does: "wait", for: what, calls });
@@ -153,6 +155,37 @@ export const cases: Record<string, { setting: Partial<Setting>; steps: Step[] }>
       pod(2000),
       settle,
       pod(3000, { inUserNamespace: true }),
+      settle,
+    ],
+  },
+  "a change of group is cut short, and the former group comes back": {
+    setting: { headStart: 0, msForEachEntry: 150 },
+    steps: [
+      ...files(3, 0o660, 0, 0),
+      ...life(pod(2000)),
+      pod(3000),
+      until("write"),
+      remove,
+      settle,
+      pod(2000),
+      until("start"),
+    ],
+  },
+  "the head start meets entries of another group": {
+    setting: { headStart: 0.2 },
+    steps: [...life(pod(2000)), ...files(8, 0o644, 0, 3000), pod(2000, { policy: "Always" }), settle],
+  },
+  "a pod of another user starts during the head start, and then makes a file private": {
+    setting: { headStart: 0.5, msForEachEntry: 150 },
+    steps: [
+      ...life(pod(2000)),
+      ...files(8, 0o644, 1001, 2000),
+      pod(2000, { policy: "Always" }),
+      until("write"),
+      pod(undefined, { user: 1001, otherGroup: 2000 }),
+      until("start"),
+      until("start"),
+      { does: "chmod", pod: 1, at: 0, mode: 0o600 },
       settle,
     ],
   },

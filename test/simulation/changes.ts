@@ -16,7 +16,7 @@ export const changes: (Change & { name: string; shows: RegExp })[] = [
   {
     name: "pods start early on an interrupted tree",
     file: "src/core/prepare/plan.ts",
-    right: ' || because === "interrupted"',
+    right: " || isInterrupted",
     wrong: "",
     shows: denied,
   },

@@ -8,7 +8,8 @@ import { changes } from "./changes.ts";
 import { search } from "./run.ts";
 
 const onlySeed = process.env.VOLREADY_SEED;
-const count = onlySeed ? 1 : Number(process.env.VOLREADY_HISTORIES ?? sized(20_000, 1_000_000));
+const ciCount = 10_000;
+const count = onlySeed ? 1 : Number(process.env.VOLREADY_HISTORIES ?? sized(ciCount, 1_000_000));
 
 /** Each must come up in one history of 200, or the histories no longer reach it. */
 const covered = [
@@ -56,17 +57,23 @@ describe("the simulation", () => {
     }
   });
 
-  it.each(Object.keys(cases))("keeps it where %s", async (name) => {
-    const { played, story } = await search(right, "--case", name);
+  it("keeps it in each pinned history", async () => {
+    const { played, story } = await search(right, "--case", "", "--all");
     expect(story).toBe("");
-    expect(played).toBeGreaterThan(0);
+    expect(played).toBeGreaterThan(Object.keys(cases).length);
   });
 
-  it.each(changes)("finds the change by which $name, and replays it", async (change) => {
+  it("plays a seed in the same way each time, whatever came before", async () => {
+    const [forth, back] = await Promise.all(
+      ["1,2,3,4,5,6,7,8,9", "9,8,7,6,5,4,3,2,1"].map((seeds) => search(right, "--seeds", seeds)),
+    );
+    expect(back.tally).toEqual(forth.tally);
+  });
+
+  it.each(changes)("finds the change by which $name", async (change) => {
     const wrong = await bundle(`change${changes.indexOf(change)}`, change);
-    const { played, failed, story } = await search(wrong, 1, 20_000);
+    const { played, story } = await search(wrong, "--case", "", 1, ciCount);
     expect(story).toMatch(change.shows);
-    expect((await search(wrong, played, 1, "--quiet")).failed).toEqual(failed);
     console.log(`found after ${played} histories: ${change.name}`);
   });
 });

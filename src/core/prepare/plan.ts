@@ -216,7 +216,8 @@ function headStartOf(
   const rootIsRight = observed.root.isDirectory && reading.hasWantedIds && !needsRelabel;
   if (occasion === "request" || desired.modes === "needed") return undefined;
   const isHalfRegrouped = (reading.owed.group ?? reading.groupOnDisk) !== reading.groupOnDisk;
-  if (!rootIsRight || isHalfRegrouped || because === "interrupted") return undefined;
+  const isInterrupted = because === "interrupted" || isHalfRegrouped;
+  if (!rootIsRight || isInterrupted) return undefined;
   if (occasion === "resume" || (podsRun(pods) && because === "sweep-unfinished")) return 0;
   // A mapping is there to spare the pod a walk, so the sweep that it owes never makes the pod wait.
   const followsMapping =
