@@ -10,6 +10,6 @@ void prepareBelowRoot(walk::Tree& tree, const DesiredState& desired, Problems& p
 void prepareRoot(walk::Tree& tree, const DesiredState& ofTree, Problems& problems, WriteGate& gate);
 // Gives the root its new group and takes that back, to learn without a walk whether the storage refuses or
 // ignores such a change. A root that is to keep its group is not touched.
-void probeGroup(walk::Tree& tree, const DesiredState& desired, WriteGate& gate);
+void probeGroup(walk::Tree& tree, const DesiredState& ofTree, WriteGate& gate);
 
 }  // namespace ops
