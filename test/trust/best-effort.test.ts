@@ -32,9 +32,31 @@ describeWith([fuse, program("getfattr")], "faults of the storage, when the pod m
   });
 
   it.each([
-    ["lookup", "EIO", "d1/f2", unreached(["d1/f2"])],
-    ["lookup", "EIO", "d1", unreached(["d1", ...below("d1")])],
-    ["readdir", "EIO", "d1", unreached(below("d1"))],
+    ["lookup", "d1/f2", ["d1/f2"]],
+    ["lookup", "d1", ["d1", ...below("d1")]],
+    ["readdir", "d1", below("d1")],
+  ])(
+    "%s gives EIO at %s: the rest is done, and the pod waits, as under kubelet",
+    async (op, path, unseen) => {
+      const mount = await mountFuse(scratch(), { cacheSeconds: 0 });
+      fillTree(mount.backing, 2, 3);
+      await mount.inject({ ops: [op], error: "EIO", path });
+      const volume = rig.volume(mount.path);
+
+      expect(await volume.publish()).toMatchObject({
+        code: "ABORTED",
+        details: expect.stringContaining("EIO"),
+      });
+      expect(lacking(mount.backing)).toEqual(unreached([".", ...unseen]));
+      expect(markOf(mount.backing)).toBeDefined();
+
+      await mount.clear();
+      await until("the pod starts", async () => (await volume.publish()).code === "OK");
+      expect([lacking(mount.backing), markOf(mount.backing)]).toEqual([nothing, undefined]);
+    },
+  );
+
+  it.each([
     ["chown", "EIO", "d1/f2", { group: ["d1/f2"] }],
     ["chown", "EDQUOT", "d1/f2", { group: ["d1/f2"] }],
     ["chown", "EPERM", "d1", { group: ["d1"] }],

@@ -404,8 +404,10 @@ export class Walking {
     if (missedEntries) return this.#markInterrupted(plan.parts, settles, group);
 
     const [order = {}] = plan.passes;
+    // The list tells what lacks this walk's group. It says nothing of a former one that the root still has.
+    const isComplete = paths && group === plan.groupAfter;
     const canList =
-      paths && (order.modes === "needed" || !order.keptGroups) && order.replacesGroup === undefined;
+      isComplete && (order.modes === "needed" || !order.keptGroups) && order.replacesGroup === undefined;
     const leftovers = canList ? await this.#differing(order, paths).catch(() => undefined) : undefined;
     const { owner } = this.#job.desired;
     const ownershipParts = plan.parts.filter((part) => part !== "label");
