@@ -292,6 +292,11 @@ describeWith(needs, "a node with systemd and SELinux enforcing", () => {
   });
 
   describe("the package", () => {
+    // On a new machine this compiles the last release first.
+    beforeAll(async () => {
+      await bash(guest.share, `cp ${await releasedPackage(lastRelease, "deb")}/*.deb old.deb`);
+    });
+
     /** Removes the package while it is attached to the driver. */
     async function expectCleanRemoval(command: string) {
       await untilAttached();
@@ -318,7 +323,6 @@ describeWith(needs, "a node with systemd and SELinux enforcing", () => {
     });
 
     it("upgrades the last release while a pod runs, and restarts the daemon on the edited config", async () => {
-      await bash(guest.share, `cp ${await releasedPackage(lastRelease, "deb")}/*.deb old.deb`);
       const install = (file: string) => output(`dpkg --force-unsafe-io --force-confold -i ${file}`);
       await output("rm -rf /var/lib/volready; install -D -m 644 /root/config.yaml /etc/volready/config.yaml");
       await install("/share/old.deb");
