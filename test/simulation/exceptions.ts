@@ -37,6 +37,8 @@ export type Exception =
   | "a pod that sets no group does not wait for the API server"
   /** A pod that sets no group is then left alone, as the config asks, and sees the group on disk. */
   | "idmap has been turned off"
+  /** A mount does not say who gave it its context, and one from the driver must never be changed. */
+  | "a full state directory forgets whose the context is"
   /** When the view goes, a walk must put on disk what it showed. */
   | "an immutable entry cannot get what a view showed";
 
@@ -54,6 +56,7 @@ interface Wait {
 export class PodExceptions {
   /** A mount of the volume has had an ID mapping. */
   wasMapped = false;
+  #wasStateFull = false;
   readonly #scene: Scene;
   readonly #twin: Twin;
   readonly #waits = new Map<Pod, Wait>();
@@ -83,6 +86,7 @@ export class PodExceptions {
       !isApiServerWell ||
       kernel.isStateFull ||
       kernel.volume.entries.some(({ isImmutable }) => isImmutable);
+    this.#wasStateFull ||= kernel.isStateFull;
     for (const pod of pods) {
       const group = pod.kind.fsGroup ?? pod.kind.otherGroup;
       this.#waits.get(pod).isTroubled ||= hasFault;
@@ -97,7 +101,9 @@ export class PodExceptions {
     const isUnread = this.#waits.get(pod).isTroubled && groupOf(pod.kind) === undefined;
     if (inUserNamespace && pod.mount.mapping && isUnread)
       this.#unjudged.set(pod, "a pod that sets no group does not wait for the API server");
-    const { setting, pods } = this.#scene;
+    const { setting, pods, kernel } = this.#scene;
+    if (this.#wasStateFull && kernel.context && kernel.context !== pod.label)
+      this.#unjudged.set(pod, "a full state directory forgets whose the context is");
     const isLastOfMapping =
       !setting.idmap && !pods.some(({ mount, phase }) => phase === "running" && mount.mapping);
     if (this.wasMapped && isLastOfMapping && groupOf(pod.kind) === undefined)

@@ -231,6 +231,8 @@ export class Waivers {
     const { kernel, setting } = this.#scene;
     const group = groupOf(pod.kind);
     const isNewGroup = before.some(({ tree }) => tree[0].gid !== group);
+    const isNewOwner =
+      setting.owner !== undefined && before.some(({ tree }) => tree[0].uid !== pod.kind.user);
     const isSurelyNew = before.every(({ tree }) => tree[0].gid !== group);
     const twinWalked = (isSurelyNew || pod.kind.policy === "Always") && !this.#overlapping.has(pod);
     const isOwed =
@@ -238,7 +240,7 @@ export class Waivers {
       [...this.#lacking.values()].some(({ until }) => until === "the next start");
     // Some drivers reset the root's mode at each publish, so the group alone may pass for an earlier walk.
     const wasPrepared = before.some(({ tree: [root] }) => hasBits(setting.modes, root) || root.gid === group);
-    const mayBeEarly = this.#hasHeadStarts || (this.hasFastStarts && (isOwed || isNewGroup));
+    const mayBeEarly = this.#hasHeadStarts || (this.hasFastStarts && (isOwed || isNewGroup || isNewOwner));
     const isFast = mayBeEarly && wasPrepared && !how.hasWalked;
     for (const entry of kernel.volume.entries) {
       const isLasting = this.#lacking.get(entry)?.until === "the next walk";

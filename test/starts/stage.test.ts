@@ -149,6 +149,17 @@ describeWith(
       },
     );
 
+    it("of owners stays when only the fsGroup goes back to the one on disk", async () => {
+      const root = volume();
+      shell(root, "chown -R 999 data");
+      const swapping = await startNode(scratch(), { idmap: "group-and-owner" });
+      const swapped = await running(root, {}, swapping);
+      asPod(1000, 3000, swapped.target, "mkdir -m 700 db");
+      await swapped.stop();
+      const back = await running(root, { fsGroup: 2000 }, swapping);
+      expect(asPod(1000, 2000, back.target, "touch db/table; stat -c %u:%g db")).toBe("1000:2000\n");
+    });
+
     it("of owners spares no file from a later walk once idmap is off", async () => {
       const root = volume();
       const swapping = await startNode(scratch(), { idmap: "group-and-owner" });

@@ -86,11 +86,11 @@ function planMapping(situation: Situation): ViewStep | WhyNotFaster | undefined 
   if (isRight || (pods.occasion === "stage" && !isFree && !start.inUserNamespace)) return undefined;
 
   // A walk would change the group on disk, and such a pod would then see the old group in place of its own.
-  const peer = peerOf(situation, group);
+  const peer = reading.groupOnDisk === 0 || group === 0 ? undefined : peerOf(situation, group);
   // kubelet would skip for the last pod's group, and a walk through an earlier pod's mapping would widen every mode.
   const hidesLastGroup = mount.isMapped && group === lastGroup;
-  const obstacle = peer || hidesLastGroup ? forcedObstacle(situation) : obstacleOf(situation, group);
-  if (obstacle && peer && (desired.group !== undefined || (start.inUserNamespace && !mount.isReadOnly))) {
+  const obstacle = peer || hidesLastGroup ? forcedObstacle(situation, group) : obstacleOf(situation, group);
+  if (obstacle && peer && (desired.group !== undefined || !mount.isReadOnly)) {
     return waitFor(peer, `this pod cannot use the ID mapping that gives the volume group ${group}`);
   }
   if (obstacle) return desired.group === undefined ? undefined : obstacle;
@@ -109,10 +109,15 @@ export const peerOf = ({ pods, reading }: AnySituation, group: number | undefine
   );
 
 /** What even a mapping that must be made cannot get past. */
-function forcedObstacle({ observed, pods, start }: Situation): WhyNotFaster | undefined {
+function forcedObstacle(
+  { observed, pods, reading, start }: Situation,
+  group: number,
+): WhyNotFaster | undefined {
   if (start.inUserNamespace) return "user-namespace";
   if (pods.failed?.includes("mapping") || observed.mount.storage !== "block") return "mapping-failed";
-  return observed.mount.isReplaceable ? undefined : "not-a-mount";
+  if (!observed.mount.isReplaceable) return "not-a-mount";
+  if (reading.groupOnDisk === 0 || group === 0) return "id-zero";
+  return undefined;
 }
 
 function obstacleOf(situation: Situation, group: number): WhyNotFaster | undefined {
@@ -121,7 +126,7 @@ function obstacleOf(situation: Situation, group: number): WhyNotFaster | undefin
   if (start.idmap === "off") return "idmap-off";
   if (start.idmapUnavailable) return "idmap-unavailable";
   const isLast = reading.lastMapping?.group.shown === group;
-  const obstacle = forcedObstacle(situation) ?? (isLast ? undefined : obstacleToNew(situation, group));
+  const obstacle = forcedObstacle(situation, group) ?? (isLast ? undefined : obstacleToNew(situation));
   if (obstacle) return obstacle;
   // The mapping would swap the entry's ID too, and so take the access that it gives.
   if (root.hasNamedAcl) return "named-acl";
@@ -134,8 +139,7 @@ function obstacleOf(situation: Situation, group: number): WhyNotFaster | undefin
   return isFree || savesAnother || desired.group === undefined ? undefined : "not-staged";
 }
 
-function obstacleToNew({ observed, desired, reading }: Situation, group: number): WhyNotFaster | undefined {
-  if (reading.groupOnDisk === 0 || group === 0) return "id-zero";
+function obstacleToNew({ observed, desired, reading }: Situation): WhyNotFaster | undefined {
   const relabels = desired.label !== undefined && !reading.labelExemption;
   const status = statusOf(
     reading.owed,
@@ -171,21 +175,20 @@ function mapStep(
 ): ViewStep {
   const { lastMapping, mark, ownershipParts } = reading;
   // Pods that share a group must also share the owners that they see.
-  const keepsLast =
-    isForced ||
-    pods.others.length > 0 ||
-    (start.idmap === "group-and-owner" && !start.runAsUser && !desired.owner);
+  const isUserUnknown = start.idmap === "group-and-owner" && !start.runAsUser && !desired.owner;
+  const keepsLast = isForced || pods.others.length > 0 || isUserUnknown;
   if (lastMapping?.group.shown === group && keepsLast)
     return { action: "map", mapping: lastMapping, isForced };
 
   // Pods that run together see the same owners. Otherwise the files of two users would get one owner on disk.
-  const owner =
-    pods.others.length === 0 ? ownerSwapOf(observed, desired, start, reading) : lastMapping?.owner;
+  const choosesOwner = pods.others.length === 0 && !isUserUnknown;
+  const owner = choosesOwner ? ownerSwapOf(observed, desired, start, reading) : lastMapping?.owner;
   if (owner && "action" in owner) return owner;
   const mapping = { group: { onDisk: observed.root.gid, shown: group }, ...(owner && { owner }) };
   if (formatMapping(mapping) === formatMapping(lastMapping)) return { action: "map", mapping, isForced };
   // Only the owner differs, for which kubelet would not walk.
-  if (lastMapping?.group.shown === group) return { action: "map", mapping, mark, isForced };
+  if (lastMapping?.group.shown === group && desired.owner === undefined)
+    return { action: "map", mapping, mark, isForced };
   // kubelet would walk now, so a sweep is owed from this moment.
   const users = unionOf(...[...pods.served, ...pods.others].map((pod) => pod.users));
   const status = statusOf(mark, ownershipParts) === "interrupted" ? "interrupted" : "sweep";

@@ -427,10 +427,10 @@ export class Walking {
       parts.filter((part) => plan.parts.includes(part)),
       "interrupted",
     );
-    // kubelet trusts this root, so any pod may start on it while volready is away.
+    // The next walk must spare what the pods do from now on.
     const since = this.#podsSince ?? plan.passes[0]?.pods?.since ?? systemClock.now();
     const podsStart = occasion !== "request" && (settles || this.#podsSince !== undefined);
-    const pods = podsStart ? { since, users: undefined } : mark.pods;
+    const pods = podsStart ? { since, users: plan.passes[0]?.pods?.users } : mark.pods;
     await this.#write({ ...mark, group, pods, setgidRemoved: mark.setgidRemoved && !settles }, true).catch(
       () => {},
     );
