@@ -233,6 +233,7 @@ export class Waivers {
     const isNewGroup = before.some(({ tree }) => tree[0].gid !== group);
     const isNewOwner =
       setting.owner !== undefined && before.some(({ tree }) => tree[0].uid !== pod.kind.user);
+    const canList = kernel.volume.entries.every(({ failingListings }) => failingListings === 0);
     const isSurelyNew = before.every(({ tree }) => tree[0].gid !== group);
     const twinWalked = (isSurelyNew || pod.kind.policy === "Always") && !this.#overlapping.has(pod);
     const isOwed =
@@ -247,7 +248,7 @@ export class Waivers {
       if (isLasting && (entry.isImmutable || this.#overlapping.has(pod))) continue;
       // kubelet's walk sets no owner.
       const isMended =
-        !isFast && twinWalked && !entry.isImmutable && !(setting.owner && how.by === "kubelet");
+        !isFast && twinWalked && canList && !entry.isImmutable && !(setting.owner && how.by === "kubelet");
       const { exception, until } =
         isLasting && !twinWalked
           ? this.#lacking.get(entry)
