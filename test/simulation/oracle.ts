@@ -175,6 +175,7 @@ export class Oracle implements Watcher {
     this.#twin.withdraw(pod);
     this.#leftovers.forget();
     if (how.by === "kubelet") this.#served(pod, how, before);
+    else this.waivers.republished(pod);
     this.#count("second publishes");
   }
 

@@ -142,6 +142,11 @@ export class Waivers {
     }
   }
 
+  /** A running pod for which kubelet asks again may be ahead of a sweep too. */
+  republished({ kind }: Pod): void {
+    this.#sweep?.usersAhead.add(kind.namesUser ? kind.user : "every");
+  }
+
   /** kubelet or the runtime has walked while a walk of the daemon's was under way. */
   overlapped(): void {
     for (const entry of this.#scene.kernel.volume.entries)
@@ -263,7 +268,7 @@ export class Waivers {
       this.#sweep ??= { users: new Set(), usersAhead: new Set() };
       this.#sweep.usersAhead.add(pod.kind.namesUser ? pod.kind.user : "every");
     } else if (twinWalked) this.#sweep = undefined;
-    if (this.#sweep) this.#sweep.behind = isFast && how.by === "volready" ? pod : undefined;
+    if (this.#sweep) this.#sweep.behind = isFast && canList && how.by === "volready" ? pod : undefined;
   }
 
   /** Whether the entry, as the pod sees it, has all that it has in the twin. */
