@@ -60,7 +60,7 @@ class Bulkstat : public XfsSource {
   bool readNext(std::vector<ScannedInode>& out) override {
     const size_t next = nextRange_++;
     if (next >= ranges().size()) return false;
-    readOnce(ranges()[next], out);
+    readOnce(*byTurns_[next], out);
     return true;
   }
 
@@ -68,7 +68,7 @@ class Bulkstat : public XfsSource {
     const auto range = std::ranges::upper_bound(ranges(), ino, {}, &Range::end);
     if (range == ranges().end()) return;
     std::unique_lock<std::mutex> turn;
-    if (!range->isGivenOut) turn = restUntilLocked(turns_.at(nextTurn_++ % turns_.size()));
+    if (!range->isGivenOut) turn = restUntilLocked(turns_.at(range->group % turns_.size()));
     readOnce(*range, out);
   }
 
@@ -106,6 +106,7 @@ class Bulkstat : public XfsSource {
     uint64_t first;
     uint64_t end;
     uint32_t used = 0;
+    size_t placeInGroup = 0;
     std::atomic<bool> isGivenOut = false;
     std::mutex reading;
   };
@@ -139,16 +140,22 @@ class Bulkstat : public XfsSource {
   std::deque<Range>& ranges() {
     const std::lock_guard lock(rangesMutex_);
     for (; listedGroups_ < geometry_.allocationGroups; ++listedGroups_) listRanges(listedGroups_);
+    if (byTurns_.empty()) {
+      for (Range& range : ranges_) byTurns_.push_back(&range);
+      std::ranges::stable_sort(byTurns_, {}, &Range::placeInGroup);
+    }
     return ranges_;
   }
 
   void listRanges(uint32_t group) {
     xfs::Chunks chunks{};
+    const size_t before = ranges_.size();
     for (uint64_t first = 0; !stop_.requested(); first = ranges_.back().end) {
       expect(xfs::readChunks(fd_, group, first, chunks));
       if (chunks.records().empty()) return;
       Range& range =
           ranges_.emplace_back(group, first, chunks.records().back().firstIno + xfs::Chunk::kInodes);
+      range.placeInGroup = ranges_.size() - before;
       for (const xfs::Chunk& chunk : chunks.records()) range.used += chunk.used;
     }
   }
@@ -184,10 +191,11 @@ class Bulkstat : public XfsSource {
   std::mutex rangesMutex_;
   uint32_t listedGroups_ = 0;
   std::deque<Range> ranges_;
+  // The same ranges, from each allocation group in turn. Two threads read no faster than one within a group.
+  std::vector<Range*> byTurns_;
   std::atomic<size_t> nextRange_ = 0;
   // A walk has many threads, but few may read at once. Each takes megabytes, and keeps 32 reads in flight.
   std::array<std::mutex, 4> turns_;
-  std::atomic<size_t> nextTurn_ = 0;
   const std::string absentName_ =
       ".volready-" + std::to_string(std::chrono::system_clock::now().time_since_epoch().count());
 };
