@@ -83,7 +83,7 @@ interface Subject {
   reference: PodReference;
   /** The volume's name in the pod's directory. */
   directory: string;
-  /** That of the volume's stage, or of any pod's target. */
+  /** That of the volume's stage, or of any pod's mapped target. */
   view?: View;
   /** The pod has waited long enough for its attributes and annotations to be mended. */
   ignoresBadValues?: boolean;

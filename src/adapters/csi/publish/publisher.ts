@@ -227,9 +227,8 @@ export class Publisher {
     // Some drivers declare that they stage, and mount only at the target.
     const mayGetView = request.stagingPath && (mapsMounts(config) || labelsByMount(config));
     const stagingPath = mayGetView && !(await mountAtOrBelow(request.stagingPath)) ? "" : request.stagingPath;
-    const view = [pod, worker.volume.stage, ...worker.volume.pods.values()].find(
-      (mount) => mount?.view,
-    )?.view;
+    const mapped = [...worker.volume.pods.values()].find((other) => other.view?.mapping);
+    const view = pod.view ?? worker.volume.stage?.view ?? mapped?.view;
     const plan = await planPublish({ ...request, stagingPath }, this.#context, timeUp, {
       view,
       ignoresBadValues,
