@@ -5,9 +5,9 @@
 import type { IdMapping, WhyNotFaster } from "../../platform/schema/results.ts";
 import type { DesiredState } from "./desired.ts";
 import { formatMapping } from "./mapping.ts";
-import { statusOf, unionOf, withStatus } from "./mark-format.ts";
+import { statusOf, withStatus } from "./mark-format.ts";
 import type { Observed, Pod, PodStart, ViewStep } from "./model.ts";
-import type { Situation as AnySituation, Reading } from "./reading.ts";
+import { type Situation as AnySituation, type Reading, usersOf } from "./reading.ts";
 
 interface Situation extends AnySituation {
   start: PodStart;
@@ -62,11 +62,10 @@ function planContext(situation: Situation): ViewStep | undefined {
 function planMapping(situation: Situation): ViewStep | WhyNotFaster | undefined {
   const { observed, desired, pods, reading, start, isFree } = situation;
   const { root, mount } = observed;
-  const { lastMapping } = reading;
+  const { lastMapping, lastGroup } = reading;
   const hasFailed = pods.failed?.includes("mapping") ?? false;
   const unmap: ViewStep = { action: "remount", change: "mapping", context: mount.context };
   // A pod that sets no group sees the group that the last pod left, as it would under kubelet.
-  const lastGroup = lastMapping?.group.shown ?? reading.groupOnDisk;
   const group = desired.group ?? lastGroup;
   // What a user has made through a mapping has the former owner on disk, whichever group comes next.
   const lacksOwner =
@@ -190,7 +189,7 @@ function mapStep(
   if (lastMapping?.group.shown === group && desired.owner === undefined)
     return { action: "map", mapping, mark, isForced };
   // kubelet would walk now, so a sweep is owed from this moment.
-  const users = unionOf(...[...pods.served, ...pods.others].map((pod) => pod.users));
+  const users = usersOf([...pods.served, ...pods.others]);
   const status = statusOf(mark, ownershipParts) === "interrupted" ? "interrupted" : "sweep";
   const since = observed.now;
   const owing = {

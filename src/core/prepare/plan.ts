@@ -25,7 +25,7 @@ import {
 } from "./model.ts";
 import { noteOnOtherGroups, reasonsWhereNeeded, whereNeeded } from "./plan-needed.ts";
 import { peerOf, planView } from "./plan-view.ts";
-import { read, reasonOfStatus, type Situation, setgid } from "./reading.ts";
+import { read, reasonOfStatus, type Situation, setgid, usersOf } from "./reading.ts";
 import {
   behindRunningPod,
   changeOfGroup,
@@ -38,7 +38,6 @@ import {
   owedWork,
   podsRun,
   restart,
-  usersOf,
 } from "./situations.ts";
 
 export function plan(observed: Observed, asked: Situation["desired"], pods: Pods): Plan {
@@ -158,13 +157,12 @@ function reasonsFor(
 
 function reasonsToSetOwnership(situation: Situation): WalkReason[] {
   const { desired, pods, reading } = situation;
-  const { hasWantedIds, missingBits, lastMapping, ownershipParts } = reading;
+  const { hasWantedIds, missingBits, lastGroup, ownershipParts } = reading;
   if (ownershipParts.length === 0) return [];
   if (desired.modes === "needed") return reasonsWhereNeeded(situation);
   if (!hasWantedIds && podsRun(pods) && !mayTakeVolume(situation)) return [];
   const reasons = reasonsFor(situation, ownershipParts, hasWantedIds && missingBits === 0);
   // kubelet would have given the root the last pod's group, and so would find it wrong now.
-  const lastGroup = lastMapping?.group.shown ?? reading.groupOnDisk;
   const isNewGroup = desired.group !== undefined && desired.group !== lastGroup && !podsRun(pods);
   return isNewGroup && pods.occasion !== "stage" ? [...reasons, "other-group-served"] : reasons;
 }

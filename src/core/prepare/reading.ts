@@ -5,10 +5,12 @@ import { Refusal } from "../../platform/util/errors.ts";
 import { quote } from "../../platform/util/escape.ts";
 import { addedModeBits, type DesiredState } from "./desired.ts";
 import { swapped } from "./mapping.ts";
-import { type Mark, type MarkPart, withStatus, worstOf } from "./mark-format.ts";
-import type { Decision, Observed, Pods } from "./model.ts";
+import { type Mark, type MarkPart, unionOf, withStatus, worstOf } from "./mark-format.ts";
+import type { Decision, Observed, Pod, Pods } from "./model.ts";
 
 export const setgid = 0o2000;
+
+export const usersOf = (pods: Pod[]): Pod["users"] => unionOf(...pods.map(({ users }) => users));
 
 export const reasonOfStatus = {
   interrupted: "interrupted",
@@ -31,6 +33,8 @@ export interface Reading {
   groupOnDisk: number;
   /** Absent if the disk has been given to another group since. */
   lastMapping?: IdMapping;
+  /** The group that the last pod saw at the root. */
+  lastGroup: number;
   /** Why no file can or need be labelled, if so. */
   labelExemption?: Exclude<Decision, "walk">;
 }
@@ -84,6 +88,7 @@ export function read(observed: Observed, desired: DesiredState, pods: Pods): Rea
   const ownershipParts: MarkPart[] = group === undefined && owner === undefined ? [] : ["ownership"];
   if (group !== undefined) ownershipParts.push("group");
   if (owner !== undefined) ownershipParts.push("owner");
+  const validMapping = lastMapping?.group.onDisk === groupOnDisk ? lastMapping : undefined;
   return {
     mark,
     owed: above.length > 0 ? worstOf([mark, ...above]) : mark,
@@ -92,7 +97,8 @@ export function read(observed: Observed, desired: DesiredState, pods: Pods): Rea
     missingBits: addedModeBits[desired.modes][root.isDirectory ? "directoryBits" : "fileBits"] & ~root.mode,
     mapping,
     groupOnDisk,
-    lastMapping: lastMapping?.group.onDisk === groupOnDisk ? lastMapping : undefined,
+    lastMapping: validMapping,
+    lastGroup: validMapping?.group.shown ?? groupOnDisk,
     labelExemption: labelExemptionOf(observed, desired, pods),
   };
 }

@@ -6,7 +6,7 @@ import { statusOf, unionOf, withStatus } from "./mark-format.ts";
 import type { Order, Pod, Pods, ViewStep, WalkReason, Work } from "./model.ts";
 import { containersOf } from "./plan-needed.ts";
 import { ownerSwapOf } from "./plan-view.ts";
-import { type Situation, setgid } from "./reading.ts";
+import { type Situation, setgid, usersOf } from "./reading.ts";
 
 /** For the other reasons kubelet would skip, and only earlier work is finished. */
 export const kubeletWalksFor = (reason: WalkReason): boolean =>
@@ -14,7 +14,6 @@ export const kubeletWalksFor = (reason: WalkReason): boolean =>
 
 export const podsRun = ({ occasion }: Pods): boolean => occasion === "republish" || occasion === "resume";
 
-export const usersOf = (pods: Pod[]): Pod["users"] => unionOf(...pods.map(({ users }) => users));
 export const mayOwn = (pods: Pod[], uid: number): boolean => usersOf(pods)?.includes(uid) ?? true;
 
 /** The root has another owner or group. Everything gets what kubelet would give it, while the pod waits. */

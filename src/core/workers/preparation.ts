@@ -260,7 +260,8 @@ export class PodPreparation implements Preparation {
 
 /** The record of a mapping may be lost or older than the mount, so the mount and its root have the last word. */
 function mappingOf({ mount, root, lastMapping }: Observed, { view }: VolumePod): Observed["lastMapping"] {
-  const known = view?.mapping ?? lastMapping;
-  if (!mount.isMapped || !known) return undefined;
-  return view?.mapping ?? { ...known, group: { onDisk: known.group.onDisk, shown: root.gid } };
+  if (!mount.isMapped) return undefined;
+  return (
+    view?.mapping ?? (lastMapping && { ...lastMapping, group: { ...lastMapping.group, shown: root.gid } })
+  );
 }

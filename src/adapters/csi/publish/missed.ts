@@ -1,11 +1,12 @@
 // The mounts that kubelet made while volready was away. Each is counted, and its pod is told if that made a difference.
-import { mkdir, readFile, stat, utimes, writeFile } from "node:fs/promises";
+import { mkdir, stat, utimes, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import type { PodPlan, VolumePod } from "../../../core/records/record.ts";
 import { warn } from "../../../core/workers/report.ts";
 import type { Pod } from "../../../platform/kubernetes/pod-spec.ts";
 import { readMounts } from "../../../platform/tree/mountinfo.ts";
 import { kubeletNames, podMountOf } from "../../../platform/util/paths.ts";
+import { readJson } from "../../../platform/util/state-files.ts";
 import { type ProxyContext, workerOf } from "../context.ts";
 import { planPublish } from "../plan.ts";
 
@@ -22,9 +23,7 @@ export async function adoptUnknownMounts(context: ProxyContext): Promise<void> {
   for (const { id } of services.records.pods()) unknown.delete(podMountOf(id) ?? "");
   for (const podMount of unknown) {
     const target = join(services.config.kubeletDir, podMount);
-    const data = await readFile(join(dirname(target), "vol_data.json"), "utf8")
-      .then(JSON.parse)
-      .catch(() => undefined);
+    const data = await readJson(join(dirname(target), "vol_data.json")).catch(() => undefined);
     if (data?.driverName === config.driver && typeof data?.volumeHandle === "string" && !isKnown(podMount))
       await workerOf(context, data.volumeHandle).adopt(target);
   }
