@@ -9,7 +9,7 @@ const limits = { testTimeout: minutes(stress ? 60 : 5), hookTimeout: minutes(15)
 
 // The longest files start first, so that neither worker ends up waiting for the other.
 const slowTiers = [
-  /test\/(kubelet|cluster\/helm|systemd|selinux\/node)/,
+  /test\/(kubelet|cluster\/(helm|two-nodes)|systemd|selinux\/node)/,
   /test\/(nfs|powercut|quota\/kernel|packages\/(install|signed|upgrade)|simulation\/simulation|trust\/sanitizers)/,
   /test\/(cluster|compat|promise|guest)\//,
   /./,

@@ -13,7 +13,7 @@ import type { Scratch } from "../support/scratch.ts";
 import { tunnelToKubelet } from "./tunnel.ts";
 
 // No test here reads kubelet's statistics, which would take half of the emulated guest's CPU.
-const kubeletFlags =
+export const quietKubelet =
   "--volume-stats-agg-period=-1s --housekeeping-interval=10m --eviction-hard= --local-storage-capacity-isolation=false";
 
 export class Cluster {
@@ -30,7 +30,7 @@ export class Cluster {
     const node = await TestNode.boot(scratch, {
       ...tunnel,
       controllers: true,
-      kubeletFlags: `${kubeletFlags} ${tunnel.kubeletFlags}`,
+      kubeletFlags: `${quietKubelet} ${tunnel.kubeletFlags}`,
     });
     const cluster = new Cluster(node);
     await cluster.loadImage(image);

@@ -23,7 +23,8 @@ export interface ControlPlane {
   port: number;
   core: CoreV1Api;
   storage: StorageV1Api;
-  nodeKubeconfig: string;
+  /** The text of the kubeconfig for the kubelet of this node. */
+  kubeconfigOf(node: string): string;
   /** A file, for programs on the host. */
   adminKubeconfig: string;
   ready: Promise<unknown>;
@@ -37,13 +38,13 @@ export async function freePorts(count: number): Promise<number[]> {
   return ports;
 }
 
-const makeCertificates = `
+const signing = `
   new="openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
-  signed() { $new -CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -keyout $1.key -out $1.crt "\${@:2}"; }
+  signed() { $new -CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -keyout $1.key -out $1.crt "\${@:2}"; }`;
+const makeCertificates = `${signing}
   $new -subj /CN=test-ca -keyout ca.key -out ca.crt
   signed server -subj /CN=apiserver -addext subjectAltName=IP:127.0.0.1,IP:${addressInGuest}
-  signed admin -subj /O=system:masters/CN=admin
-  signed node -subj /O=system:nodes/CN=system:node:${nodeName}`;
+  signed admin -subj /O=system:masters/CN=admin`;
 
 /** With `controllers`, DaemonSets and service accounts work too. */
 export async function startControlPlane(
@@ -140,6 +141,9 @@ export async function startControlPlane(
     storage,
     ready: controllers ? ready.then(startControllers) : ready,
     adminKubeconfig,
-    nodeKubeconfig: kubeconfig("node", addressInGuest),
+    kubeconfigOf(node) {
+      shell(home, `${signing}; signed node -subj /O=system:nodes/CN=system:node:${node}`);
+      return kubeconfig("node", addressInGuest);
+    },
   };
 }

@@ -51,14 +51,25 @@ export class TestNode {
     return node;
   }
 
-  /** A node that runs neither the drivers nor volready yet. `nic` holds more options for QEMU's `-nic`. */
+  /**
+   * A node that runs neither the drivers nor volready yet. `nic` holds more options for QEMU's `-nic`.
+   * With `joins`, it is one more node of a cluster that has its own driver.
+   */
   static async boot(
     scratch: Scratch,
-    { cpus = 1, controllers = false, kubeletFlags = "", nic = "", apiServerFlags = {}, nri = false } = {},
+    {
+      cpus = 1,
+      controllers = false,
+      kubeletFlags = "",
+      nic = "",
+      apiServerFlags = {},
+      nri = false,
+      joins = undefined as { api: ControlPlane; name: string } | undefined,
+    } = {},
     { kernelArgs = [] as string[], qemuArgs = [] as string[], mounts = {}, beforeJoining = ":" } = {},
   ): Promise<TestNode> {
     const programs = await kubernetesPrograms();
-    const api = await startControlPlane(scratch, programs, { controllers, apiServerFlags });
+    const api = joins?.api ?? (await startControlPlane(scratch, programs, { controllers, apiServerFlags }));
     // With restrict=on, the API server's port is all that the guest can reach.
     const relay = [api.port, 443]
       .map((port) => `guestfwd=tcp:${addressInGuest}:${port}-cmd:busybox nc 127.0.0.1 ${api.port}`)
@@ -83,7 +94,8 @@ export class TestNode {
     const [guest] = await Promise.all([booting, api.ready]);
     const node = new TestNode(guest, api);
     await guest.output(beforeJoining);
-    await node.#explained(node.#join(kubeletFlags));
+    if (!joins) await node.#declareDrivers();
+    await node.#explained(node.#join(joins?.name ?? nodeName, kubeletFlags));
     return node;
   }
 
@@ -117,9 +129,9 @@ export class TestNode {
     });
   }
 
-  async #join(kubeletFlags: string): Promise<void> {
+  async #join(name: string, kubeletFlags: string): Promise<void> {
     const { guest, api } = this;
-    writeFileSync(join(guest.share, "kubeconfig"), api.nodeKubeconfig);
+    writeFileSync(join(guest.share, "kubeconfig"), api.kubeconfigOf(name));
     copyFileSync(fuseProgram(), join(guest.share, "faultfs"));
     // One file each: the guest would spend minutes fetching the libraries' thousands of files from a busy host.
     await build({
@@ -132,12 +144,16 @@ export class TestNode {
       platform: "node",
       logLevel: "error",
     });
+    await guest.output(
+      `bash /volready/test/kubelet/inside/start-node.sh --hostname-override=${name} ${kubeletFlags}`,
+    );
+  }
+
+  async #declareDrivers(): Promise<void> {
     for (const name of Object.values(drivers)) {
       const spec = { attachRequired: false, fsGroupPolicy: "File" };
-      await api.storage.createCSIDriver({ body: { metadata: { name }, spec } });
+      await this.api.storage.createCSIDriver({ body: { metadata: { name }, spec } });
     }
-
-    await guest.output(`bash /volready/test/kubelet/inside/start-node.sh ${kubeletFlags}`);
   }
 
   async #startDriversAndDaemon(): Promise<void> {

@@ -7,6 +7,7 @@ import { parse, stringify } from "yaml";
 import { metricValue } from "../support/daemon.ts";
 import { describeWith, program, useScratch } from "../support/needs.ts";
 import { stress } from "../support/run.ts";
+import { nodeName } from "./control-plane.ts";
 import { eventually, patienceMs } from "./eventually.ts";
 import { guestNeed, hostPrograms, TestNode } from "./node.ts";
 import { createClaim, Pod } from "./workloads.ts";
@@ -254,7 +255,7 @@ describeWith([guestNeed, program(...hostPrograms)], "behind the CSI proxy", () =
       namespace,
       body: { spec: { audiences: [] } },
     });
-    const kubeconfig = parse(node.api.nodeKubeconfig);
+    const kubeconfig = parse(node.api.kubeconfigOf(nodeName));
     kubeconfig.users[0].user = { token: status.token };
     writeFileSync(join(node.guest.share, "own.kubeconfig"), stringify(kubeconfig));
     const config = parse(readFileSync(join(node.guest.share, "volready.yaml"), "utf8"));

@@ -11,8 +11,10 @@ const bin = (existsSync(versions) ? readdirSync(versions) : [])
 
 export const postgres: Need = () => (bin ? undefined : "needs Debian's postgresql");
 
+export const postgresProgram = (name: string): string => join(bin, name);
+
 export const postgresCommand = ({ user, fsGroup }, name: string, ...args: string[]): string[] => [
   ...asUser(user, fsGroup),
-  join(bin, name),
+  postgresProgram(name),
   ...args,
 ];
