@@ -1,6 +1,7 @@
 // Bundles search.ts with the product, and puts the simulation's modules in place of those that reach the world.
 //
-//   node --import tsx test/simulation/bundle.ts    # prints the bundle's path
+//   node --import tsx test/simulation/bundle.ts            # prints the bundle's path
+//   node --import tsx test/simulation/bundle.ts mutants    # bundles mutants/tests.ts instead
 import { readFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { build, type Plugin } from "esbuild";
@@ -56,7 +57,7 @@ export async function bundle(name = "search", change?: Change): Promise<string> 
       setup: ({ onLoad }) => onLoad({ filter: new RegExp(`${change.file}$`) }, load),
     });
   }
-  const entryPoints = [join(here, "search.ts")];
+  const entryPoints = [join(here, name === "mutants" ? "mutants/tests.ts" : "search.ts")];
   await build({
     entryPoints,
     outfile,
@@ -69,4 +70,4 @@ export async function bundle(name = "search", change?: Change): Promise<string> 
   return outfile;
 }
 
-if (process.argv[1] === import.meta.filename) console.log(await bundle());
+if (process.argv[1] === import.meta.filename) console.log(await bundle(process.argv[2]));

@@ -1,6 +1,7 @@
 // Every difference from the twin that the oracle accepts. Each is one that kubelet has too, or that no design avoids.
 // This file holds their reasons, and decides those that concern a pod. waivers.ts decides those that concern an entry.
 
+import type { Entry } from "./edges/disk.ts";
 import { groupOf, type Pod, type Start } from "./pod.ts";
 import type { Scene } from "./scene.ts";
 import type { Twin } from "./twin.ts";
@@ -9,10 +10,14 @@ export type Exception =
   // With any settings.
   /** kubelet's own walks for two pods can overlap too, and then leave the tree mixed. */
   | "two walks at once"
+  /** The runtime goes by the root's label, and so skips after its own interrupted relabel too. */
+  | "the runtime skips after an interrupted relabel"
   /** kubelet only logs an entry that it cannot change. Giving it its due at the next start is a promised addition. */
   | "a leftover is mended later"
   /** Only times tell an interrupted walk's entries from a pod's later work, and a clock that was set back hides that. */
   | "the clock was set back"
+  /** A pod that came and went while the daemon was away leaves no trace of its user, and a ctime names nobody. */
+  | "the daemon never saw the pod"
   // With fast starts.
   /** The setting asks for this: what lacked its bits or group before the start lacks them until the sweep comes. */
   | "ahead of the sweep"
@@ -27,6 +32,11 @@ export type Exception =
   // With a mapping or a context.
   /** A running container's mount cannot be replaced, so it cannot follow a later change of the volume's group. */
   | "a running pod keeps its view"
+  /**
+   * A walk must stand in for such a mapping. It needs the daemon, and a mapped pod beside it would see the owners
+   * swapped twice. It also changes owners one way only, since an interrupted swap could not be taken up again.
+   */
+  | "owners are swapped only by a mapping"
   /** A view is a property of the mount, so a pod that kubelet starts alone gets whichever one is there. */
   | "a view outlives the daemon"
   /** kubelet alone goes by the group on disk, so it walks or skips for another group than the last pod saw. */
@@ -39,24 +49,33 @@ export type Exception =
   | "idmap has been turned off"
   /** A mount does not say who gave it its context, and one from the driver must never be changed. */
   | "a full state directory forgets whose the context is"
+  /** The mounts do not show which of several pods came last, and so whose group the volume has. */
+  | "a full state directory forgets the last pod"
   /** When the view goes, a walk must put on disk what it showed. */
   | "an immutable entry cannot get what a view showed";
 
 /** What has been seen of a pod between its arrival and its start. */
 interface Wait {
-  /** No other pod has been on the node meanwhile. */
+  /** No other pod has been on the node meanwhile, nor a walk for one. */
   isAlone: boolean;
+  /** Those that have. */
+  company: Pod[];
   /** A fault of the API server, the state directory or the disk was in force. */
   isTroubled: boolean;
+  wasWatchStale?: boolean;
   /** When kubelet first asked for its volume, by `Clock.elapsed`. */
   askedAt?: number;
+  endedAt?: number;
   by?: Start["by"];
 }
 
 export class PodExceptions {
   /** A mount of the volume has had an ID mapping. */
   wasMapped = false;
-  #wasStateFull = false;
+  wasOwnerMapped = false;
+  /** By the user whose files a mapping had given to another. On disk they are that other user's. */
+  readonly madeUnderSwap = new Set<Entry>();
+  wasStateFull = false;
   readonly #scene: Scene;
   readonly #twin: Twin;
   readonly #waits = new Map<Pod, Wait>();
@@ -74,8 +93,11 @@ export class PodExceptions {
   }
 
   arrived(pod: Pod): void {
+    const { pods, kernel } = this.#scene;
+    const company = pods.filter((other) => other !== pod);
     for (const wait of this.#waits.values()) wait.isAlone = false;
-    this.#waits.set(pod, { isAlone: this.#scene.pods.length === 1, isTroubled: false });
+    for (const other of company) if (other.phase === "waiting") this.#waits.get(other).company.push(pod);
+    this.#waits.set(pod, { isAlone: company.length + kernel.walks.size === 0, company, isTroubled: false });
   }
 
   /** Call it after each step, and with `true` for a fault that leaves no trace. */
@@ -86,12 +108,13 @@ export class PodExceptions {
       !isApiServerWell ||
       kernel.isStateFull ||
       kernel.volume.entries.some(({ isImmutable }) => isImmutable);
-    this.#wasStateFull ||= kernel.isStateFull;
+    this.wasStateFull ||= kernel.isStateFull;
     for (const pod of pods) {
       const group = pod.kind.fsGroup ?? pod.kind.otherGroup;
       this.#waits.get(pod).isTroubled ||= hasFault;
-      if (pod.phase === "running" && this.#twin.possible.some(({ tree }) => tree[0].gid !== group))
-        this.#lockedOut.add(pod);
+      this.#waits.get(pod).wasWatchStale ||= this.#scene.isWatchStale;
+      const hasMount = pod.phase === "running" || (!pod.kind.fsGroup && this.#waits.get(pod).askedAt);
+      if (hasMount && this.#twin.possible.some(({ tree }) => tree[0].gid !== group)) this.#lockedOut.add(pod);
     }
   }
 
@@ -102,10 +125,11 @@ export class PodExceptions {
     if (inUserNamespace && pod.mount.mapping && isUnread)
       this.#unjudged.set(pod, "a pod that sets no group does not wait for the API server");
     const { setting, pods, kernel } = this.#scene;
-    if (this.#wasStateFull && kernel.context && kernel.context !== pod.label)
+    if (this.wasStateFull && kernel.context && kernel.context !== pod.label)
       this.#unjudged.set(pod, "a full state directory forgets whose the context is");
     const isLastOfMapping =
-      !setting.idmap && !pods.some(({ mount, phase }) => phase === "running" && mount.mapping);
+      setting.passthrough ||
+      (!setting.idmap && !pods.some(({ mount, phase }) => phase === "running" && mount.mapping));
     if (this.wasMapped && isLastOfMapping && groupOf(pod.kind) === undefined)
       this.#unjudged.set(pod, "idmap has been turned off");
     if (this.wasMapped && readOnly && cannotMap)
@@ -118,16 +142,25 @@ export class PodExceptions {
     if ((pod.mount.mapping && pod.kind.inUserNamespace) || (kernel.context && kernel.context !== pod.label))
       this.#unjudged.set(pod, "a view outlives the daemon");
     if (!this.wasMapped) return;
-    const isMisled = this.#twin.possible.some(({ tree }) => tree[0].gid !== groupFor(pod));
-    const overrun = hasWalked ? pods.filter((other) => other.mount && groupFor(other) !== groupFor(pod)) : [];
-    for (const each of isMisled ? [pod, ...overrun] : overrun)
-      this.#unjudged.set(each, "a mapping needs the daemon");
+    const isMisled = (each: Pod): boolean =>
+      (hasWalked && groupFor(each) !== groupFor(pod)) ||
+      (groupOf(each.kind) === groupOf(pod.kind) &&
+        this.#twin.possible.some(({ tree }) => tree[0].gid !== groupFor(each)));
+    for (const each of pods)
+      if (each.mount && isMisled(each)) this.#unjudged.set(each, "a mapping needs the daemon");
   }
 
   /** Whether the API server showed the pod as running when the daemon was attached. */
   hasSeen(pod: Pod): boolean {
-    const { isWatchStale, attachedAt } = this.#scene;
-    return !this.#waits.get(pod).isTroubled && !isWatchStale && attachedAt > pod.startedAt + 20;
+    const { attachedAt } = this.#scene;
+    const { isTroubled, wasWatchStale } = this.#waits.get(pod);
+    return !isTroubled && !wasWatchStale && attachedAt > pod.startedAt + 20;
+  }
+
+  /** kubelet started it by itself just as the daemon was changing the stage. It keeps its own mount. */
+  hasSlippedIn(pod: Pod): boolean {
+    const { by, endedAt } = this.#waits.get(pod);
+    return by === "kubelet" && this.#scene.kernel.clock.elapsed - endedAt < 500;
   }
 
   /** Why nothing is promised to the pod, if so. */
@@ -140,7 +173,15 @@ export class PodExceptions {
     if (!this.wasMapped || !this.#lockedOut.has(pod)) return false;
     const { kernel } = this.#scene;
     const { gid } = kernel.seen(pod.mount, kernel.volume.root);
-    return this.#twin.possible.some(({ tree }) => tree[0].gid !== gid);
+    const own = pod.kind.fsGroup ?? pod.kind.otherGroup;
+    return this.#twin.possible.some(({ tree }) => tree[0].gid !== gid || tree[0].gid !== own);
+  }
+
+  mayLackOwnerView(pod: Pod, entry: Entry): boolean {
+    if (this.madeUnderSwap.has(entry) && !pod.mount.mapping?.owner) return true;
+    const { by, company } = this.#waits.get(pod);
+    const hadCompany = company.some(({ mount }) => mount?.mapping?.owner);
+    return this.wasOwnerMapped && !pod.mount.mapping?.owner && (by === "kubelet" || hadCompany);
   }
 
   /** A superblock has one context, and a mount one mapping. kubelet makes a pod wait for another's context too. */
@@ -152,7 +193,8 @@ export class PodExceptions {
 
   /** The runtime then relabels as it does without volready. Only the time is lost. */
   mayLeaveLabelToRuntime(pod: Pod): boolean {
-    return this.#waits.get(pod).isTroubled || this.#scene.pods.some((other) => other.label !== pod.label);
+    const { isTroubled, company } = this.#waits.get(pod);
+    return isTroubled || company.some((other) => other.label !== pod.label);
   }
 
   /** Without volready a hostPath pod would start as it is, so no fault may hold it. */
@@ -164,15 +206,6 @@ export class PodExceptions {
   mayLackLimit(pod: Pod): boolean {
     const { isAlone, isTroubled } = this.#waits.get(pod);
     return !isAlone || isTroubled;
-  }
-
-  /**
-   * A context can change only while nothing is mounted. If the daemon dies just then, a driver that neither stages
-   * nor looks at the mount table still answers OK. kubelet's walk then fails on the missing path, if it has a group.
-   */
-  get mayLoseTarget(): boolean {
-    const { stages, driverRemembers, labelBy } = this.#scene.setting;
-    return !stages && driverRemembers && labelBy === "mount";
   }
 
   /** Tags are written one by one, and nothing holds a pod that starts while the daemon is dead. */

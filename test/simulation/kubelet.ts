@@ -147,8 +147,9 @@ export class Kubelet {
     const capability = { mount: { fsType: "xfs", group }, accessMode: { mode: 1 } };
     const request = { volumeId: "volume", staging: setting.stages ? stagingPath : "", capability };
     if (stages) {
-      kernel.makeDirectory(stagingPath);
-      const isStaged = await this.#call(operation, "NodeStageVolume", request);
+      const hasDirectory = !kernel.files.has(stagingPath);
+      if (hasDirectory) kernel.makeDirectory(stagingPath);
+      const isStaged = hasDirectory && (await this.#call(operation, "NodeStageVolume", request));
       this.#stage = isStaged ? "staged" : "uncertain";
       if (!isStaged) return false;
       this.reconcile();
@@ -164,7 +165,8 @@ export class Kubelet {
       !(await this.#call(operation, "NodePublishVolume", { ...request, path, readonly: pod.kind.readOnly }))
     )
       return false;
-    if (!delegates && !kernel.exists(path) && node.oracle.exceptions.mayLoseTarget) return false;
+    // No container can start with a file in place of its volume. Its owner replaces the pod, which is another try.
+    if (!delegates && kernel.files.has(path)) return false;
     const hasWalked = !delegates && this.#walk(pod);
     if (hasWalked === "failed") return false;
     const how = { by: delegates ? "volready" : "kubelet", hasWalked } as const;

@@ -388,6 +388,7 @@ class Node implements Host {
     const daemon = this.#daemon;
     if (!daemon) return;
     this.#daemon = undefined;
+    this.oracle.waivers.daemonDied();
     for (const edge of [this.clock, this.kernel, this.#api]) edge.forgetDaemon();
     this.tell(() => "the daemon dies");
     this.#agent.lost(daemon);

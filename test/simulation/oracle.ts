@@ -87,6 +87,14 @@ export class Oracle implements Watcher {
   // What kubelet and the runtime do.
 
   arrived(pod: Pod): void {
+    if (this.#setting.accessMode !== "ReadWriteOncePod" || pod === this.#scene.pods[0])
+      this.#allowWalkFor(pod);
+    this.exceptions.arrived(pod);
+    this.waivers.arrived(pod);
+    this.#needed?.arrived(pod);
+  }
+
+  #allowWalkFor(pod: Pod): void {
     const { kind } = pod;
     const walk = walkFor(kind, this.#setting);
     const relabel = relabelFor(kind.readOnly ? undefined : pod.label);
@@ -95,9 +103,6 @@ export class Oracle implements Watcher {
     const walks = takesOver ? [walk, keepingOwnPrivate(walk, kind)] : [walk];
     this.#twin.allow(pod, ...walks.map((each) => (tree) => relabel(each(tree))));
     if (takesOver) this.#twin.allow(kind, takeOverFor(kind));
-    this.exceptions.arrived(pod);
-    this.waivers.arrived(pod);
-    this.#needed?.arrived(pod);
   }
 
   /** The runtime is about to look at the root's label. */
@@ -117,7 +122,7 @@ export class Oracle implements Watcher {
     const { exceptions } = this;
     const twin = this.#twin;
     const before = twin.without(pod);
-    exceptions.waitOf(pod).by = how.by;
+    Object.assign(exceptions.waitOf(pod), { by: how.by, endedAt: kernel.clock.elapsed });
     twin.withdraw(pod.kind);
     if (how.by === "volready" && !exceptions.mayStartUnprepared(pod)) twin.finish(pod);
     else twin.withdraw(pod);
@@ -137,7 +142,7 @@ export class Oracle implements Watcher {
       storage === "directory" &&
       how.by === "volready" &&
       !pod.kind.readOnly;
-    if (isLimited && limit !== capacityBytes && !exceptions.mayLackLimit(pod))
+    if (isLimited && limit !== capacityBytes && !exceptions.mayLackLimit(pod) && !this.waivers.isWalkOwed)
       this.fail(`${pod.name} starts, and its volume is not held to its size`);
     if (how.by === "volready" && this.waivers.hasMetWrongGroup(pod))
       this.fail(`${pod.name} starts ahead of a walk that has met a wrong group`);
@@ -171,6 +176,8 @@ export class Oracle implements Watcher {
   }
 
   republished(pod: Pod, how: Start): void {
+    // What the walk may do depends on the pods that run, and some may have left.
+    this.#twin.apply((tree) => tree);
     const before = this.#twin.without(pod);
     this.#twin.withdraw(pod);
     this.#leftovers.forget();
@@ -191,6 +198,9 @@ export class Oracle implements Watcher {
   gone(pod: Pod): void {
     this.#twin.withdraw(pod);
     this.#twin.withdraw(pod.kind);
+    const [next] = this.#scene.pods;
+    if (this.#setting.accessMode === "ReadWriteOncePod" && next?.phase === "waiting")
+      this.#allowWalkFor(next);
   }
 
   /** The runtime has given every entry the label, whatever the root had. */
@@ -214,6 +224,7 @@ export class Oracle implements Watcher {
     if (what === "mode") this.#twin.change(entry.id, { mode });
     if (what === "group") this.#twin.change(entry.id, { gid: user });
     if (what === "made") {
+      if (pod.mount.mapping?.owner?.onDisk === user) this.exceptions.madeUnderSwap.add(entry);
       this.#twin.add((tree) => {
         const { gid, label, mode: ofParent } = tree[entry.parent.id];
         const setgid = ofParent & 0o2000;
@@ -247,7 +258,9 @@ export class Oracle implements Watcher {
   replacesMount(path: string): void {
     const isStage = !path.includes("/pods/");
     const user = this.#scene.pods.find(
-      (pod) => pod.phase === "running" && (isStage || path.includes(`/${pod.name}/`)),
+      (pod) =>
+        pod.phase === "running" &&
+        (isStage ? !this.exceptions.hasSlippedIn(pod) : path.includes(`/${pod.name}/`)),
     );
     if (user) this.fail(`the mount at ${path} is replaced while ${user.name} has it`);
     this.writes();
@@ -258,6 +271,7 @@ export class Oracle implements Watcher {
     if ([group, owner].some((swap) => swap?.onDisk === 0 || swap?.shown === 0))
       this.fail("a mount swaps ID 0");
     this.exceptions.wasMapped = true;
+    this.exceptions.wasOwnerMapped ||= owner !== undefined;
   }
 
   writes(): void {
@@ -267,6 +281,10 @@ export class Oracle implements Watcher {
   changes(entry: Entry, before: Entry, walk: object): void {
     if (entry.gid !== before.gid) this.waivers.regrouped(entry, walk);
     this.fail(this.#needed?.whyHarmful(entry, before));
+  }
+
+  stopsWalk(): void {
+    this.waivers.interrupted();
   }
 
   failsToList(): void {
@@ -323,7 +341,7 @@ export class Oracle implements Watcher {
     let isLabelDue = pod.label !== undefined && !kind.readOnly;
     for (const { tree } of trees) {
       due &= accessOf(kind, tree[entry.id]);
-      isLabelDue &&= tree[entry.id].label === pod.label;
+      isLabelDue &&= tree[entry.id].label === pod.label && tree[0].label === pod.label;
     }
 
     const unjudged = this.exceptions.whyUnjudged(pod);
@@ -338,6 +356,17 @@ export class Oracle implements Watcher {
         15,
       );
       waivers.push({ exception: "a running pod keeps its view", access, hasLabel: true });
+    }
+    if (this.exceptions.mayLackOwnerView(pod, entry)) {
+      const access = trees.reduce(
+        (least, { tree }) => least & accessOf(kind, { ...tree[entry.id], uid: -1 }),
+        15,
+      );
+      waivers.push({
+        exception: "owners are swapped only by a mapping",
+        access,
+        hasLabel: true,
+      });
     }
     const inForce = waivers.filter(
       (waiver) => waiver && (due & ~waiver.access || (isLabelDue && !waiver.hasLabel)),

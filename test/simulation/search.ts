@@ -7,15 +7,16 @@
 //   --all     goes on after a failure, and tells one story of each kind
 //   --log     adds the daemon's log and the root's xattrs to a story
 //   --quiet   neither shrinks a failure nor tells it
+//   --save    adds the shrunk form of each failure to found.jsonl
 //   --walks   adds each walk of the addon, with the tree that it began on, to the outcome
 //
 // Stories go to standard error, and the outcome to standard output as JSON.
 import { parseArgs } from "node:util";
-import { cases } from "./cases.ts";
 import { current } from "./edges/current.ts";
-import { type History, historyOf, plainSetting, simpler } from "./history.ts";
+import { type History, historyOf, simpler } from "./history.ts";
 import { play } from "./node.ts";
 import type { Tally } from "./oracle.ts";
+import { pinned, saveFound, unusualIn } from "./pinned.ts";
 
 const flag = { type: "boolean" } as const;
 const { values: flags, positionals } = parseArgs({
@@ -26,17 +27,16 @@ const { values: flags, positionals } = parseArgs({
     all: flag,
     log: flag,
     quiet: flag,
+    save: flag,
     walks: flag,
   },
 });
-const timings = 20;
+const timings = 12;
 
 function* histories(): Generator<[name: string, History]> {
   const [first = 1, count = 0] = positionals.map(Number);
-  for (const [name, { setting, steps }] of Object.entries(cases)) {
-    for (let timing = 1; timing <= timings && flags.case !== undefined && name.includes(flags.case); timing++)
-      yield [`"${name}"`, { setting: { ...plainSetting, ...setting, timing }, steps }];
-  }
+  for (const [name, history] of flags.case === undefined ? [] : pinned(timings))
+    if (name.includes(flags.case)) yield [name, history];
   for (const seed of flags.seeds?.match(/\d+/g) ?? []) yield [`seed ${seed}`, historyOf(Number(seed))];
   for (let seed = first; seed < first + count; seed++) yield [`seed ${seed}`, historyOf(seed)];
 }
@@ -49,9 +49,6 @@ async function shrunk(history: History, fault: string): Promise<History> {
     if (kindOf(await play(candidate)) === kindOf(fault)) return shrunk(candidate, fault);
   return history;
 }
-
-const unusualIn = ({ setting }: History) =>
-  Object.entries(setting).filter(([key, value]) => value !== plainSetting[key]);
 
 async function storyOf(history: History): Promise<string> {
   const story: string[] = [];
@@ -99,6 +96,7 @@ for (const [name, history] of histories()) {
   failed.push(name);
   if (!flags.quiet) {
     const shortest = await shrunk(history, fault);
+    if (flags.save) saveFound(shortest);
     const kind = `${kindOf(fault)} (${causesOf(shortest)})`;
     stories.set(kind, [...(stories.get(kind) ?? []), `${name}: ${await storyOf(shortest)}`]);
   }

@@ -21,6 +21,10 @@ const isSame = (one: State, other: State): boolean =>
   one === other ||
   (one.gid === other.gid && one.mode === other.mode && one.uid === other.uid && one.label === other.label);
 
+const hashOf = (tree: Tree, done: number): number =>
+  tree.reduce((hash, { uid, gid, mode }) => Math.imul(hash, 31) + uid * 7 + gid * 4099 + mode, done) &
+  0x3fffffff;
+
 export function bitsOf(modes: Setting["modes"], isDirectory: boolean): number {
   if (modes === "keep") return 0;
   if (modes === "kubelet-read-only") return isDirectory ? 0o2550 : 0o440;
@@ -42,7 +46,7 @@ export function walkFor(pod: PodKind, { modes, owner }: Pick<Setting, "modes" | 
     const mode = state.mode | (staysPrivate ? 0 : bitsOf(modes, state.isDirectory));
     return uid === state.uid && gid === state.gid && mode === state.mode
       ? state
-      : { ...state, uid, gid, mode };
+      : { isDirectory: state.isDirectory, isImmutable: false, uid, gid, mode, label: state.label };
   };
   return (tree) => {
     const [root] = tree;
@@ -156,12 +160,22 @@ export class Twin {
   }
 
   #replace(given: Possibility[]): void {
+    if (given.length === 1 && this.#pending.size === 0) {
+      this.#possible = given;
+      return;
+    }
     const possible: Possibility[] = [];
+    // A few pods that wait together make thousands of trees.
+    const byHash = new Map<number, Possibility[]>();
     const keep = (tree: Tree, done: number): void => {
-      const isKnown = possible.some(
-        (other) => other.done === done && other.tree.every((state, id) => isSame(state, tree[id])),
-      );
-      if (!isKnown) possible.push({ tree, done });
+      const hash = hashOf(tree, done);
+      const alike = byHash.get(hash) ?? [];
+      if (
+        alike.some((other) => other.done === done && other.tree.every((state, id) => isSame(state, tree[id])))
+      )
+        return;
+      possible.push({ tree, done });
+      byHash.set(hash, [...alike, { tree, done }]);
     };
     for (const { tree, done } of given) keep(tree, done);
     for (const { tree, done } of possible)

@@ -56,6 +56,13 @@ export class Waivers {
    * can learn it while they run, unless they went through a mapping or slipped past an attach, which the value says.
    */
   readonly #unseen = new Map<Pod, boolean>();
+  /** A walk of the daemon's has been left unfinished at some time, so its mark may still be on the root. */
+  #mayBeOwed = false;
+  /** The entries whose ctime has moved since then. */
+  readonly #changed = new Set<Entry>();
+  #isOrderLost = false;
+  /** The entries that a pod has changed which kubelet started, until the daemon can have seen that pod. */
+  readonly #changedUnseen = new Map<Entry, Pod>();
   /** By walk: when it first mended the group of an entry that a pod could not otherwise use. */
   readonly #firstRegroups = new Map<object, number>();
 
@@ -70,21 +77,36 @@ export class Waivers {
     return this.#scene.setting.idmap !== undefined || this.#pods.wasMapped;
   }
 
+  get isWalkOwed(): boolean {
+    return this.#sweep !== undefined || this.#mayBeOwed;
+  }
+
   get #isLastGroupUnknown(): boolean {
     return this.#unseen.size > 0 && this.#pods.wasMapped;
   }
 
   whyWider(entry: Entry): Exception | undefined {
+    if (this.#isOrderLost) return "a full state directory forgets the last pod";
+    if (this.#changedUnseen.has(entry)) return "the daemon never saw the pod";
     return this.#wider.get(entry) ?? (this.#isLastGroupUnknown ? "a mapping needs the daemon" : undefined);
   }
 
   /** What a pod is still promised, if an exception holds for the entry. */
-  of({ kind }: Pod, entry: Entry): { exception: Exception; access: number; hasLabel: boolean } | undefined {
-    const waiver = this.#lacking.get(entry);
+  of(pod: Pod, entry: Entry): { exception: Exception; access: number; hasLabel: boolean } | undefined {
+    // Once a leftover has the volume's group, a pod of the former one loses it.
+    const ifMended = () => ({
+      ...leastOf(entry, this.#twin.possible),
+      hasGroup: true,
+      exception: "a leftover is mended later" as const,
+    });
+    const waiver = this.#lacking.get(entry) ?? (this.#modesWhenFlagged.has(entry) && ifMended());
     if (!waiver) return undefined;
+    const { kind } = pod;
+    const hasOwner =
+      (waiver.hasOwner || !this.#scene.setting.owner) && !this.#pods.mayLackOwnerView(pod, entry);
     let access = 15;
     for (const { tree } of this.#twin.possible) {
-      const uid = waiver.hasOwner || !this.#scene.setting.owner ? tree[entry.id].uid : -1;
+      const uid = hasOwner ? tree[entry.id].uid : -1;
       access &= accessOf(kind, { uid, gid: waiver.hasGroup ? tree[0].gid : -1, mode: waiver.mode });
     }
     return { exception: waiver.exception, access, hasLabel: waiver.hasLabel };
@@ -114,7 +136,7 @@ export class Waivers {
 
   /** `before` are the twin's trees without the pod's walk. */
   served(pod: Pod, how: Start, before: Trees): void {
-    const { kernel, pods } = this.#scene;
+    const { kernel, pods, setting } = this.#scene;
     if (groupOf(pod.kind) !== undefined) this.#review(pod, how, before);
     // It may be ahead of its own label's sweep, which also does what is owed of the group.
     else if (pod.label && !pod.kind.readOnly)
@@ -133,12 +155,24 @@ export class Waivers {
     }
     if (how.hasWalked && this.#pods.wasMapped)
       for (const entry of kernel.volume.entries) this.#wider.set(entry, "a mapping needs the daemon");
-    for (const { kind, by } of this.#sweep
-      ? pods.map((each) => ({ ...each, ...this.#pods.waitOf(each) }))
+    for (const { kind, by, isTroubled } of this.#sweep
+      ? [...pods, ...this.#pods.waitOf(pod).company].map((each) => ({ ...each, ...this.#pods.waitOf(each) }))
       : []) {
       if (by === "kubelet") this.#sweep.usersAhead.add("every");
-      if (by === "kubelet" || !kind.readOnly)
-        this.#sweep.users.add(kind.namesUser && by !== "kubelet" ? kind.user : "every");
+      const user = kind.namesUser && by !== "kubelet" && !isTroubled ? kind.user : "every";
+      if (by === "kubelet" || !kind.readOnly) this.#sweep.users.add(user);
+      if (setting.modes === "keep-private") this.#sweep.usersAhead.add(user);
+    }
+    for (const entry of how.by === "nobody" && this.#mayBeOwed ? this.#changed : [])
+      this.#waive(entry, "a sweep spares what has changed", "the next walk");
+    if (how.by === "kubelet" && pod.label && this.#mayBeOwed) {
+      for (const entry of kernel.volume.entries.filter(
+        (each) => kernel.seen(pod.mount, each).label !== pod.label,
+      ))
+        this.#waive(entry, "the runtime skips after an interrupted relabel", "the next walk", {
+          ...leastOf(entry, before),
+          hasLabel: false,
+        });
     }
   }
 
@@ -149,13 +183,17 @@ export class Waivers {
 
   /** kubelet or the runtime has walked while a walk of the daemon's was under way. */
   overlapped(): void {
-    for (const entry of this.#scene.kernel.volume.entries)
+    for (const entry of this.#scene.kernel.volume.entries) {
       this.#waive(entry, "two walks at once", "the next walk");
+      this.#wider.set(entry, "two walks at once");
+    }
     this.#overlapping = new Set(this.#scene.pods);
   }
 
   /** No call is in flight and nothing is being walked, so a sweep that the daemon can finish has ended. */
   atRest(): void {
+    for (const [entry, pod] of this.#changedUnseen)
+      if (pod.phase === "running" && this.#pods.hasSeen(pod)) this.#changedUnseen.delete(entry);
     for (const [pod, isHidden] of this.#unseen) {
       if (isHidden || pod.phase !== "running" || !this.#pods.hasSeen(pod)) continue;
       this.#unseen.delete(pod);
@@ -182,8 +220,26 @@ export class Waivers {
     this.#sweep = undefined;
   }
 
+  /** The daemon has died, or has stopped a walk. */
+  interrupted(): void {
+    this.#mayBeOwed = true;
+    // The next daemon cannot know at once whether kubelet has started these.
+    for (const { kind, phase } of this.#scene.pods)
+      for (const users of phase === "waiting" && this.#sweep
+        ? [this.#sweep.users, this.#sweep.usersAhead]
+        : [])
+        users.add(kind.namesUser ? kind.user : "every");
+  }
+
+  daemonDied(): void {
+    const { pods, kernel } = this.#scene;
+    this.#isOrderLost ||= this.#pods.wasStateFull && this.#pods.wasMapped && pods.length > 1;
+    if (kernel.handles.size > 0 || this.#sweep) this.interrupted();
+  }
+
   /** The sweep leaves the rest to the next start. */
   failedToList(): void {
+    this.#mayBeOwed = true;
     if (this.#sweep) this.#sweep.behind = undefined;
   }
 
@@ -194,7 +250,8 @@ export class Waivers {
 
   /** `mayOverlap` says that the daemon has not heard of the relabel's pod, or labels for another that waits. */
   relabelled(mayOverlap = false): void {
-    if (mayOverlap && this.#scene.kernel.walks.size > 0) this.overlapped();
+    const mayResume = this.hasClockGoneBack && this.#sweep;
+    if ((mayOverlap && this.#scene.kernel.walks.size > 0) || mayResume) this.overlapped();
     for (const entry of this.#scene.kernel.volume.entries)
       if (!this.#touched.has(entry)) this.#touched.set(entry, "only relabelled");
   }
@@ -214,12 +271,17 @@ export class Waivers {
         hasOwner: true,
         mode: entry.mode,
       });
-    if (this.hasClockGoneBack && this.#sweep) this.#wider.set(entry, "the clock was set back");
+    const isOwed = this.isWalkOwed;
+    if (what === "made" && this.#wider.has(entry.parent))
+      this.#wider.set(entry, this.#wider.get(entry.parent));
+    if (isOwed && (what === "mode" || what === "group") && this.#pods.waitOf(pod).by !== "volready")
+      this.#changedUnseen.set(entry, pod);
+    if (this.hasClockGoneBack && isOwed) this.#wider.set(entry, "the clock was set back");
   }
 
   restored(entry: Entry): void {
     this.#touch(entry.parent);
-    if (this.#sweep) this.#wider.set(entry, "root wrote behind a sweep");
+    if (this.isWalkOwed) this.#wider.set(entry, "root wrote behind a sweep");
   }
 
   /** The entry has been made immutable, or is so no longer. */
@@ -263,6 +325,8 @@ export class Waivers {
             } as const);
       if (this.#isRight(pod, entry) || isMended) this.#lacking.delete(entry);
       else if (isFast) this.#waive(entry, exception, until, leastOf(entry, before));
+      else if (entry.isImmutable && this.#lacking.has(entry))
+        this.#waive(entry, "a sweep spares what has changed", "the next walk", this.#lacking.get(entry));
     }
     if (isFast) {
       this.#sweep ??= { users: new Set(), usersAhead: new Set() };
@@ -306,6 +370,7 @@ export class Waivers {
 
   #touch(entry: Entry): void {
     this.#touched.set(entry, "changed");
+    if (this.#mayBeOwed) this.#changed.add(entry);
   }
 
   /** A named user can use its own entries as they are. Without one, a relabel may cost only private entries their bits. */

@@ -66,6 +66,8 @@ function logOf(tell?: (line: string) => void) {
   const write = (fields, message) => {
     if (fields?.err instanceof TypeError || fields?.err instanceof ReferenceError)
       current.fail(`${message}: ${fields.err.stack}`);
+    if (/is not a function|Cannot read properties/.test(fields?.cause))
+      current.fail(`${message}: ${fields.cause}`);
     tell?.(`${message ?? ""} ${JSON.stringify(fields)}`);
   };
   return { trace() {}, debug() {}, info: write, warn: write, error: write };
@@ -91,7 +93,6 @@ export async function startDaemon(
     attach() {
       proxy.noteAttach();
       proxy.startWalks();
-      proxy.tick();
     },
     handBack: () => proxy.stopWalks(),
     reload: (next: Setting) =>

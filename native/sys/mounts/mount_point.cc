@@ -81,13 +81,17 @@ void MountPoint::put(int mount) const {
   const char* spare = spareName_.c_str();
   refuseBindOntoItself();
   removeSpare();
+  const auto rename = [&] {
+    const int error = errorOf([&] { return renameat(parent, spare, parent, name_.c_str()); });
+    if (error != ENOTDIR || !hasPlaceholder()) return check("rename", error);
+    exchangeWithSpare();
+    unlinkat(parent, spare, 0);
+  };
   try {
-    withoutMounts(
-        [&] { check("rename", errorOf([&] { return renameat(parent, spare, parent, name_.c_str()); })); },
-        [&] {
-          check("mkdir", errorOf([&] { return mkdirat(parent, spare, kMode); }));
-          check("move_mount", attachMount(mount, parent, spare));
-        });
+    withoutMounts(rename, [&] {
+      check("mkdir", errorOf([&] { return mkdirat(parent, spare, kMode); }));
+      check("move_mount", attachMount(mount, parent, spare));
+    });
   } catch (const Error&) {
     removeSpare();
     throw;
@@ -97,14 +101,38 @@ void MountPoint::put(int mount) const {
 
 void MountPoint::remove() const {
   refuseBindOntoItself();
-  withoutMounts([&] { check("rmdir", removeDirectory(parent_.get(), name_)); });
+  removeSpare();
+  try {
+    withoutMounts([&] {
+      check("mknod", errorOf([&] { return mknodat(parent_.get(), spareName_.c_str(), S_IFREG, 0); }));
+      exchangeWithSpare();
+      const int error = removeDirectory(parent_.get(), spareName_);
+      if (error != 0) exchangeWithSpare();
+      check("rmdir", error);
+    });
+  } catch (const Error&) {
+    removeSpare();
+    throw;
+  }
 }
 
 void MountPoint::removeSpare() const {
   Stat spare;
   if (stat(Target::named(parent_.get(), spareName_.c_str()), spare) == ENOENT) return;
+  if (unlinkat(parent_.get(), spareName_.c_str(), 0) == 0) return;
   const auto removeIt = [&] { return removeDirectory(parent_.get(), spareName_); };
   if (removeIt() != 0) withoutMounts([&] { check("rmdir", removeIt()); });
+}
+
+bool MountPoint::hasPlaceholder() const {
+  Stat found;
+  return stat(Target::named(parent_.get(), name_.c_str()), found) == 0 && found.isRegular() && !found.isMountRoot;
+}
+
+void MountPoint::exchangeWithSpare() const {
+  const int parent = parent_.get();
+  check("rename",
+        errorOf([&] { return renameat2(parent, spareName_.c_str(), parent, name_.c_str(), RENAME_EXCHANGE); }));
 }
 
 // The directory below such a mount is the volume itself, and an empty one could be removed.

@@ -26,12 +26,15 @@ class MountPoint {
   // Puts a mount that is attached nowhere at the path, in place of any other. After an error nothing has
   // changed. Neither this nor `remove` waits for the old mount's users, who keep it until they are done.
   void put(int mount) const;
-  // Takes away the mount together with its directory, so that a driver finds nothing to bind into a pod.
+  // Takes away the mount together with its directory, and leaves an empty file as a placeholder. So kubelet
+  // cannot make the directory again, and a driver finds nothing to bind into a pod.
   void remove() const;
-  // Takes away the spare directory that a killed process may have left, and any mount on it.
+  // Takes away the spare that a killed process may have left, and any mount on it.
   void removeSpare() const;
 
  private:
+  [[nodiscard]] bool hasPlaceholder() const;
+  void exchangeWithSpare() const;
   void refuseBindOntoItself() const;
   void forgetSpare() const;
 

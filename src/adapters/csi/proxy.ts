@@ -93,15 +93,16 @@ export class CsiProxy {
 
   /** Calls may have passed the proxy by, as they do just after the driver has restarted. */
   noteAttach(): void {
-    if (this.#isReached) this.#startUpkeep();
+    if (!this.#isReached) return;
+    this.#startUpkeep();
+    this.tick();
   }
 
   /** For when kubelet's calls come here. Walks run only then, since an unpublish must be able to stop them. */
   startWalks(): void {
     if (this.#isReached) return;
     this.#isReached = true;
-    this.#startUpkeep();
-    this.tick();
+    this.noteAttach();
   }
 
   /** For when kubelet is about to reach the driver directly. A walk would then run behind kubelet's own. */

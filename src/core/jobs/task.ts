@@ -37,6 +37,8 @@ export interface Task {
   tree?: Tree;
 }
 
+export const isWalking = ({ phase }: Task): boolean => phase.is === "walking" || phase.is === "sweeping";
+
 export const transitions: Record<Phase["is"], Phase["is"][]> = {
   idle: ["planning"],
   planning: ["remounting", "walking", "idle"],

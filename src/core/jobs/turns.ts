@@ -12,7 +12,7 @@ import { type PodHooks, prepareTree, ViewInTheWay } from "../prepare/prepare.ts"
 import type { Tree } from "../prepare/tree.ts";
 import { Displaced, type Job, type JobResult } from "./job.ts";
 import type { JobReporter } from "./reporter.ts";
-import { assertTransition, type Phase, type Task } from "./task.ts";
+import { assertTransition, isWalking, type Phase, type Task } from "./task.ts";
 
 interface Parts {
   /** Read at each use, since a reload changes it. */
@@ -24,7 +24,6 @@ interface Parts {
 const atLimit = (problem: string, limit: string): Refusal =>
   new Refusal("busy", `${problem}, which is ${limit}`, { limit, remedy: "try again later" });
 
-const isWalking = ({ phase }: Task): boolean => phase.is === "walking" || phase.is === "sweeping";
 const isWriter = ({ job }: Task): boolean => job.spec.kind === "prepare";
 const hasSameRoot = (one: Task, other: Task): boolean => one.tree?.key === other.tree?.key;
 

@@ -55,6 +55,12 @@ export function withStatus(mark: Mark, parts: readonly MarkPart[], status: MarkS
   return { ...mark, parts: changed };
 }
 
+/** The mark must name the users of a pod that starts while a walk stays owed. */
+export const withUsers = (mark: Mark, users: Users): Mark => ({
+  ...mark,
+  pods: mark.pods && { ...mark.pods, users: unionOf(mark.pods.users, users) },
+});
+
 /** The worst status of any of `parts`. */
 export const statusOf = (mark: Mark, parts: readonly MarkPart[]): MarkStatus | undefined =>
   markStatuses.find((status) => parts.some((part) => mark.parts[part] === status));

@@ -150,6 +150,8 @@ export interface Work {
   root?: Order;
   mark: Walk["during"];
   removesSetgid?: boolean;
+  /** The last mapping stays on the root until the root has been changed. */
+  keepsLastMapping?: boolean;
   served?: Served;
 }
 
@@ -192,8 +194,12 @@ export interface Walk extends Verdict {
   parts: MarkPart[];
   /** The mark as it is now. */
   mark: Mark;
-  /** What the mark says from the first write on. A `pods` with no `since` gets the time at which they are due. */
+  /** What the mark says from the first write on. A `pods` with no `since` gets the time of that write. */
   during: Omit<Mark, "pods"> & { pods?: { since?: number; users?: Users } };
+  /** Those who may change the tree once the pods have started, or have done so since the walk was due. */
+  users: Users;
+  /** The walk spares entries that `mark` owes, so that mark stays for the next start. */
+  staysDue: boolean;
   /** Write the mark before the first listing, rather than before the first write. */
   marksFirst: boolean;
   dropsSetgid: boolean;
@@ -208,7 +214,7 @@ export interface Walk extends Verdict {
   /** What to put on record once every entry has been seen. */
   served?: Served;
   /** Present where the root's last mapping must be replaced or removed. */
-  lastMapping?: { replacement?: IdMapping };
+  lastMapping?: { replacement?: IdMapping; when: "first" | "last" };
   /** Present where pods may start before the walk ends: how long after they began to wait. */
   headStartMs?: number;
   /** The mode bits that the root must get before that. */

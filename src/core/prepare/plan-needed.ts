@@ -16,15 +16,17 @@ const writersOf = ({ pods }: Situation): ContainerUser[] =>
   pods.served.flatMap(containersOf).filter(({ writes }) => writes);
 
 /** An image gives its user a group of the same number, and a user that it does not know gets group 0. */
-const withLikelyGroups = (user: ContainerUser): ContainerUser =>
-  user.lacksPrimaryGroup && user.uid ? { ...user, groups: [...user.groups, user.uid, 0] } : user;
+const withEachLikelyGroup = (user: ContainerUser): ContainerUser[] =>
+  user.lacksPrimaryGroup && user.uid
+    ? [user.uid, 0].map((group) => ({ ...user, groups: [...user.groups, group] }))
+    : [user];
 
 /** The containers that only read, and those of other pods. A walk must take no access from them. */
 const bystandersOf = ({ pods }: Situation): ContainerUser[] =>
   [
     ...pods.served.flatMap(containersOf).filter(({ writes }) => !writes),
     ...pods.others.flatMap(containersOf),
-  ].map(withLikelyGroups);
+  ].flatMap(withEachLikelyGroup);
 
 const hasOnlyRoot = (situation: Situation): boolean => writersOf(situation).every(({ uid }) => uid === 0);
 

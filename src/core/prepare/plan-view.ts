@@ -5,7 +5,7 @@
 import type { IdMapping, WhyNotFaster } from "../../platform/schema/results.ts";
 import type { DesiredState } from "./desired.ts";
 import { formatMapping } from "./mapping.ts";
-import { statusOf, withStatus } from "./mark-format.ts";
+import { statusOf, withStatus, withUsers } from "./mark-format.ts";
 import type { Observed, Pod, PodStart, ViewStep } from "./model.ts";
 import { type Situation as AnySituation, type Reading, usersOf } from "./reading.ts";
 
@@ -73,7 +73,10 @@ function planMapping(situation: Situation): ViewStep | WhyNotFaster | undefined 
     !mount.isMapped &&
     lastMapping?.owner !== undefined &&
     lastMapping.owner.shown === (desired.owner ?? start.runAsUser ?? lastMapping.owner.shown);
-  const isRight = root.gid === group && !lacksOwner;
+  // A stage that a rollout has kept may swap owners for the last pod's user.
+  const shownOwner = isFree && desired.group !== undefined ? reading.mapping?.owner?.shown : undefined;
+  const isForOtherUser = shownOwner !== undefined && shownOwner !== (start.runAsUser ?? shownOwner);
+  const isRight = root.gid === group && !lacksOwner && !isForOtherUser;
 
   const mustBePlain = start.inUserNamespace || start.idmap === "off" || !isRight;
   if (mount.isMapped && isFree && mustBePlain && !hasFailed) return unmap;
@@ -124,7 +127,7 @@ function obstacleOf(situation: Situation, group: number): WhyNotFaster | undefin
   const { root, mount } = observed;
   if (start.idmap === "off") return "idmap-off";
   if (start.idmapUnavailable) return "idmap-unavailable";
-  const isLast = reading.lastMapping?.group.shown === group;
+  const isLast = reading.lastMapping?.group.shown === group && !reading.isHalfRegrouped;
   const obstacle = forcedObstacle(situation, group) ?? (isLast ? undefined : obstacleToNew(situation));
   if (obstacle) return obstacle;
   // The mapping would swap the entry's ID too, and so take the access that it gives.
@@ -145,6 +148,7 @@ function obstacleToNew({ observed, desired, reading }: Situation): WhyNotFaster 
     relabels ? [...reading.ownershipParts, "label"] : reading.ownershipParts,
   );
   if (status === "interrupted" || status === "leftovers") return status;
+  if (reading.isHalfRegrouped) return "interrupted";
   // Some drivers chmod the root at each publish. If it has a last mapping, the tree was prepared earlier.
   if (reading.missingBits !== 0 && !reading.lastMapping) return "root-unprepared";
   return relabels && observed.root.label !== desired.label ? "needs-relabel" : undefined;
@@ -180,14 +184,14 @@ function mapStep(
     return { action: "map", mapping: lastMapping, isForced };
 
   // Pods that run together see the same owners. Otherwise the files of two users would get one owner on disk.
-  const choosesOwner = pods.others.length === 0 && !isUserUnknown;
+  const choosesOwner = pods.others.length === 0 && !isUserUnknown && observed.usualOwner !== null;
   const owner = choosesOwner ? ownerSwapOf(observed, desired, start, reading) : lastMapping?.owner;
   if (owner && "action" in owner) return owner;
   const mapping = { group: { onDisk: observed.root.gid, shown: group }, ...(owner && { owner }) };
   if (formatMapping(mapping) === formatMapping(lastMapping)) return { action: "map", mapping, isForced };
-  // Only the owner differs, for which kubelet would not walk.
+  // Only the owner differs, for which kubelet would not walk. The earlier pods' files now show as this pod's.
   if (lastMapping?.group.shown === group && desired.owner === undefined)
-    return { action: "map", mapping, mark, isForced };
+    return { action: "map", mapping, mark: withUsers(mark, usersOf(pods.served)), isForced };
   // kubelet would walk now, so a sweep is owed from this moment.
   const users = usersOf([...pods.served, ...pods.others]);
   const status = statusOf(mark, ownershipParts) === "interrupted" ? "interrupted" : "sweep";

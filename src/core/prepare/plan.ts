@@ -6,8 +6,8 @@ import {
   type Mark,
   type MarkPart,
   statusOf,
-  unionOf,
   withStatus,
+  withUsers,
   worstOf,
 } from "./mark-format.ts";
 import {
@@ -25,16 +25,15 @@ import {
 } from "./model.ts";
 import { noteOnOtherGroups, reasonsWhereNeeded, whereNeeded } from "./plan-needed.ts";
 import { peerOf, planView } from "./plan-view.ts";
-import { read, reasonOfStatus, type Situation, setgid, usersOf } from "./reading.ts";
+import { mayOwn, read, reasonOfStatus, type Situation, setgid, usersOf } from "./reading.ts";
 import {
   behindRunningPod,
   changeOfGroup,
   endOfMapping,
   firstPass,
   groupOnDisk,
-  hadTheseIds,
   kubeletWalksFor,
-  mayOwn,
+  onlyEndsMapping,
   owedWork,
   podsRun,
   restart,
@@ -48,7 +47,7 @@ export function plan(observed: Observed, asked: Situation["desired"], pods: Pods
   const view = planView(asAsked);
   if (typeof view === "object") return view;
 
-  const situation = withOwedGroup(asAsked);
+  const situation = withOwedOwner(withOwedGroup(asAsked));
   const { desired, reading } = situation;
 
   // 2. Skip if the root can be trusted for every part.
@@ -117,9 +116,24 @@ function withOwedGroup(situation: Situation): Situation {
   const group = hidden ?? (labels && owed.pods && owed.parts.group ? root.gid : undefined);
   const { modes = "kubelet" } = pods.start;
   if (group === undefined || modes === "needed") return situation;
-  const owner = owed.parts.owner && hidden === undefined ? root.uid : undefined;
-  const desired = { ...asked, group, owner, modes, policy: "on-root-mismatch" as const };
-  return { ...situation, desired, reading: read(observed, desired, pods) };
+  return asking(situation, { group, modes, policy: "on-root-mismatch" });
+}
+
+/** A walk for the group moves ctimes too, so it must also finish the owner that the root has got already. */
+function withOwedOwner(situation: Situation): Situation {
+  const { observed, desired, pods, reading } = situation;
+  const { parts, owner } = reading.owed;
+  const isOwed = parts.owner === "sweep" || (parts.owner === "leftovers" && owner === observed.root.uid);
+  const setsOnlyGroup = pods.start && desired.group !== undefined && desired.owner === undefined;
+  return isOwed && setsOnlyGroup ? asking(situation, { owner: observed.root.uid }) : situation;
+}
+
+function asking(
+  { observed, desired: asked, pods }: Situation,
+  more: Partial<Situation["desired"]>,
+): Situation {
+  const desired = { ...asked, ...more };
+  return { observed, desired, pods, reading: read(observed, desired, pods) };
 }
 
 /** Chooses the situation. */
@@ -128,14 +142,10 @@ function ownershipWork(situation: Situation, reasons: WalkReason[], maySweep: bo
   if (desired.modes === "needed") return whereNeeded(situation, reasons);
   if (podsRun(pods)) return behindRunningPod(situation, reasons, maySweep);
   if (!reasons.some(kubeletWalksFor)) return owedWork(situation, reasons, maySweep);
-  if (reading.hasWantedIds) return restart(situation, reasons, maySweep);
-  if (pods.occasion === "start" && hadTheseIds(situation) && reading.missingBits === 0) {
-    const kubeletSkips = !reasons.includes("policy-always") && !reasons.includes("other-group-served");
-    if (kubeletSkips && (reading.owed.pods || !reasons.includes("interrupted")))
-      return endOfMapping(situation, reasons);
-  }
+  if (reading.hasWantedIds && !reading.hiddenOwner) return restart(situation, reasons, maySweep);
+  if (onlyEndsMapping(situation, reasons)) return endOfMapping(situation, reasons);
   const wantedMapping = (pods.start?.idmap ?? "off") !== "off" && desired.owner === undefined;
-  return wantedMapping ? changeOfGroup(situation) : firstPass(situation);
+  return wantedMapping || reading.hiddenOwner ? changeOfGroup(situation) : firstPass(situation);
 }
 
 function reasonsFor(
@@ -157,11 +167,11 @@ function reasonsFor(
 
 function reasonsToSetOwnership(situation: Situation): WalkReason[] {
   const { desired, pods, reading } = situation;
-  const { hasWantedIds, missingBits, lastGroup, ownershipParts } = reading;
+  const { hasWantedIds, missingBits, lastGroup, hiddenOwner, ownershipParts } = reading;
   if (ownershipParts.length === 0) return [];
   if (desired.modes === "needed") return reasonsWhereNeeded(situation);
   if (!hasWantedIds && podsRun(pods) && !mayTakeVolume(situation)) return [];
-  const reasons = reasonsFor(situation, ownershipParts, hasWantedIds && missingBits === 0);
+  const reasons = reasonsFor(situation, ownershipParts, hasWantedIds && missingBits === 0 && !hiddenOwner);
   // kubelet would have given the root the last pod's group, and so would find it wrong now.
   const isNewGroup = desired.group !== undefined && desired.group !== lastGroup && !podsRun(pods);
   return isNewGroup && pods.occasion !== "stage" ? [...reasons, "other-group-served"] : reasons;
@@ -170,7 +180,9 @@ function reasonsToSetOwnership(situation: Situation): WalkReason[] {
 /** A running pod does not take the volume back from the pod that has it now, nor undo its own change of group. */
 function mayTakeVolume({ observed: { root }, pods }: Situation): boolean {
   const neverHadIt = pods.served[0]?.kubeletNeverWalks && root.uid === 0;
-  const isTaken = pods.others.some(({ group }) => group === root.gid || group === "unknown");
+  const isTaken = pods.others.some(
+    ({ group, ownView }) => group === root.gid || group === "unknown" || ownView !== undefined,
+  );
   return pods.occasion !== "resume" && !isTaken && (neverHadIt || !mayOwn(pods.served, root.uid));
 }
 
@@ -189,17 +201,10 @@ function reasonsToLabel(situation: Situation): WalkReason[] {
   return reasonsFor(situation, ["label"], matches);
 }
 
-/** The mark must name the users of a pod that starts while a walk stays owed. */
-function markWithUsers({ pods, reading: { mark } }: Situation): Mark {
-  const users = unionOf(mark.pods?.users, usersOf(pods.served));
-  return { ...mark, pods: mark.pods && { ...mark.pods, users } };
-}
-
 /** The stored mark is replaced if it lacks a user, or still has what kubelet has finished. */
-function markAfterSkip(situation: Situation): Skip["mark"] {
-  const { observed, pods } = situation;
+function markAfterSkip({ observed, pods, reading }: Situation): Skip["mark"] {
   if (observed.marks.length === 0 || observed.mount.isReadOnly || pods.occasion === "stage") return undefined;
-  const updated = markWithUsers(situation);
+  const updated = withUsers(reading.mark, usersOf(pods.served));
   return formatMark(updated) === formatMark(worstOf(observed.marks)) ? undefined : updated;
 }
 
@@ -211,10 +216,10 @@ function headStartOf(
 ): number | "no-head-start" | "needs-relabel" | undefined {
   const { start, occasion } = pods;
   const needsRelabel = decisions.label === "walk" && observed.root.label !== desired.label;
-  const rootIsRight = observed.root.isDirectory && reading.hasWantedIds && !needsRelabel;
+  const rootIsRight =
+    observed.root.isDirectory && reading.hasWantedIds && !reading.hiddenOwner && !needsRelabel;
   if (occasion === "request" || desired.modes === "needed") return undefined;
-  const isHalfRegrouped = (reading.owed.group ?? reading.groupOnDisk) !== reading.groupOnDisk;
-  const isInterrupted = because === "interrupted" || isHalfRegrouped;
+  const isInterrupted = because === "interrupted" || reading.isHalfRegrouped;
   if (!rootIsRight || isInterrupted) return undefined;
   if (occasion === "resume" || (podsRun(pods) && because === "sweep-unfinished")) return 0;
   // A mapping is there to spare the pod a walk, so the sweep that it owes never makes the pod wait.
@@ -252,7 +257,7 @@ function walkOf(
   if (work?.before) passes.unshift(work.before);
 
   const labelParts: MarkPart[] = label === undefined ? [] : ["label"];
-  const mark = work ? reading.mark : markWithUsers(situation);
+  const mark = work ? reading.mark : withUsers(reading.mark, usersOf(pods.served));
   const during = work?.mark ?? mark;
   const labelStatus = withStatus(during as Mark, labelParts, maySweep ? "sweep" : "interrupted").parts;
   // A mark changes the root, and an NFS client then looks up again every name that it had listed there
@@ -261,6 +266,9 @@ function walkOf(
   const isWriteCertain = changesRoot || (label ?? root.label) !== root.label;
   // kubelet widens modes even where the group cannot be set. Where it is no yardstick, that would be harm.
   const isGroupFirst = desired.modes === "needed" || pods.served[0]?.kubeletNeverWalks === true;
+  // An interrupted change of group has moved ctimes that this walk takes for the pods' own work.
+  const sparesMixedGroups =
+    mark.parts.group === "interrupted" && !mark.pods && below.pods?.since !== undefined;
   return {
     passes: desired.rootOnly ? [] : passes,
     through: reading.mapping,
@@ -268,24 +276,30 @@ function walkOf(
     parts: work ? [...reading.ownershipParts, ...labelParts] : labelParts,
     mark,
     during: { ...during, parts: labelStatus },
+    users: below.pods ? below.pods.users : users,
+    staysDue: pods.occasion === "republish" && (mark.leftovers !== undefined || sparesMixedGroups),
     marksFirst: mount.storage === "nfs" && root.isDirectory && !maySweep && isWriteCertain,
     dropsSetgid: work?.removesSetgid === true && (root.mode & setgid) !== 0,
     isGroupFirst,
-    groupAfter: work && during.group !== undefined ? groupOnDisk(situation) : during.group,
+    groupAfter: work && desired.modes !== "needed" ? groupOnDisk(situation) : during.group,
     probesGroup: isGroupFirst && changesRoot && mount.storage !== "block",
     served: work?.served,
-    lastMapping: work && lastMappingAfter(situation),
+    lastMapping: work && lastMappingAfter(situation, work),
     rootBits: maySweep && work?.root ? reading.missingBits : 0,
   };
 }
 
 /** After the walk, the last mapping must be the one through which this group sees the tree, if there is one. */
-function lastMappingAfter({ observed, desired: { group }, pods, reading }: Situation): Walk["lastMapping"] {
+function lastMappingAfter(
+  { observed, desired: { group }, pods, reading }: Situation,
+  work: Work,
+): Walk["lastMapping"] {
   if (group === undefined || (podsRun(pods) && reading.hasWantedIds)) return undefined;
   const onDisk = swapped(group, reading.mapping?.group);
   const replacement: IdMapping | undefined =
     onDisk === group && !reading.mapping?.owner
       ? undefined
       : { ...reading.mapping, group: { onDisk, shown: group } };
-  return formatMapping(replacement) === formatMapping(observed.lastMapping) ? undefined : { replacement };
+  if (formatMapping(replacement) === formatMapping(observed.lastMapping)) return undefined;
+  return { replacement, when: work.keepsLastMapping ? "last" : "first" };
 }

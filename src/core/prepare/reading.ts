@@ -12,6 +12,8 @@ export const setgid = 0o2000;
 
 export const usersOf = (pods: Pod[]): Pod["users"] => unionOf(...pods.map(({ users }) => users));
 
+export const mayOwn = (pods: Pod[], uid: number): boolean => usersOf(pods)?.includes(uid) ?? true;
+
 export const reasonOfStatus = {
   interrupted: "interrupted",
   sweep: "sweep-unfinished",
@@ -31,10 +33,14 @@ export interface Reading {
   /** That of the observed mount. */
   mapping?: IdMapping;
   groupOnDisk: number;
+  /** An unfinished walk has given some entries another group than the root has on disk. */
+  isHalfRegrouped: boolean;
   /** Absent if the disk has been given to another group since. */
   lastMapping?: IdMapping;
   /** The group that the last pod saw at the root. */
   lastGroup: number;
+  /** The last mapping showed this pod's user as the owner of files that this mount does not. */
+  hiddenOwner?: IdMapping["owner"];
   /** Why no file can or need be labelled, if so. */
   labelExemption?: Exclude<Decision, "walk">;
 }
@@ -89,6 +95,10 @@ export function read(observed: Observed, desired: DesiredState, pods: Pods): Rea
   if (group !== undefined) ownershipParts.push("group");
   if (owner !== undefined) ownershipParts.push("owner");
   const validMapping = lastMapping?.group.onDisk === groupOnDisk ? lastMapping : undefined;
+  const swap = validMapping?.owner;
+  const isOnlyPod = pods.occasion === "start" && pods.others.length === 0;
+  const hidesOwner =
+    swap && isOnlyPod && !mount.isMapped && owner === undefined && mayOwn(pods.served, swap.shown);
   return {
     mark,
     owed: above.length > 0 ? worstOf([mark, ...above]) : mark,
@@ -97,8 +107,10 @@ export function read(observed: Observed, desired: DesiredState, pods: Pods): Rea
     missingBits: addedModeBits[desired.modes][root.isDirectory ? "directoryBits" : "fileBits"] & ~root.mode,
     mapping,
     groupOnDisk,
+    isHalfRegrouped: (mark.group ?? groupOnDisk) !== groupOnDisk,
     lastMapping: validMapping,
     lastGroup: validMapping?.group.shown ?? groupOnDisk,
+    hiddenOwner: hidesOwner ? swap : undefined,
     labelExemption: labelExemptionOf(observed, desired, pods),
   };
 }

@@ -6,7 +6,7 @@ import { statusOf, unionOf, withStatus } from "./mark-format.ts";
 import type { Order, Pod, Pods, ViewStep, WalkReason, Work } from "./model.ts";
 import { containersOf } from "./plan-needed.ts";
 import { ownerSwapOf } from "./plan-view.ts";
-import { type Situation, setgid, usersOf } from "./reading.ts";
+import { mayOwn, type Situation, setgid, usersOf } from "./reading.ts";
 
 /** For the other reasons kubelet would skip, and only earlier work is finished. */
 export const kubeletWalksFor = (reason: WalkReason): boolean =>
@@ -14,56 +14,62 @@ export const kubeletWalksFor = (reason: WalkReason): boolean =>
 
 export const podsRun = ({ occasion }: Pods): boolean => occasion === "republish" || occasion === "resume";
 
-export const mayOwn = (pods: Pod[], uid: number): boolean => usersOf(pods)?.includes(uid) ?? true;
-
 /** The root has another owner or group. Everything gets what kubelet would give it, while the pod waits. */
 export function firstPass(situation: Situation): Work {
-  const { observed, desired } = situation;
-  const removesSetgid =
-    mayRemoveSetgid(situation) && (desired.group !== observed.root.gid || isAlone(situation));
-  return {
-    below: fullOrder(situation),
-    root: rootOrder(situation),
-    ...interruption(situation, removesSetgid),
-  };
+  const marking = interruption(situation, mayRemoveSetgid(situation));
+  return { below: fullOrder(situation), root: rootOrder(situation), ...marking };
 }
 
 /** The same for a volume that could not be mapped: the walk makes on disk the change that a mapping would show. */
 export function changeOfGroup(situation: Situation): Work | ViewStep {
   const { observed, desired, pods, reading } = situation;
   const swap = pods.others.length === 0 ? ownerSwapOf(observed, desired, pods.start, reading) : undefined;
-  return swap && "action" in swap ? swap : withOwnerSwap(firstPass(situation), swap);
+  if (swap && "action" in swap) return swap;
+  return withOwnerSwap(situation, firstPass(situation), swap ?? reading.hiddenOwner);
 }
 
-/** Whether the last pod saw the wanted owner and group through a mapping that this mount lacks. */
-export const hadTheseIds = ({ observed, desired, reading: { lastMapping, mapping } }: Situation): boolean =>
-  !mapping &&
-  lastMapping !== undefined &&
-  lastMapping.group.shown === desired.group &&
-  (desired.owner === undefined || desired.owner === swapped(observed.root.uid, lastMapping.owner));
+/** Whether the last pod saw the wanted owner and group through a mapping, so that kubelet would skip. */
+export function onlyEndsMapping(
+  { observed, desired, pods, reading }: Situation,
+  reasons: WalkReason[],
+): boolean {
+  const { lastMapping, mapping, missingBits, isHalfRegrouped, owed } = reading;
+  if (pods.occasion !== "start" || mapping || !lastMapping || desired.policy === "always") return false;
+  const owner = swapped(observed.root.uid, lastMapping.owner);
+  if (lastMapping.group.shown !== desired.group || (desired.owner ?? owner) !== owner) return false;
+  // Any other change of group removes the last mapping before its first write.
+  return (
+    isHalfRegrouped || (missingBits === 0 && (owed.pods !== undefined || !reasons.includes("interrupted")))
+  );
+}
 
 /** kubelet would skip, but the last pod's mapping cannot be made again. The disk gets its IDs, and no wider mode. */
 export function endOfMapping(situation: Situation, reasons: WalkReason[]): Work {
   const { desired, pods, reading } = situation;
   const { group } = desired;
   const below = { group, replacesGroup: reading.groupOnDisk };
+  const first = firstPass(situation);
   const work = withOwnerSwap(
-    { ...firstPass(situation), below },
+    situation,
+    { ...first, below, mark: { ...first.mark, pods: reading.owed.pods }, keepsLastMapping: true },
     pods.others.length === 0 ? reading.lastMapping?.owner : undefined,
   );
   const owed = reasons.filter((reason) => !kubeletWalksFor(reason));
-  if (owed.length === 0) return work;
+  if (owed.length === 0 || (reading.isHalfRegrouped && !reading.owed.pods)) return work;
   // What is owed goes first, because the change of group moves the ctimes that show the pods' own work.
   const onDisk = { ...situation, desired: { ...desired, group: reading.groupOnDisk, owner: undefined } };
-  return { ...work, before: owedWork(onDisk, owed, false).below };
+  const before = owedWork(onDisk, owed, false).below;
+  // The pods' users are named as the last mapping showed them.
+  const users = before.pods?.users?.flatMap((uid) => [uid, swapped(uid, reading.lastMapping?.owner)]);
+  return { ...work, before: { ...before, pods: before.pods && { ...before.pods, users } } };
 }
 
-function withOwnerSwap(work: Work, swap: IdMapping["owner"]): Work {
+function withOwnerSwap(situation: Situation, work: Work, swap: IdMapping["owner"]): Work {
   if (!swap) return work;
   const owners = { owner: swap.shown, replacesOwner: swap.onDisk };
   return {
     ...work,
-    below: { ...takenOverBy(swap.shown, work.below), ...owners },
+    below: { ...takenOverBy(swap.shown, situation, work.below), ...owners },
     root: { ...work.root, ...owners },
     mark: { ...work.mark, owner: swap.shown },
   };
@@ -75,7 +81,7 @@ export function restart(situation: Situation, reasons: WalkReason[], maySweep: b
   // kubelet may have started such a pod unseen since the last mapping, and that pod may rely on private entries.
   const mayHaveRun = reasons.filter(kubeletWalksFor).every((reason) => reason === "other-group-served");
   const rule = maySweep ? podRule(situation, { areRunning: mayHaveRun }) : undefined;
-  const removesSetgid = !maySweep && mayRemoveSetgid(situation) && isAlone(situation);
+  const removesSetgid = !maySweep && mayRemoveSetgid(situation);
   const isTrusted = !removesSetgid && pods.occasion !== "request";
   return {
     below: { ...orderThroughMapping(situation), pods: rule },
@@ -101,8 +107,8 @@ export function owedWork(situation: Situation, reasons: WalkReason[], maySweep: 
 
 /** The pod runs already: kubelet asks for it again, or its sweep is taken up. What it has done must stay. */
 export function behindRunningPod(situation: Situation, reasons: WalkReason[], maySweep: boolean): Work {
-  const { observed, desired, pods, reading } = situation;
-  const { uid, gid, mode } = observed.root;
+  const { observed, pods, reading } = situation;
+  const { uid, mode } = observed.root;
   const rule = podRule(situation, { areRunning: true, earlier: reading.owed.pods });
   const below = {
     ...(reading.hasWantedIds ? orderOnRightRoot(situation, reasons) : fullOrder(situation)),
@@ -113,8 +119,7 @@ export function behindRunningPod(situation: Situation, reasons: WalkReason[], ma
   const root = isRootPrivate || pods.occasion === "resume" ? undefined : rootOrder(situation);
   if (!reasons.some(kubeletWalksFor)) return { below, root, mark: owedMark(situation, rule) };
 
-  const losesNothing = desired.group !== gid || (mode & setgid) === 0;
-  const removesSetgid = root !== undefined && !maySweep && mayRemoveSetgid(situation) && losesNothing;
+  const removesSetgid = root !== undefined && !maySweep && mayRemoveSetgid(situation);
   if (reading.hasWantedIds && !removesSetgid) return { below, root, mark: sweepMark(situation, rule) };
   return { below, root, ...interruption(situation, removesSetgid) };
 }
@@ -141,17 +146,19 @@ function fullOrder(situation: Situation): Order {
   return { ...order, users: users.every(({ uid }) => uid === 0) ? [...users, unknownUser] : users };
 }
 
-/** A user who has taken over another's files needs no wider mode on them, and a database refuses one. */
-const takenOverBy = (uid: number, order: Order): Order =>
-  order.modes === "kubelet" ? { ...order, modes: "take-over", users: [{ uid, groups: [] }] } : order;
-
-function orderThroughMapping(situation: Situation): Order {
-  const { desired, pods, reading } = situation;
-  const shown = reading.mapping?.owner?.shown;
-  // A pod of another user may have joined the mapping, and it needs kubelet's modes.
-  const isTheirs = shown !== undefined && shown === (desired.owner ?? pods.start?.runAsUser);
-  return isTheirs ? takenOverBy(shown, fullOrder(situation)) : fullOrder(situation);
+/**
+ * A user who has taken over another's files needs no wider mode on them, and a database refuses one. A pod of any
+ * other user needs kubelet's modes.
+ */
+function takenOverBy(uid: number | undefined, { desired, pods }: Situation, order: Order): Order {
+  const isTheirs = uid !== undefined && uid === (desired.owner ?? pods.start?.runAsUser);
+  const isShared = usersOf(pods.others)?.some((other) => other !== uid) ?? true;
+  if (!isTheirs || isShared || order.modes !== "kubelet") return order;
+  return { ...order, modes: "take-over", users: [{ uid, groups: [] }] };
 }
+
+const orderThroughMapping = (situation: Situation): Order =>
+  takenOverBy(situation.reading.mapping?.owner?.shown, situation, fullOrder(situation));
 
 function orderOnRightRoot(situation: Situation, reasons: WalkReason[]): Work["below"] {
   const { group, owner, modes } = situation.desired;
@@ -159,7 +166,7 @@ function orderOnRightRoot(situation: Situation, reasons: WalkReason[]): Work["be
   // kubelet has finished the rest of an interrupted walk.
   if (!reasons.some(kubeletWalksFor) && !statusOf(owed, ["ownership", "group"])) return { owner };
   if (reasons.some((reason) => reason !== "leftovers")) return orderThroughMapping(situation);
-  if (owed.leftovers && owed.group === groupOnDisk && owed.owner === owner)
+  if (owed.leftovers && owed.group === groupOnDisk && (owed.owner === owner || !owed.parts.owner))
     return { ...orderThroughMapping(situation), leftovers: owed.leftovers };
   // Without a list, a wrong ID shows a leftover. It may also be a pod's own work, so private entries stay so.
   return {
@@ -208,32 +215,34 @@ function runningSince({ pods, reading }: Situation): number | undefined {
 
 // What the mark says during the walk.
 
-/** kubelet cannot read the mark, but its own root test fails without the setgid bit. */
-const mayRemoveSetgid = ({ desired, pods }: Situation): boolean =>
-  desired.group !== undefined && desired.modes !== "keep" && !pods.served[0]?.kubeletNeverWalks;
-
-/** Whether no running pod, here or on another node, can be relying on the root's setgid bit. */
-const isAlone = ({ observed: { root, mount }, pods }: Situation): boolean =>
-  (root.mode & setgid) === 0 ||
-  (pods.occasion === "start" && pods.others.length === 0 && mount.storage === "block");
+/**
+ * kubelet cannot read the mark, but its own root test fails without the setgid bit. A root that has the right group
+ * keeps that bit, as under kubelet, since any pod's new files inherit their group by it.
+ */
+function mayRemoveSetgid({ observed: { root }, desired: { group, modes }, pods }: Situation): boolean {
+  const losesNothing = group !== root.gid || (root.mode & setgid) === 0;
+  return group !== undefined && losesNothing && modes !== "keep" && !pods.served[0]?.kubeletNeverWalks;
+}
 
 export const groupOnDisk = ({ desired: { group }, reading }: Situation): number | undefined =>
   group === undefined ? undefined : swapped(group, reading.mapping?.group);
 
 /** For a tree that no pod may use until the walk has ended. */
 function interruption(situation: Situation, removesSetgid: boolean): Pick<Work, "mark" | "removesSetgid"> {
-  const { mark, ownershipParts, hasWantedIds } = situation.reading;
+  const { observed, desired, pods, reading } = situation;
+  const { mark, ownershipParts, hasWantedIds } = reading;
   // Under `keep` the root stays as it is until the end, so any other group there shows a finished walk.
-  const keepsRoot = situation.desired.modes === "keep" && situation.desired.owner === undefined;
-  const formerGroup = keepsRoot ? situation.reading.groupOnDisk : undefined;
+  const keepsRoot = desired.modes === "keep" && desired.owner === undefined;
+  const formerGroup = keepsRoot ? reading.groupOnDisk : undefined;
+  const isTrusted = !removesSetgid && desired.group === observed.root.gid && pods.occasion !== "request";
   return {
     removesSetgid,
     mark: {
       ...withStatus(mark, ownershipParts, "interrupted"),
       group: removesSetgid || hasWantedIds ? groupOnDisk(situation) : formerGroup,
-      owner: situation.desired.owner,
+      owner: desired.owner,
       setgidRemoved: removesSetgid,
-      pods: undefined,
+      pods: isTrusted ? { since: observed.now, users: undefined } : undefined,
     },
   };
 }

@@ -144,7 +144,7 @@ export class Walking {
       return;
     }
     const since = systemClock.now();
-    const users = plan.passes[0]?.pods?.users;
+    const { users } = plan;
     if (!(await hooks.mayStartEarly(since, users)) || isOver()) return;
     this.#podsSince = Math.min(since, plan.passes[0]?.pods?.since ?? since);
     this.#running?.becomeSweep(this.#storageTime(this.#podsSince - clockTickMs));
@@ -259,7 +259,7 @@ export class Walking {
     this.#marked ??= this.#marking.run(async () => {
       const { tree, plan, result } = this.#job;
       const { pods } = plan.during;
-      const since = pods?.since ?? systemClock.now() + this.#msUntilDue();
+      const since = pods?.since ?? systemClock.now();
       const mark = { ...plan.during, pods: pods && { since, users: pods.users } };
       // The bit goes first, because the mark says that it has gone.
       if (plan.dropsSetgid) {
@@ -272,7 +272,7 @@ export class Walking {
         () => true,
         (error: unknown) => this.#noteUnmarked(error),
       );
-      if (isStored) await this.#replaceLastMapping();
+      if (isStored) await this.#replaceLastMapping("first");
       return isStored;
     });
     return this.#marked;
@@ -299,9 +299,10 @@ export class Walking {
   }
 
   /** If the old one stays, it only costs another walk. */
-  async #replaceLastMapping(): Promise<void> {
+  async #replaceLastMapping(when: "first" | "last"): Promise<void> {
     const { tree, plan } = this.#job;
-    if (plan.lastMapping) await tree.writeLastMapping(plan.lastMapping.replacement).catch(() => {});
+    if (plan.lastMapping?.when === when)
+      await tree.writeLastMapping(plan.lastMapping.replacement).catch(() => {});
   }
 
   async #finish(): Promise<PrepareResult> {
@@ -309,7 +310,7 @@ export class Walking {
     if (this.#isCancelled) return this.#build("cancelled", "incomplete");
     // Changing the root would hide what a job on another node did to it.
     await tree.isContested(false);
-    if (!desired.rootOnly && !(await this.#marked)) await this.#replaceLastMapping();
+    if (!desired.rootOnly && !(await this.#marked)) await this.#replaceLastMapping("first");
 
     // Once pods run, the root is right, and its mode is their own business.
     const ofRoot = this.#podsSince === undefined ? plan.rootOrder : undefined;
@@ -336,9 +337,7 @@ export class Walking {
       const status = (await tree.isContested(true)) ? "leftovers" : undefined;
       const leftovers = plan.parts.includes("ownership") ? undefined : this.#mark.leftovers;
       const cleared = { ...withStatus(this.#mark, plan.parts, status), leftovers };
-      // A walk behind a running pod may have spared the leftovers, so they stay due at the next start.
-      const staysDue = this.#job.occasion === "republish" && plan.mark.leftovers && !status;
-      await this.#write(staysDue ? plan.mark : cleared, true).catch((error: unknown) => {
+      await this.#write(plan.staysDue && !status ? plan.mark : cleared, true).catch((error: unknown) => {
         result.warn(`the mark could not be cleared, so the next run will walk: ${explanationOf(error)}`);
       });
     }
@@ -349,6 +348,7 @@ export class Walking {
     const { tree, plan } = this.#job;
     const outcome = await this.#setRoot(order);
     if (outcome === "failed" || this.#shortfall.endedEarly) return;
+    await this.#replaceLastMapping("last");
     await this.#mendSubPaths();
     // If this is not stored, the next start only walks again.
     if (plan.served)
@@ -409,7 +409,7 @@ export class Walking {
     const canList =
       isComplete && (order.modes === "needed" || !order.keptGroups) && order.replacesGroup === undefined;
     const leftovers = canList ? await this.#differing(order, paths).catch(() => undefined) : undefined;
-    const { owner } = this.#job.desired;
+    const owner = plan.parts.includes("owner") ? order.owner : undefined;
     const ownershipParts = plan.parts.filter((part) => part !== "label");
     const hasLeftovers = paths?.length !== 0;
     let mark = withStatus(this.#mark, plan.parts, "leftovers");
@@ -430,7 +430,9 @@ export class Walking {
     // The next walk must spare what the pods do from now on.
     const since = this.#podsSince ?? plan.passes[0]?.pods?.since ?? systemClock.now();
     const podsStart = occasion !== "request" && (settles || this.#podsSince !== undefined);
-    const pods = podsStart ? { since, users: plan.passes[0]?.pods?.users } : mark.pods;
+    // kubelet trusts a root that has kept its setgid bit, and may start any pod on it.
+    const unseen = occasion === "request" || mark.setgidRemoved ? undefined : { since, users: undefined };
+    const pods = podsStart ? { since, users: plan.users } : (mark.pods ?? unseen);
     await this.#write({ ...mark, group, pods, setgidRemoved: mark.setgidRemoved && !settles }, true).catch(
       () => {},
     );

@@ -141,8 +141,9 @@ export function factsOf(pod: VolumePod): Pod {
   const { state, plan, view, hasOwnView, live } = pod;
   const isNri = pod.volume.source === "nri";
   const wasPlanned = isNri || pod.mountGroup !== undefined;
+  if (!wasPlanned) return stranger;
   // kubelet may have started a pod that was held when volready went away.
-  if (!wasPlanned || (state.is === "held" && live.askedAt === undefined)) return stranger;
+  if (state.is === "held" && live.askedAt === undefined) return { ...stranger, users: plan.users };
   const group = plan.request.group === undefined ? undefined : Number(plan.request.group);
   return {
     name: plan.pod && `${escapeName(plan.pod.namespace)}/${escapeName(plan.pod.name)}`,

@@ -6,7 +6,7 @@ import { systemClock } from "../../platform/util/clock.ts";
 import { explanationOf, isRefusal } from "../../platform/util/errors.ts";
 import { escapeName } from "../../platform/util/escape.ts";
 import { retry } from "../../platform/util/retry.ts";
-import type { Task } from "../jobs/task.ts";
+import { isWalking, type Task } from "../jobs/task.ts";
 import { type DesiredState, resolveDesiredState } from "../prepare/desired.ts";
 import type { Observed, Plan, Skip } from "../prepare/model.ts";
 import { plan } from "../prepare/plan.ts";
@@ -83,7 +83,7 @@ export class PodPreparation implements Preparation {
       ({ desired, refusal } = await desiredFor(this.#context, pod));
     }
     const wasRunning = hasStarted(pod);
-    const tracking = track && !found.mount.isReadOnly ? await this.#track() : undefined;
+    const tracking = track && !found.mount.isReadOnly ? await this.#track(found) : undefined;
     this.stopper.signal.throwIfAborted();
 
     pod.live.desired = desired;
@@ -138,11 +138,13 @@ export class PodPreparation implements Preparation {
   }
 
   /** Tracking that fails must not cost the pod its group. */
-  async #track(): Promise<"done" | "failed"> {
+  async #track(found: Observed): Promise<"done" | "failed"> {
     const { services, volumes, caller } = this.#context;
     const { request, pod, start, size } = this.#pod.plan;
     const opening = { ...services.allowedPaths.admit(request.path), patient: this.#isPatient };
-    const isRunning = [...this.#pod.volume.pods.values()].some(hasStarted);
+    const pods = services.records.othersAt(this.#pod.live.root ?? "", found, []);
+    // Tagging moves every ctime, and a walk that is owed behind earlier pods would take that for their work.
+    const isRunning = pods.some(({ since }) => since !== undefined) || found.marks.some((mark) => mark.pods);
     const requester = { ...opening, caller, start, pod, size, isRunning };
     this.describeProgress = () => "its files are being given a project ID";
     try {
@@ -227,11 +229,13 @@ export class PodPreparation implements Preparation {
     const joinKey = pod.hasOwnView
       ? undefined
       : JSON.stringify([pod.live.root, desired, users, access, start, pod.view]);
-    // Behind a sweep, a pod of other users may have made entries that this one needs to be given.
-    const fits = ({ joinKey: other, job, phase }: Task): boolean =>
-      other === joinKey &&
-      !job.signal.aborted &&
-      (phase.is !== "sweeping" || covers(users, usersOf(pod.volume)));
+    // Behind a walk, a running pod may have made entries that kubelet would give to this one.
+    const needsWholeWalk = desired.policy === "always" && [...pod.volume.pods.values()].some(hasStarted);
+    const fits = (task: Task): boolean =>
+      task.joinKey === joinKey &&
+      !task.job.signal.aborted &&
+      !(needsWholeWalk && isWalking(task)) &&
+      (task.phase.is !== "sweeping" || covers(users, usersOf(pod.volume)));
     const task = joinKey === undefined ? undefined : tasksOf(context, pod.volume).find(fits);
     if (!task) return startTask(context, { occasion: "start", pods: [pod], desired, joinKey });
     task.pods.push(pod);

@@ -8,7 +8,7 @@ import type { Cluster } from "../../platform/kubernetes/cluster.ts";
 import { isMountPoint, mendMount } from "../../platform/tree/mount-points.ts";
 import { systemClock } from "../../platform/util/clock.ts";
 import { kubeletNames } from "../../platform/util/paths.ts";
-import { isUnanswered, type VolumePod } from "../records/record.ts";
+import { hasStarted, isUnanswered, type VolumePod } from "../records/record.ts";
 import type { WorkerContext } from "./context.ts";
 import type { VolumeWorker } from "./worker.ts";
 
@@ -89,17 +89,17 @@ export async function reconcile(
   await reconcileMounts(worker);
   const findings: Findings = { missed: [], forgotten: [] };
   for (const pod of [...worker.volume.pods.values()]) {
-    // Whatever this daemon has been asked, it sees to the end.
-    const isUnattended = (): boolean => worker.has(pod) && pod.live.askedAt === undefined && !signal.aborted;
-    const isIdle = pod.live.calls === 0 && !pod.live.preparation && !signal.aborted;
-    if (pod.state.is === "ahead" && isIdle) await worker.takeUp(pod);
-    if (!isUnattended() || pod.state.is === "running") continue;
-    if (pod.isRemounting) await mendMount(pod.id);
-    if (pod.state.is === "held" && (await isSeenRunning(cluster, pod.id)) && isUnattended()) {
-      await worker.noteStarted(pod, "earlier");
-      worker.noteOnRoot(pod);
+    const isBetweenCalls = (): boolean => worker.has(pod) && pod.live.calls === 0 && !signal.aborted;
+    if (pod.state.is === "ahead" && isBetweenCalls() && !pod.live.preparation) await worker.takeUp(pod);
+    if (pod.isRemounting && isBetweenCalls() && !pod.live.preparation) await mendMount(pod.id);
+    // kubelet's next try for a pod may have gone straight to the driver.
+    if (!hasStarted(pod) && isBetweenCalls() && (await isSeenRunning(cluster, pod.id)) && isBetweenCalls()) {
+      await worker.noteMissed(pod);
       findings.missed.push(pod);
     }
+    // Whatever this daemon has been asked, it sees to the end.
+    const isUnattended = (): boolean => isBetweenCalls() && pod.live.askedAt === undefined;
+    if (!isUnattended() || pod.state.is === "running") continue;
     const neverStarted = (): boolean => isUnanswered(pod) && !hasContainers(pod.id);
     if (neverStarted() && (await isOver(cluster, pod)) && neverStarted() && isUnattended())
       findings.forgotten.push(pod);

@@ -4,7 +4,7 @@
 //   arrive ─► waiting ─► hold ─► held ─► prepare ─► letStart ─► running
 //                ▲                │         └─► ahead ─► the sweep ends ─► running
 //                └─ turned away ──┘
-import { mendMount } from "../../platform/tree/mount-points.ts";
+import { mendMount, mountAt } from "../../platform/tree/mount-points.ts";
 import { systemClock } from "../../platform/util/clock.ts";
 import { Refusal } from "../../platform/util/errors.ts";
 import { escapeName, quote } from "../../platform/util/escape.ts";
@@ -18,6 +18,7 @@ import {
   type PodPlan,
   type Preparation,
   type Stage,
+  type ViewedMount,
   type VolumePod,
   type VolumeRecord,
 } from "../records/record.ts";
@@ -98,6 +99,15 @@ export class VolumeWorker {
     return this.#save();
   }
 
+  /** For a pod that is found running, though it was never let start. Its walk must not go on behind it. */
+  async noteMissed(pod: VolumePod): Promise<void> {
+    pod.live.askedAt = undefined;
+    // A change of view that was cut short may not have happened.
+    if (pod.isRemounting && !(await mountAt(pod.id))?.isMapped) pod.view = pod.hasOwnView = undefined;
+    await Promise.all([this.stopWork(pod), this.noteStarted(pod, "earlier")]);
+    this.noteOnRoot(pod);
+  }
+
   /**
    * For a pod that kubelet has served. An owed sweep must spare its work, and if it has the group on disk, the root's
    * last mapping is no longer the last pod's. Nothing is walked, and a failure costs only that knowledge.
@@ -164,7 +174,6 @@ export class VolumeWorker {
     const { path } = pod.plan.request;
     const released = unmounts && releaseMount(this.#context, path);
     await Promise.all([this.stopWork(pod), this.#save(), released]);
-    if (unmounts) await mendMount(path);
   }
 
   /**
@@ -200,9 +209,9 @@ export class VolumeWorker {
     }
   }
 
-  /** For a stage that is mounted again, or with nothing for one that has gone. */
-  noteStage(stage: Stage | undefined): Promise<void> {
-    this.volume.stage = stage && { ...stage, isRemounting: undefined };
+  /** For a stage that is mounted again or is about to be, or with nothing for one that has gone. */
+  noteStage(stage: Stage | undefined, { isRemounting }: ViewedMount = {}): Promise<void> {
+    this.volume.stage = stage && { ...stage, isRemounting };
     return this.#save();
   }
 
@@ -249,6 +258,7 @@ export async function releaseMount({ services, volumes }: WorkerContext, path: s
     await released;
     // A job may have put the volume on record before it ended.
     await volumes.detach(path);
+    await mendMount(path);
   } catch (error) {
     services.log.error({ path: escapeName(path), err: error }, "cannot let go of a volume");
   }

@@ -1,4 +1,5 @@
-// Asks the mount table about a path. The path itself is never touched, since its mount may be hung.
+// Asks the mount table about a path. A mount point itself is never touched, since its mount may be hung.
+import { lstat, rm } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { mountTable } from "../native/mounts.ts";
 import { remountAddon } from "../native/remount.ts";
@@ -32,16 +33,24 @@ export async function mountAtOrBelow(path: string): Promise<string | undefined> 
   return only && below.size === 1 ? join(path, bytesOf(only.slice(top.length)).toString()) : undefined;
 }
 
+/** Whether a change of context has lost the mount at `path`, and has left an empty file there. */
+export async function hasPlaceholder(path: string): Promise<boolean> {
+  const found = (await isMountPoint(path)) ? undefined : await lstat(path).catch(() => undefined);
+  return found?.isFile() === true && found.size === 0;
+}
+
 /**
- * Takes away the spare directory or mount that a killed change of the mount at `path` may have left beside it, and
- * says whether `path` is a mount point. A spare would keep kubelet from unmounting the volume. A change that is under
+ * Takes away what a killed change of the mount at `path` may have left, and says whether `path` is a mount point.
+ * A spare would keep kubelet from unmounting the volume, and a placeholder from mounting it. A change that is under
  * way at the same path fails, and does no harm.
  */
 export async function mendMount(path: string): Promise<"mounted" | "lost"> {
   const listed = await listedPathOf(path);
-  // The directory above may be missing. If a spare stays for another reason, the next call tries again.
+  // The directory above may be missing. If something stays for another reason, the next call tries again.
   await remountAddon()
     .removeSpareMount(listed)
     .catch(() => {});
-  return mountTable().mountPointOf(listed) === listed ? "mounted" : "lost";
+  if (mountTable().mountPointOf(listed) === listed) return "mounted";
+  if (await hasPlaceholder(path)) await rm(path).catch(() => {});
+  return "lost";
 }

@@ -80,7 +80,7 @@ export class Driver {
     const kernel = this.#kernel;
     const trustsItself = this.#setting.driverRemembers && this.#remembered.has(path);
     if (trustsItself || kernel.mounts.has(path)) return done;
-    if (staging && !kernel.directories.has(staging)) return failed;
+    if (kernel.files.has(path) || (staging && !kernel.directories.has(staging))) return failed;
     kernel.makeDirectory(path);
     if (staging) kernel.attach(path, { ...kernel.mounts.get(staging), isReadOnly });
     else kernel.mountVolume(path, isReadOnly);
@@ -92,7 +92,7 @@ export class Driver {
     if (this.#kernel.isBusy(path)) return failed;
     this.#kernel.mounts.delete(path);
     this.#remembered.delete(path);
-    if (removesDirectory) this.#kernel.directories.delete(path);
+    if (removesDirectory) this.#kernel.remove(path);
     return done;
   }
 }

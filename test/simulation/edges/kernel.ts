@@ -39,6 +39,7 @@ export interface Watcher {
   writes(): void;
   /** `walk` is the same object for all of one walk. */
   changes(entry: Entry, before: Entry, walk: object): void;
+  stopsWalk(): void;
   failsToList(): void;
 }
 

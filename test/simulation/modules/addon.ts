@@ -162,6 +162,7 @@ function startWalk(handle: Handle, order, onFirstWrite: () => void) {
     becomeSweep: (since: number) => void Object.assign(walk.order.pods ?? {}, { since, areRunning: true }),
     stop() {
       isStopped = true;
+      kernel.watcher.stopsWalk();
       leaveGate();
     },
   };
@@ -192,6 +193,7 @@ async function put(path: string, like: Omit<Mount, "id">, before: () => void): P
     if (!mount) throw systemError("ENOENT", "rename");
     removeSpare(path);
     kernel.watcher.replacesMount(path);
+    kernel.files.delete(path);
     kernel.directories.add(path);
     kernel.mounts.set(path, mount);
     return mount;
@@ -221,6 +223,7 @@ async function mountAnew({ path: bytes, oldContext, newContext }): Promise<void>
     kernel.watcher.replacesMount(path);
     kernel.mounts.delete(path);
     kernel.directories.delete(path);
+    kernel.files.set(path, { text: "", ino: kernel.newId() });
     kernel.counts.remount++;
     return mount;
   });

@@ -4,13 +4,22 @@ import { current } from "../edges/current.ts";
 
 class Timer {
   event: Event;
+  readonly #arm: () => void;
 
   constructor(run: () => void, milliseconds: number, repeats: boolean) {
     const fire = (): void => {
-      if (repeats) this.event = current.clock.after(milliseconds, "daemon's timer", fire);
+      if (repeats) this.#arm();
       run();
     };
-    this.event = current.clock.after(milliseconds, "daemon's timer", fire);
+    this.#arm = () => {
+      this.event = current.clock.after(milliseconds, "daemon's timer", fire);
+    };
+    this.#arm();
+  }
+
+  refresh(): void {
+    current.clock.cancel(this.event);
+    this.#arm();
   }
 
   unref(): this {

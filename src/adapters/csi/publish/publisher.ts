@@ -16,7 +16,7 @@ import { nameOf, warn } from "../../../core/workers/report.ts";
 import { releaseMount, type VolumeWorker } from "../../../core/workers/worker.ts";
 import { BadOverride } from "../../../platform/kubernetes/settings.ts";
 import { PodUnreadable } from "../../../platform/kubernetes/unreadable.ts";
-import { isMountPoint, mountAtOrBelow } from "../../../platform/tree/mount-points.ts";
+import { isMountPoint, mendMount, mountAtOrBelow } from "../../../platform/tree/mount-points.ts";
 import { systemClock } from "../../../platform/util/clock.ts";
 import { Refusal } from "../../../platform/util/errors.ts";
 import { escapeName } from "../../../platform/util/escape.ts";
@@ -198,10 +198,12 @@ export class Publisher {
     const isSeen = isSure || (wasMounted && (await isSeenRunning(services.cluster, pod.id)));
     const isRunning = isSeen ?? (hasStarted(pod) || undefined);
     worker.replan(pod, plan, mountGroup);
-    pod.view ??= worker.volume.stage?.view;
     // This is stored first, so that a daemon that dies during the driver's call does not take the pod for running.
-    await (isRunning ? worker.noteStarted(pod, "earlier") : worker.hold(pod, this.#lastCapabilities));
-    const problem = wasMounted || isRunning ? undefined : await this.stages.fit(call, request, worker, pod);
+    const enrol = (): Promise<void> => {
+      pod.view ??= worker.volume.stage?.view;
+      return isRunning ? worker.noteStarted(pod, "earlier") : worker.hold(pod, this.#lastCapabilities);
+    };
+    const problem = await (wasMounted || isRunning ? enrol() : this.stages.fit(call, request, pod, enrol));
     if (problem) {
       await worker.turnAway(pod);
       return this.#block(pod, problem);
@@ -243,7 +245,7 @@ export class Publisher {
   async #forward(call: Call, { id: target, volume, isRemounting }: VolumePod): Promise<Answer> {
     const { upstream } = this.#context.config;
     if (!isRemounting) return askDriver(upstream, call);
-    if (!(await isMountPoint(target))) await this.#unpublishAtDriver(call, volume.name, target);
+    if ((await mendMount(target)) === "lost") await this.#unpublishAtDriver(call, volume.name, target);
     const answer = await askDriver(upstream, call);
     if (!isOk(answer) || (await isMountPoint(target))) return answer;
     return tryAgain("the target lost its mount, and the driver has not mounted it again");

@@ -6,7 +6,12 @@ import protobuf from "protobufjs";
 import type { PodStart } from "../../../core/prepare/model.ts";
 import type { VolumePod } from "../../../core/records/record.ts";
 import type { VolumeWorker } from "../../../core/workers/worker.ts";
-import { isMountPoint, mendMount, mountAtOrBelow } from "../../../platform/tree/mount-points.ts";
+import {
+  hasPlaceholder,
+  isMountPoint,
+  mendMount,
+  mountAtOrBelow,
+} from "../../../platform/tree/mount-points.ts";
 import { whyMountsCannotBeMapped, whyMountsStayPrivate } from "../../../platform/tree/remount.ts";
 import { withoutGroup } from "../capabilities.ts";
 import { type ProxyContext, workerOf } from "../context.ts";
@@ -78,17 +83,23 @@ export class Stages {
     return this.#limits;
   }
 
-  /** Makes the stage fit a held pod that is about to be published. Resolves with the reason if the pod must wait. */
+  /**
+   * Makes the stage fit a pod that is about to be published. Resolves with the reason if the pod must wait. `hold` is
+   * called in the stage's turn, so that of several pods which come at once, the first finds the stage free.
+   */
   async fit(
     call: Call,
     publish: PublishRequest,
-    worker: VolumeWorker,
     pod: VolumePod,
+    hold: () => Promise<void>,
   ): Promise<string | undefined> {
-    const { stagingPath } = publish;
+    const { stagingPath, volumeId } = publish;
+    const worker = workerOf(this.#context, volumeId);
     const { idmap = "off", context = "any" } = pod.plan.start ?? {};
-    if (!stagingPath || (idmap === "off" && context === "any" && !worker.volume.stage)) return undefined;
+    if (!stagingPath || (idmap === "off" && context === "any" && !worker.volume.stage))
+      return void (await hold());
     const problem = await worker.inStageTurn(stagingPath, async (stage) => {
+      await hold();
       const mountPoint = await mountAtOrBelow(stagingPath);
       return mountPoint && worker.fitStage(pod, Object.assign(stage, { mountPoint }));
     });
@@ -100,10 +111,13 @@ export class Stages {
    * the volume, so the driver is asked here. Resolves with false if the stage is still lost.
    */
   async mend(call: Call, { stagingPath, volumeId }: PublishRequest, worker: VolumeWorker): Promise<boolean> {
-    const { upstream } = this.#context.config;
+    const { config } = this.#context;
+    const { upstream } = config;
     if (!stagingPath) return true;
     return worker.inStageTurn(stagingPath, async (stage) => {
-      if (!stage.isRemounting) return true;
+      // A full state directory may have kept the change off the record.
+      if (!stage.isRemounting && !(labelsByMount(config) && (await hasPlaceholder(stagingPath)))) return true;
+      await worker.noteStage(stage, { isRemounting: true });
       if ((await mendMount(stage.mountPoint)) === "lost") {
         // A driver that answers from its own memory must be made to start afresh.
         const unstage = unpublishRequest(volumeId, stagingPath);

@@ -22,7 +22,7 @@ import {
   wantsLimit,
 } from "./eligibility.ts";
 import { forget, reconcile } from "./reconcile.ts";
-import { markUntaggable } from "./tag.ts";
+import { setOwnerMark } from "./tag.ts";
 
 const idsAtOnce = 64;
 
@@ -48,7 +48,7 @@ export async function admit(tracking: Tracking, request: AdmissionRequest): Prom
     ? new Set<TrackedVolume>()
     : await checkOverlaps(tracking, candidate, request.signal);
   const obstacle = await findObstacle(tracking, request, candidate, known?.entry);
-  if (obstacle?.inEntries && isForPod(request.source)) await markUntaggable(tracking, candidate);
+  if (obstacle?.inEntries && isForPod(request.source)) await setOwnerMark(tracking, candidate);
   const keepsItsId = ownProjectOf(candidate.facts) !== undefined && !needsOwnNumber(request);
   // Others may take all the IDs that were found free before this request's turn comes.
   for (;;) {

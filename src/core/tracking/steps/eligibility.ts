@@ -96,7 +96,7 @@ export async function findObstacle(
   const ours = recorded?.id ?? ownProjectOf(facts);
   let obstacle = mode === "off" ? { reason: quotasAreOff } : obstacleAtRoot(candidate, ours);
   // A tagging that has begun is finished, or undone, whatever the size and whoever runs.
-  const isUntouched = ours === undefined && facts.mark === undefined;
+  const isUntouched = ours === undefined && (facts.mark === undefined || isKnownUntaggable(facts));
   const isFirstForPod = isUntouched && isForPod(source);
   if (!obstacle && isFirstForPod) obstacle = await obstacleForPod(tracking, request, candidate, known);
   // A pod's volume is discovered after the pod has started. Only a small tree is tagged in an instant.
@@ -124,8 +124,7 @@ async function obstacleForPod(
   known: Entry | undefined,
 ): Promise<Obstacle | undefined> {
   if (isWholeFilesystem) return { reason: "a whole filesystem counts for itself" };
-  const hasOtherPod = known?.source === "csi" && known.paths.some((other) => other !== path);
-  if (request.isRunning || hasOtherPod) return { reason: known?.untaggedBecause ?? inUse, lasting: true };
+  if (request.isRunning) return { reason: known?.untaggedBecause ?? inUse, lasting: true };
   const ifLarge = isKnownUntaggable(facts) ? wasUntaggable : allowsFastStart(request) && tooLargeForFastStart;
   if (!ifLarge || (await holdsAtMost(tracking, { path, place }, mostEntriesBeforeFastStart)))
     return undefined;

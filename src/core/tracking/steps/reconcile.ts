@@ -19,7 +19,7 @@ import { type Location, locate, withRootAt } from "../store/locate.ts";
 import type { Project } from "../store/record.ts";
 import type { TrackedVolume } from "../store/volume.ts";
 import { holdsForeignEntries, holdsUntaggableEntries, isForPod } from "./eligibility.ts";
-import { markUntaggable, setMark, tag, untag, type WalkSettings } from "./tag.ts";
+import { setMark, setOwnerMark, tag, untag, type WalkSettings } from "./tag.ts";
 
 export const daemonCaller: Caller = { door: "daemon" };
 
@@ -185,11 +185,13 @@ async function finishTagging(
   if (flaw && source !== "api") {
     await untag(tracking, volume, project, settings);
     await store.update(volume, (entry) => ({ ...entry, project: undefined, untaggedBecause: flaw }));
-    if (isForPod(source)) await markUntaggable(tracking, volume);
+    if (isForPod(source)) await setOwnerMark(tracking, volume);
     volume.method = volume.figure = undefined;
     return unlist(tracking, volume, project);
   }
   if (flaw && trouble) throw new Error(flaw);
+  // One of the two marks must always show that the project is ours, since a pod's volume loses its record.
+  if (isForPod(source)) await setOwnerMark(tracking, volume);
   // The quota would miss foreign entries, so the mark stays.
   if (!foreign) await setMark(tracking, volume, undefined);
   await store.updateProject(volume, {

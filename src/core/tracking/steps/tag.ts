@@ -77,8 +77,11 @@ export function setMark(
   });
 }
 
-/** It only saves time, so a disk that is too full for the mark does without. */
-export function markUntaggable({ opener }: Tracking, { path, place }: Site): Promise<void> {
+/**
+ * Says on the root that its project is ours, or with no project that the tree could not be tagged. A disk that is too
+ * full for the mark does without.
+ */
+export function setOwnerMark({ opener }: Tracking, { path, place }: Site): Promise<void> {
   return withRootAt(opener, path, place, (root, facts) =>
     quotaAddon().setOwnerMark(root.handle, ownerMarkFor(facts)),
   ).catch(() => {});
@@ -125,16 +128,19 @@ export async function untag(
   if (!realPath) return ["the mount is read-only, so the tree keeps its project ID and its limits"];
 
   const warnings: string[] = [];
+  // The mark goes on naming an ID that some entries keep, so that a later tagging knows it as ours.
+  let mark: string | undefined;
   for (const replaces of ids) {
     const lenient = { ...settings, allowOutsideLinks: true };
     const trouble = whyIncomplete(
       (await walkUntilUnchanged(tracking, realPath, { id: 0, replaces }, lenient)).last,
     );
     if (trouble) {
+      mark = markFor(replaces);
       warnings.push(`some entries keep project ID ${replaces}, which is not reused meanwhile: ${trouble}`);
     }
   }
-  await withRootAt(opener, path, place, (root) => addon.setProjectMark(root.handle, undefined));
+  await withRootAt(opener, path, place, (root) => addon.setProjectMark(root.handle, mark));
   return warnings;
 }
 

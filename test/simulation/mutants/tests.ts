@@ -1,0 +1,73 @@
+// Runs in a thread of runner.mjs. The tests are the planner's table, the pinned histories and some seeded ones.
+import { parentPort } from "node:worker_threads";
+import { expect } from "vitest";
+import { planOf, rows } from "../../starts/plan-table.ts";
+import { current } from "../edges/current.ts";
+import { historyOf } from "../history.ts";
+import { play } from "../node.ts";
+import { pinned } from "../pinned.ts";
+
+const seeds = Number(process.env.VOLREADY_HISTORIES ?? 3000);
+/** A mutant is tried on no more of the tests that reach it, or a survivor would take minutes. */
+const mostTests = Number(process.env.VOLREADY_TESTS_FOR_EACH ?? 500);
+
+/** Each gives its fault, or throws. */
+const tests: { name: string; run(): Promise<string | undefined> | undefined }[] = [
+  ...rows.map(([name, situation, expected]) => ({
+    name,
+    run: () => void expect(planOf(situation)).toMatchObject(expected),
+  })),
+  ...Array.from(pinned(2), ([name, history]) => ({ name, run: () => play(history) })),
+  ...Array.from({ length: seeds }, (_, at) => ({
+    name: `seed ${at + 1}`,
+    run: () => play(historyOf(at + 1)),
+  })),
+];
+
+/** What Stryker's instrumented code reads and writes. */
+const stryker = globalThis.__stryker__;
+
+async function faultOf(id: string): Promise<string | undefined> {
+  try {
+    return await tests[id].run();
+  } catch (error) {
+    return `${error}`;
+  }
+}
+
+async function dryRun() {
+  const { perTest } = stryker.mutantCoverage;
+  const counts = new Map<string, number>();
+  const results = [];
+  for (const [at, { name }] of tests.entries()) {
+    const id = `${at}`;
+    stryker.currentTestId = id;
+    const fault = await faultOf(id);
+    if (fault) return { status: "error", errorMessage: `${name}: ${fault}` };
+    for (const mutant of Object.keys(perTest[id] ?? {})) {
+      counts.set(mutant, (counts.get(mutant) ?? 0) + 1);
+      if (counts.get(mutant) > mostTests) delete perTest[id][mutant];
+    }
+    results.push({ id, name, status: 0, timeSpentMs: 10 });
+  }
+  return { status: "complete", tests: results, mutantCoverage: stryker.mutantCoverage };
+}
+
+async function mutantRun({ activeMutant, testFilter, hitLimit }) {
+  const ids: string[] = (testFilter ?? Object.keys(tests))
+    .toSorted((one, other) => one - other)
+    .slice(0, mostTests);
+  Object.assign(stryker, { activeMutant: activeMutant.id, hitCount: 0, hitLimit });
+  for (const [at, id] of ids.entries()) {
+    const failureMessage = await faultOf(id);
+    if (stryker.hitCount > hitLimit) return { status: "timeout", reason: "It loops." };
+    if (failureMessage) return { status: "killed", killedBy: [id], failureMessage, nrOfTests: at + 1 };
+  }
+  return { status: "survived", nrOfTests: ids.length };
+}
+
+Error.stackTraceLimit = 0;
+process.on("unhandledRejection", (error: Error) => current.fail?.(`nobody handles the error ${error}`));
+parentPort.on("message", async (options) =>
+  parentPort.postMessage(await (options ? mutantRun(options) : dryRun())),
+);
