@@ -232,7 +232,7 @@ struct DesiredState {
 
   [[nodiscard]] uint32_t allowedBits(const sys::Stat& stat, uint32_t newOwner) const {
     if (!isPrivate(stat)) return ALLPERMS;
-    if (pods != nullptr && pods->areRunning && pods->keepPrivate(stat)) return 0;
+    if (pods != nullptr && pods->areRunning && pods->keepPrivate(stat) && newOwner == stat.uid) return 0;
     if (modes == Modes::kKeepPrivate && countsAsUser(newOwner)) return 0;
     return modes == Modes::kTakeOver && countsAsUser(newOwner) ? S_IRWXU : ALLPERMS;
   }

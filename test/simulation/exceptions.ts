@@ -157,7 +157,7 @@ export class PodExceptions {
     return !isTroubled && !wasWatchStale && attachedAt > pod.startedAt + 20;
   }
 
-  /** kubelet started it by itself just as the daemon was changing the stage. It keeps its own mount. */
+  /** kubelet started it by itself just as the daemon was changing a mount. It keeps its own mount. */
   hasSlippedIn(pod: Pod): boolean {
     const { by, endedAt } = this.#waits.get(pod);
     return by === "kubelet" && this.#scene.kernel.clock.elapsed - endedAt < 500;

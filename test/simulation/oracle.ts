@@ -101,6 +101,9 @@ export class Oracle implements Watcher {
     const takesOver =
       this.#setting.idmap === "group-and-owner" && kind.namesUser && groupOf(kind) !== undefined;
     const walks = takesOver ? [walk, keepingOwnPrivate(walk, kind)] : [walk];
+    // Under `owner: pod`, a pod that names no user may finish the sweep of one that did.
+    if (this.#setting.owner && !kind.namesUser && this.waivers.hasFastStarts)
+      walks.push((tree) => walkFor({ ...kind, namesUser: true, user: tree[0].uid }, this.#setting)(tree));
     this.#twin.allow(pod, ...walks.map((each) => (tree) => relabel(each(tree))));
     if (takesOver) this.#twin.allow(kind, takeOverFor(kind));
   }
@@ -192,12 +195,13 @@ export class Oracle implements Watcher {
       this.exceptions.servedByKubelet(pod, how);
     }
     this.waivers.served(pod, how, before);
-    if (how.hasWalked && this.#scene.kernel.walks.size > 0) this.waivers.overlapped();
+    if (how.hasWalked && this.#scene.kernel.isVolumeLocked) this.waivers.overlapped();
   }
 
   gone(pod: Pod): void {
     this.#twin.withdraw(pod);
     this.#twin.withdraw(pod.kind);
+    this.#twin.apply((tree) => tree);
     const [next] = this.#scene.pods;
     if (this.#setting.accessMode === "ReadWriteOncePod" && next?.phase === "waiting")
       this.#allowWalkFor(next);
@@ -260,7 +264,8 @@ export class Oracle implements Watcher {
     const user = this.#scene.pods.find(
       (pod) =>
         pod.phase === "running" &&
-        (isStage ? !this.exceptions.hasSlippedIn(pod) : path.includes(`/${pod.name}/`)),
+        !this.exceptions.hasSlippedIn(pod) &&
+        (isStage || path.includes(`/${pod.name}/`)),
     );
     if (user) this.fail(`the mount at ${path} is replaced while ${user.name} has it`);
     this.writes();
@@ -348,6 +353,8 @@ export class Oracle implements Watcher {
     const waivers = [
       unjudged ? { exception: unjudged, access: 0, hasLabel: false } : this.waivers.of(pod, entry),
     ];
+    const whyMislabelled = this.waivers.mislabelled.get(entry);
+    if (whyMislabelled) waivers.push({ exception: whyMislabelled, access: 15, hasLabel: false });
     if (this.exceptions.keepsOldView(pod)) {
       const access = trees.reduce(
         (least, { tree }) =>

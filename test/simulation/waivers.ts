@@ -38,6 +38,8 @@ export class Waivers {
   hasFastStarts = false;
   #hasHeadStarts = false;
   hasClockGoneBack = false;
+  /** Until they have the root's label at a start. No walk for a group ends this. */
+  readonly mislabelled = new Map<Entry, Exception>();
   readonly #scene: Scene;
   readonly #twin: Twin;
   readonly #pods: PodExceptions;
@@ -165,14 +167,11 @@ export class Waivers {
     }
     for (const entry of how.by === "nobody" && this.#mayBeOwed ? this.#changed : [])
       this.#waive(entry, "a sweep spares what has changed", "the next walk");
-    if (how.by === "kubelet" && pod.label && this.#mayBeOwed) {
-      for (const entry of kernel.volume.entries.filter(
-        (each) => kernel.seen(pod.mount, each).label !== pod.label,
-      ))
-        this.#waive(entry, "the runtime skips after an interrupted relabel", "the next walk", {
-          ...leastOf(entry, before),
-          hasLabel: false,
-        });
+    for (const entry of kernel.volume.entries) {
+      if (entry.label !== kernel.volume.root.label && how.by === "kubelet" && this.#mayBeOwed)
+        this.mislabelled.set(entry, "the runtime skips after an interrupted relabel");
+      else if (entry.label === kernel.volume.root.label && !this.#overlapping.has(pod))
+        this.mislabelled.delete(entry);
     }
   }
 
@@ -186,6 +185,7 @@ export class Waivers {
     for (const entry of this.#scene.kernel.volume.entries) {
       this.#waive(entry, "two walks at once", "the next walk");
       this.#wider.set(entry, "two walks at once");
+      this.mislabelled.set(entry, "two walks at once");
     }
     this.#overlapping = new Set(this.#scene.pods);
   }
@@ -251,7 +251,7 @@ export class Waivers {
   /** `mayOverlap` says that the daemon has not heard of the relabel's pod, or labels for another that waits. */
   relabelled(mayOverlap = false): void {
     const mayResume = this.hasClockGoneBack && this.#sweep;
-    if ((mayOverlap && this.#scene.kernel.walks.size > 0) || mayResume) this.overlapped();
+    if ((mayOverlap && this.#scene.kernel.isVolumeLocked) || mayResume) this.overlapped();
     for (const entry of this.#scene.kernel.volume.entries)
       if (!this.#touched.has(entry)) this.#touched.set(entry, "only relabelled");
   }
@@ -376,8 +376,7 @@ export class Waivers {
   /** A named user can use its own entries as they are. Without one, a relabel may cost only private entries their bits. */
   #mayBeSpared(entry: Entry, users: Users): boolean {
     const touch = this.#touched.get(entry);
-    return (
-      touch === "changed" || (touch === "only relabelled" && (!users.has("every") || (entry.mode & 7) === 0))
-    );
+    const isNamed = this.#twin.possible.some(({ tree }) => users.has(tree[entry.id].uid));
+    return touch === "changed" || (touch === "only relabelled" && (isNamed || (entry.mode & 7) === 0));
   }
 }

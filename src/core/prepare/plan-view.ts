@@ -75,8 +75,9 @@ function planMapping(situation: Situation): ViewStep | WhyNotFaster | undefined 
     lastMapping.owner.shown === (desired.owner ?? start.runAsUser ?? lastMapping.owner.shown);
   // A stage that a rollout has kept may swap owners for the last pod's user.
   const shownOwner = isFree && desired.group !== undefined ? reading.mapping?.owner?.shown : undefined;
-  const isForOtherUser = shownOwner !== undefined && shownOwner !== (start.runAsUser ?? shownOwner);
-  const isRight = root.gid === group && !lacksOwner && !isForOtherUser;
+  const isForOtherUser = shownOwner !== undefined && shownOwner !== (start.runAsUser || shownOwner);
+  if (isForOtherUser && observed.usualOwner === undefined) return { action: "sample-owners" };
+  const isRight = root.gid === group && !lacksOwner && !(isForOtherUser && observed.usualOwner !== null);
 
   const mustBePlain = start.inUserNamespace || start.idmap === "off" || !isRight;
   if (mount.isMapped && isFree && mustBePlain && !hasFailed) return unmap;
@@ -106,8 +107,8 @@ function planMapping(situation: Situation): ViewStep | WhyNotFaster | undefined 
 export const peerOf = ({ pods, reading }: AnySituation, group: number | undefined): Pod | undefined =>
   pods.others.find(
     (other) =>
-      other.ownView === group ||
-      (other.group === "unknown" && !other.isUnmapped && reading.lastMapping?.group.shown === group),
+      !other.isUnmapped &&
+      (other.ownView === group || (other.group === "unknown" && reading.lastMapping?.group.shown === group)),
   );
 
 /** What even a mapping that must be made cannot get past. */

@@ -31,6 +31,8 @@ export const podsOfRequest = ({ podMounts }: Observed): Pods => ({
   others: podMounts.map(() => ({ group: "unknown", users: undefined, since: 0 })),
 });
 
+const mostSteps = 20;
+
 const writes = (step: Plan): boolean =>
   step.action === "walk" || "dropsLastMapping" in step || ("mark" in step && step.mark !== undefined);
 
@@ -45,7 +47,10 @@ export async function prepareTree(
   const observe = (): Promise<Observed> => tree.observe(desired, hooks?.start);
   let observed = await observe();
   tree.refuseOtherWriters();
-  for (;;) {
+  for (let steps = 0; ; steps++) {
+    // A fault in the planner must not go on replacing a mount for good.
+    if (steps > mostSteps)
+      throw new Refusal("unavailable", "volready could not settle on a view of the volume");
     const pods = hooks ? hooks.podsOf(observed) : podsOfRequest(observed);
     const step = plan(observed, wanted, pods);
     if (step.action === "walk" && !tree.isLocked) {

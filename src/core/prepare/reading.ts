@@ -90,7 +90,11 @@ export function read(observed: Observed, desired: DesiredState, pods: Pods): Rea
   const above = observed.marksAbove.map(({ parts, pods }) => ({ parts, pods }));
   const mapping = mount.isMapped ? (pods.view?.mapping ?? lastMapping) : undefined;
   const groupOnDisk = swapped(root.gid, mapping?.group);
-  const mark = worstOf(observed.marks.map((own) => lessFinished(own, observed, groupOnDisk)));
+  // Through a mapping that is on no record, the root does not show whether kubelet has walked.
+  const isHidden = mount.isMapped && !pods.view?.mapping && mapping?.group.shown !== root.gid;
+  const mark = worstOf(
+    observed.marks.map((own) => (isHidden ? own : lessFinished(own, observed, groupOnDisk))),
+  );
   const ownershipParts: MarkPart[] = group === undefined && owner === undefined ? [] : ["ownership"];
   if (group !== undefined) ownershipParts.push("group");
   if (owner !== undefined) ownershipParts.push("owner");

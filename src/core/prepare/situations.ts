@@ -220,8 +220,8 @@ function runningSince({ pods, reading }: Situation): number | undefined {
  * keeps that bit, as under kubelet, since any pod's new files inherit their group by it.
  */
 function mayRemoveSetgid({ observed: { root }, desired: { group, modes }, pods }: Situation): boolean {
-  const losesNothing = group !== root.gid || (root.mode & setgid) === 0;
-  return group !== undefined && losesNothing && modes !== "keep" && !pods.served[0]?.kubeletNeverWalks;
+  const losesNothing = (root.mode & setgid) === 0 || (group !== root.gid && modes !== "keep");
+  return group !== undefined && losesNothing && !pods.served[0]?.kubeletNeverWalks;
 }
 
 export const groupOnDisk = ({ desired: { group }, reading }: Situation): number | undefined =>

@@ -56,7 +56,11 @@ function ofRoot(order: StateOrder, { mode }: Ownership): StateOrder {
 
 function bitsFor(order: StateOrder, { isDirectory }: Entry, have: Ownership): number {
   const { modes = "keep", pods } = order;
-  if (modes === "keep" || (pods?.areRunning && isKeptPrivate(order, have))) return 0;
+  if (
+    modes === "keep" ||
+    (pods?.areRunning && isKeptPrivate(order, have) && newOwnerOf(order, have) === have.uid)
+  )
+    return 0;
   if (modes === "kubelet-read-only") return isDirectory ? 0o2550 : 0o440;
   const bits = isDirectory ? 0o2770 : 0o660;
   if (!isPrivate(have) || !countsAsUser(order, newOwnerOf(order, have))) return bits;

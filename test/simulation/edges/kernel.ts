@@ -139,6 +139,11 @@ export class Kernel {
     );
   }
 
+  /** From before a walk's first write until after its last. */
+  get isVolumeLocked(): boolean {
+    return [...this.handles].some(({ isLocked }) => isLocked);
+  }
+
   hasMountsBelow(directory: string): boolean {
     return [...this.mounts.keys()].some((path) => path.startsWith(`${directory}/`));
   }
