@@ -10,8 +10,8 @@ export type Exception =
   // With any settings.
   /** kubelet's own walks for two pods can overlap too, and then leave the tree mixed. */
   | "two walks at once"
-  /** The runtime goes by the root's label, and so skips after its own interrupted relabel too. */
-  | "the runtime skips after an interrupted relabel"
+  /** kubelet and the runtime go by the root, and so skip after their own interrupted walks too. */
+  | "an interrupted walk passes for done"
   /** kubelet only logs an entry that it cannot change. Giving it its due at the next start is a promised addition. */
   | "a leftover is mended later"
   /** Only times tell an interrupted walk's entries from a pod's later work, and a clock that was set back hides that. */

@@ -42,7 +42,7 @@ class Node implements Host {
   /** `parts` is absent while it starts. */
   #daemon: { isAttached: boolean; parts?: Daemon } | undefined;
   #isDetached = false;
-  #lastMount: Pick<Mount, "mapping"> = {};
+  #lastMount: Partial<Pick<Mount, "mapping"> & Start> = {};
   #scheduled = 0;
   #starts = 0;
   #events = 0;
@@ -115,7 +115,7 @@ class Node implements Host {
       return;
     }
     Object.assign(pod, { phase: "running", mount: { ...mount }, startedAt: this.clock.now });
-    this.#lastMount = mount;
+    this.#lastMount = { ...mount, ...how };
     this.#starts++;
     this.#api.put(pod.name, pod.kind, pod.startedAt);
     this.oracle.beforeRelabel(pod, how);
@@ -262,6 +262,8 @@ class Node implements Host {
         // A backup tool's pod sees the volume as the last pod did, which is unclear while the next may get a mapping.
         if (oracle.waivers.mayMap && this.#starts > 0 && this.pods.some(({ phase }) => phase === "waiting"))
           return;
+        // It is also unclear once kubelet alone has served a volume that was mapped.
+        if (oracle.exceptions.wasMapped && this.#lastMount.by === "kubelet") return;
         const { isDirectory } = step;
         const { mapping } = this.#lastMount;
         const seen = {

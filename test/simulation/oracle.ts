@@ -12,7 +12,16 @@ import { Leftovers } from "./leftovers.ts";
 import { NeededModes } from "./needed.ts";
 import { accessOf, groupOf, type Pod, type Start } from "./pod.ts";
 import type { Scene } from "./scene.ts";
-import { type Change, keepingOwnPrivate, relabelFor, sparing, Twin, takeOverFor, walkFor } from "./twin.ts";
+import {
+  type Change,
+  keepingOwnPrivate,
+  keepingPrivate,
+  relabelFor,
+  sparing,
+  Twin,
+  takeOverFor,
+  walkFor,
+} from "./twin.ts";
 import { Waivers } from "./waivers.ts";
 
 /** Counts of checks, of waived ones, and of the cases that the simulation exists for. */
@@ -161,7 +170,7 @@ export class Oracle implements Watcher {
   /**
    * A restarted kubelet walks again for each running pod, and the runtime names its pods to each new plugin. No pod
    * can count on that walk, so it is only allowed. The pods come in any order, so one that has the volume now must
-   * not lose it. A hostPath pod's own files are never widened behind it.
+   * not lose it. What a running pod has made private may stay so, and a hostPath pod's own files are never widened.
    */
   asksAgainFor(pod: Pod): void {
     const running = () => this.#scene.pods.filter(({ phase }) => phase === "running");
@@ -174,8 +183,12 @@ export class Oracle implements Watcher {
     };
     const isOwn = ({ uid }: Seen, id: number): boolean =>
       id > 0 && running().some(({ kind }) => uid === kind.user || !kind.namesUser);
-    if (this.#setting.source === "csi") this.#twin.allow(pod, walk);
-    else this.#twin.allow(pod, keepingOwnPrivate(walk, pod.kind), sparing(walk, isOwn));
+    // The runtime starts a held container if it loses the plugin, so a waiting pod's files are spared too.
+    const mayBeOwn = ({ uid }: Seen, id: number): boolean =>
+      id > 0 && this.#scene.pods.some(({ kind }) => uid === kind.user || !kind.namesUser);
+    if (this.#setting.source === "csi") this.#twin.allow(pod, walk, keepingPrivate(walk, pod.kind));
+    else
+      this.#twin.allow(pod, keepingOwnPrivate(walk, pod.kind), sparing(walk, isOwn), sparing(walk, mayBeOwn));
   }
 
   republished(pod: Pod, how: Start): void {

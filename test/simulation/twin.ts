@@ -66,6 +66,16 @@ export const keepingOwnPrivate =
         : state;
     });
 
+/** The same walk, where the private entries that may be the pod's keep their modes. */
+export const keepingPrivate =
+  (walk: Change, { user, namesUser }: PodKind): Change =>
+  (tree) =>
+    walk(tree).map((state, id) => {
+      const { uid, mode } = tree[id];
+      const mayBeOwn = namesUser ? uid === user : uid !== 0;
+      return id > 0 && mayBeOwn && (mode & 7) === 0 && mode !== state.mode ? { ...state, mode } : state;
+    });
+
 /** The same walk, where some entries stay as they are. */
 export const sparing =
   (walk: Change, isSpared: (state: State, id: number) => boolean): Change =>

@@ -62,6 +62,8 @@ export class Waivers {
   #mayBeOwed = false;
   /** The entries whose ctime has moved since then. */
   readonly #changed = new Set<Entry>();
+  /** The running pods for which kubelet has asked again while another waited. */
+  readonly #republished = new Set<Pod>();
   #isOrderLost = false;
   /** The entries that a pod has changed which kubelet started, until the daemon can have seen that pod. */
   readonly #changedUnseen = new Map<Entry, Pod>();
@@ -165,18 +167,25 @@ export class Waivers {
       if (by === "kubelet" || !kind.readOnly) this.#sweep.users.add(user);
       if (setting.modes === "keep-private") this.#sweep.usersAhead.add(user);
     }
+    for (const each of this.#republished) this.republished(each);
+    if (pods.every(({ phase }) => phase !== "waiting")) this.#republished.clear();
     for (const entry of how.by === "nobody" && this.#mayBeOwed ? this.#changed : [])
       this.#waive(entry, "a sweep spares what has changed", "the next walk");
     for (const entry of kernel.volume.entries) {
+      // Under `keep` the root must not lose the setgid bit, which is how kubelet is made to distrust it.
+      if (setting.modes === "keep" && how.by === "kubelet" && !how.hasWalked && this.#mayBeOwed)
+        this.#waive(entry, "an interrupted walk passes for done", "the next walk");
       if (entry.label !== kernel.volume.root.label && how.by === "kubelet" && this.#mayBeOwed)
-        this.mislabelled.set(entry, "the runtime skips after an interrupted relabel");
+        this.mislabelled.set(entry, "an interrupted walk passes for done");
       else if (entry.label === kernel.volume.root.label && !this.#overlapping.has(pod))
         this.mislabelled.delete(entry);
     }
   }
 
   /** A running pod for which kubelet asks again may be ahead of a sweep too. */
-  republished({ kind }: Pod): void {
+  republished(pod: Pod): void {
+    const { kind } = pod;
+    for (const other of this.#scene.pods) if (other.phase === "waiting") this.#republished.add(pod);
     this.#sweep?.usersAhead.add(kind.namesUser ? kind.user : "every");
   }
 
@@ -282,6 +291,8 @@ export class Waivers {
   restored(entry: Entry): void {
     this.#touch(entry.parent);
     if (this.isWalkOwed) this.#wider.set(entry, "root wrote behind a sweep");
+    if (this.isWalkOwed && this.#scene.setting.owner)
+      this.#waive(entry, "root wrote behind a sweep", "the next walk");
   }
 
   /** The entry has been made immutable, or is so no longer. */
@@ -313,9 +324,10 @@ export class Waivers {
     for (const entry of kernel.volume.entries) {
       const isLasting = this.#lacking.get(entry)?.until === "the next walk";
       if (isLasting && (entry.isImmutable || this.#overlapping.has(pod))) continue;
-      // kubelet's walk sets no owner.
+      // kubelet's walk sets no owner, and one for a user who has taken over widens nothing private.
+      const staysAsItIs = entry.isImmutable || (pod.mount.mapping?.owner && isPrivate(entry));
       const isMended =
-        !isFast && twinWalked && canList && !entry.isImmutable && !(setting.owner && how.by === "kubelet");
+        !isFast && twinWalked && canList && !staysAsItIs && !(setting.owner && how.by === "kubelet");
       const { exception, until } =
         isLasting && !twinWalked
           ? this.#lacking.get(entry)

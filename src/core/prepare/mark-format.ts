@@ -96,7 +96,9 @@ export function formatMark(mark: Mark): string | undefined {
     `v3:${words.join(",")}${pods ? `@${Math.max(0, Math.floor(pods.since))}` : ""}`,
     pods?.users && `users=${pods.users.join(",")}`,
     status && group !== undefined && `group=${group}`,
-    (leftovers || setgidRemoved) && owner !== undefined && `owner=${owner}`,
+    (leftovers || setgidRemoved || (pods && status === "interrupted")) &&
+      owner !== undefined &&
+      `owner=${owner}`,
     setgidRemoved && "unsettled",
     leftovers && `left=${JSON.stringify(leftovers)}`,
   ];

@@ -77,7 +77,10 @@ function planMapping(situation: Situation): ViewStep | WhyNotFaster | undefined 
   const shownOwner = isFree && desired.group !== undefined ? reading.mapping?.owner?.shown : undefined;
   const isForOtherUser = shownOwner !== undefined && shownOwner !== (start.runAsUser || shownOwner);
   if (isForOtherUser && observed.usualOwner === undefined) return { action: "sample-owners" };
-  const isRight = root.gid === group && !lacksOwner && !(isForOtherUser && observed.usualOwner !== null);
+  // kubelet may have given the disk the group that the mapping shows, so that the root looks right by chance.
+  const isStale = reading.mapping?.owner !== undefined && reading.mapping.group.shown !== group;
+  const hasWrongOwner = lacksOwner || isStale || (isForOtherUser && observed.usualOwner !== null);
+  const isRight = root.gid === group && !hasWrongOwner;
 
   const mustBePlain = start.inUserNamespace || start.idmap === "off" || !isRight;
   if (mount.isMapped && isFree && mustBePlain && !hasFailed) return unmap;

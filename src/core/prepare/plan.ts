@@ -15,6 +15,7 @@ import {
   type Observed,
   type Order,
   type Plan,
+  type Pod,
   type Pods,
   type Skip,
   type ViewStep,
@@ -178,11 +179,15 @@ function reasonsToSetOwnership(situation: Situation): WalkReason[] {
 }
 
 /** A running pod does not take the volume back from the pod that has it now, nor undo its own change of group. */
-function mayTakeVolume({ observed: { root }, pods }: Situation): boolean {
+function mayTakeVolume({ observed: { root, mount }, pods }: Situation): boolean {
   const neverHadIt = pods.served[0]?.kubeletNeverWalks && root.uid === 0;
-  const isTaken = pods.others.some(
-    ({ group, ownView }) => group === root.gid || group === "unknown" || ownView !== undefined,
-  );
+  // Where either mount is mapped, this root does not show whether the other pod has its group.
+  const mayHaveIt = ({ group, ownView }: Pod): boolean =>
+    group === root.gid ||
+    group === "unknown" ||
+    ownView !== undefined ||
+    (mount.isMapped === true && group !== undefined);
+  const isTaken = pods.others.some(mayHaveIt);
   return pods.occasion !== "resume" && !isTaken && (neverHadIt || !mayOwn(pods.served, root.uid));
 }
 

@@ -5,7 +5,7 @@ import { Refusal } from "../../platform/util/errors.ts";
 import { quote } from "../../platform/util/escape.ts";
 import { addedModeBits, type DesiredState } from "./desired.ts";
 import { swapped } from "./mapping.ts";
-import { type Mark, type MarkPart, unionOf, withStatus, worstOf } from "./mark-format.ts";
+import { type Mark, type MarkPart, unionOf, withStatus, withUsers, worstOf } from "./mark-format.ts";
 import type { Decision, Observed, Pod, Pods } from "./model.ts";
 
 export const setgid = 0o2000;
@@ -103,9 +103,14 @@ export function read(observed: Observed, desired: DesiredState, pods: Pods): Rea
   const isOnlyPod = pods.occasion === "start" && pods.others.length === 0;
   const hidesOwner =
     swap && isOnlyPod && !mount.isMapped && owner === undefined && mayOwn(pods.served, swap.shown);
+  const owed = above.length > 0 ? worstOf([mark, ...above]) : mark;
   return {
     mark,
-    owed: above.length > 0 ? worstOf([mark, ...above]) : mark,
+    // The mark names the pods' users as the last mapping showed them.
+    owed:
+      swap && !mount.isMapped && owed.pods?.users?.includes(swap.shown)
+        ? withUsers(owed, [swap.onDisk])
+        : owed,
     ownershipParts,
     hasWantedIds: (group ?? root.gid) === root.gid && (owner ?? root.uid) === root.uid,
     missingBits: addedModeBits[desired.modes][root.isDirectory ? "directoryBits" : "fileBits"] & ~root.mode,

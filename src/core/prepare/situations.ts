@@ -58,10 +58,7 @@ export function endOfMapping(situation: Situation, reasons: WalkReason[]): Work 
   if (owed.length === 0 || (reading.isHalfRegrouped && !reading.owed.pods)) return work;
   // What is owed goes first, because the change of group moves the ctimes that show the pods' own work.
   const onDisk = { ...situation, desired: { ...desired, group: reading.groupOnDisk, owner: undefined } };
-  const before = owedWork(onDisk, owed, false).below;
-  // The pods' users are named as the last mapping showed them.
-  const users = before.pods?.users?.flatMap((uid) => [uid, swapped(uid, reading.lastMapping?.owner)]);
-  return { ...work, before: { ...before, pods: before.pods && { ...before.pods, users } } };
+  return { ...work, before: owedWork(onDisk, owed, false).below };
 }
 
 function withOwnerSwap(situation: Situation, work: Work, swap: IdMapping["owner"]): Work {
@@ -92,7 +89,10 @@ export function restart(situation: Situation, reasons: WalkReason[], maySweep: b
 
 /** kubelet would skip, but the mark shows unfinished work. What pods have done since it was due must stay. */
 export function owedWork(situation: Situation, reasons: WalkReason[], maySweep: boolean): Work {
-  const earlier = situation.reading.owed.pods;
+  const { desired, reading } = situation;
+  // A walk for another owner has moved the ctimes too, and would have made this pod's root differ.
+  const wasForOtherOwner = (reading.owed.owner ?? desired.owner) !== (desired.owner ?? reading.owed.owner);
+  const earlier = wasForOtherOwner ? undefined : reading.owed.pods;
   const rule = earlier || maySweep ? podRule(situation, { areRunning: false, earlier }) : undefined;
   const order = orderOnRightRoot(situation, reasons);
   // The walk is owed for the pods that have gone, so `keep-private` spares their entries.
@@ -220,7 +220,9 @@ function runningSince({ pods, reading }: Situation): number | undefined {
  * keeps that bit, as under kubelet, since any pod's new files inherit their group by it.
  */
 function mayRemoveSetgid({ observed: { root }, desired: { group, modes }, pods }: Situation): boolean {
-  const losesNothing = (root.mode & setgid) === 0 || (group !== root.gid && modes !== "keep");
+  const [changesGroup, lacksBit] = [group !== root.gid, (root.mode & setgid) === 0];
+  // Under `keep` no walk gives the bit back.
+  const losesNothing = modes === "keep" ? changesGroup && lacksBit : changesGroup || lacksBit;
   return group !== undefined && losesNothing && !pods.served[0]?.kubeletNeverWalks;
 }
 

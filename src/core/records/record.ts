@@ -142,8 +142,10 @@ export function factsOf(pod: VolumePod): Pod {
   const isNri = pod.volume.source === "nri";
   const wasPlanned = isNri || pod.mountGroup !== undefined;
   if (!wasPlanned) return stranger;
-  // kubelet may have started a pod that was held when volready went away.
-  if (state.is === "held" && live.askedAt === undefined) return { ...stranger, users: plan.users };
+  // kubelet may have started a pod that was held when volready went away, or has got its mount unseen.
+  const isUnattended =
+    state.is === "held" ? live.askedAt === undefined : state.is === "waiting" && live.calls === 0;
+  if (isUnattended) return { ...stranger, users: plan.users };
   const group = plan.request.group === undefined ? undefined : Number(plan.request.group);
   return {
     name: plan.pod && `${escapeName(plan.pod.namespace)}/${escapeName(plan.pod.name)}`,

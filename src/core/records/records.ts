@@ -71,11 +71,10 @@ export class Records {
   othersAt(root: string, { podMounts, unmappedPodMounts = [] }: Observed, served: VolumePod[]): Pod[] {
     const unknown = new Set(podMounts);
     const others = this.pods().filter((pod) => {
-      if (pod.state.is === "waiting") return false;
       const isMounted = unknown.delete(podMountOf(pod.id) ?? "");
-      return (
-        (isMounted || pod.live.root === root || pod.volume === served[0]?.volume) && !served.includes(pod)
-      );
+      const hasIt =
+        pod.state.is !== "waiting" && (pod.live.root === root || pod.volume === served[0]?.volume);
+      return (isMounted || hasIt) && !served.includes(pod);
     });
     const at = (podMount = "", facts: Pod): Pod => ({
       ...facts,
@@ -97,10 +96,13 @@ export class Records {
 
   /** For a step that must not be taken unless a restarted daemon would know of it. */
   async saveOrFail(volume: VolumeRecord): Promise<void> {
-    const key = keyOf(volume);
+    this.dropIfUnused(volume);
+    if (volume.source !== "nri") await this.#writes.run(() => this.#write(keyOf(volume)));
+  }
+
+  dropIfUnused(volume: VolumeRecord): void {
     const isUnused = !volume.stage && volume.pods.size === 0 && !volume.stageTurns.busy;
-    if (isUnused && this.#volumes.get(key) === volume) this.#volumes.delete(key);
-    if (volume.source !== "nri") await this.#writes.run(() => this.#write(key));
+    if (isUnused && this.#volumes.get(keyOf(volume)) === volume) this.#volumes.delete(keyOf(volume));
   }
 
   /** Writes the record as it is when the write's turn comes. */

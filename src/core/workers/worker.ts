@@ -4,7 +4,7 @@
 //   arrive ─► waiting ─► hold ─► held ─► prepare ─► letStart ─► running
 //                ▲                │         └─► ahead ─► the sweep ends ─► running
 //                └─ turned away ──┘
-import { mendMount, mountAt } from "../../platform/tree/mount-points.ts";
+import { mendMount, mountAt, removePlaceholder } from "../../platform/tree/mount-points.ts";
 import { systemClock } from "../../platform/util/clock.ts";
 import { Refusal } from "../../platform/util/errors.ts";
 import { escapeName, quote } from "../../platform/util/escape.ts";
@@ -177,16 +177,31 @@ export class VolumeWorker {
   }
 
   /**
-   * Removes a pod whose mount `unmount` takes away, which is given what it must wait for. Until then a pod that has
-   * run stays on record, since its mount would otherwise pass for a stranger's.
+   * Removes a pod whose mount `unmount` takes away, which is given what it must wait for. Until then the pod stays on
+   * record, since its mount would otherwise pass for a stranger's, whose user may be anybody.
    */
   async unpublish<T>(pod: VolumePod, unmount: (released: Promise<unknown>) => Promise<T>): Promise<T> {
-    if (!hasStarted(pod) || pod.live.calls > 0) return unmount(this.remove(pod));
+    if (!hasStarted(pod) || pod.live.calls > 0) return this.#abandon(pod, unmount);
     pod.live.calls++;
     try {
       return await unmount(Promise.all([this.stopWork(pod), releaseMount(this.#context, pod.id)]));
     } finally {
       await this.remove(pod, { unmounts: false });
+    }
+  }
+
+  /** A publish that is under way must find its pod gone, so another entry stands for the mount. */
+  async #abandon<T>(pod: VolumePod, unmount: (released: Promise<unknown>) => Promise<T>): Promise<T> {
+    const { id } = pod;
+    const plan = { request: { path: id }, users: pod.plan.users };
+    const leaving = addPod(this.volume, { id, state: { is: "waiting" }, plan, mountGroup: "" });
+    leaving.live.calls++;
+    try {
+      return await unmount(this.remove(pod));
+    } finally {
+      if (--leaving.live.calls === 0 && this.has(leaving) && leaving.state.is === "waiting")
+        this.volume.pods.delete(id);
+      this.#context.services.records.dropIfUnused(this.volume);
     }
   }
 
@@ -258,7 +273,7 @@ export async function releaseMount({ services, volumes }: WorkerContext, path: s
     await released;
     // A job may have put the volume on record before it ended.
     await volumes.detach(path);
-    await mendMount(path);
+    if ((await mendMount(path)) === "lost") await removePlaceholder(path);
   } catch (error) {
     services.log.error({ path: escapeName(path), err: error }, "cannot let go of a volume");
   }

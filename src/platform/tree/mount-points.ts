@@ -39,18 +39,21 @@ export async function hasPlaceholder(path: string): Promise<boolean> {
   return found?.isFile() === true && found.size === 0;
 }
 
+/** The driver must no longer believe that it has a mount at `path`, or must be about to let go of it. */
+export async function removePlaceholder(path: string): Promise<void> {
+  if (await hasPlaceholder(path)) await rm(path).catch(() => {});
+}
+
 /**
- * Takes away what a killed change of the mount at `path` may have left, and says whether `path` is a mount point.
- * A spare would keep kubelet from unmounting the volume, and a placeholder from mounting it. A change that is under
+ * Takes away the spare directory or mount that a killed change of the mount at `path` may have left beside it, and
+ * says whether `path` is a mount point. A spare would keep kubelet from unmounting the volume. A change that is under
  * way at the same path fails, and does no harm.
  */
 export async function mendMount(path: string): Promise<"mounted" | "lost"> {
   const listed = await listedPathOf(path);
-  // The directory above may be missing. If something stays for another reason, the next call tries again.
+  // The directory above may be missing. If a spare stays for another reason, the next call tries again.
   await remountAddon()
     .removeSpareMount(listed)
     .catch(() => {});
-  if (mountTable().mountPointOf(listed) === listed) return "mounted";
-  if (await hasPlaceholder(path)) await rm(path).catch(() => {});
-  return "lost";
+  return mountTable().mountPointOf(listed) === listed ? "mounted" : "lost";
 }

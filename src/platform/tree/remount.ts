@@ -49,8 +49,8 @@ interface RemountOptions {
  * this SELinux context or none. This process must hold no descriptor of it. The context is compared as text,
  * so spell it as the policy does. It can change only while nothing else uses the filesystem.
  *
- * After a failure the mount is as it was, unless the error is `MountLost`: then the mount point is gone too, so that
- * no driver takes the bare directory for the volume.
+ * After a failure the mount is as it was, unless the error is `MountLost`: then a placeholder file is at `path`, so
+ * that no driver takes a bare directory for the volume.
  */
 export async function mountAnew(
   path: string,

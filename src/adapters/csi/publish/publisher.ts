@@ -16,7 +16,12 @@ import { nameOf, warn } from "../../../core/workers/report.ts";
 import { releaseMount, type VolumeWorker } from "../../../core/workers/worker.ts";
 import { BadOverride } from "../../../platform/kubernetes/settings.ts";
 import { PodUnreadable } from "../../../platform/kubernetes/unreadable.ts";
-import { isMountPoint, mendMount, mountAtOrBelow } from "../../../platform/tree/mount-points.ts";
+import {
+  isMountPoint,
+  mendMount,
+  mountAtOrBelow,
+  removePlaceholder,
+} from "../../../platform/tree/mount-points.ts";
 import { systemClock } from "../../../platform/util/clock.ts";
 import { Refusal } from "../../../platform/util/errors.ts";
 import { escapeName } from "../../../platform/util/escape.ts";
@@ -245,7 +250,10 @@ export class Publisher {
   async #forward(call: Call, { id: target, volume, isRemounting }: VolumePod): Promise<Answer> {
     const { upstream } = this.#context.config;
     if (!isRemounting) return askDriver(upstream, call);
-    if ((await mendMount(target)) === "lost") await this.#unpublishAtDriver(call, volume.name, target);
+    if ((await mendMount(target)) === "lost") {
+      await this.#unpublishAtDriver(call, volume.name, target);
+      await removePlaceholder(target);
+    }
     const answer = await askDriver(upstream, call);
     if (!isOk(answer) || (await isMountPoint(target))) return answer;
     return tryAgain("the target lost its mount, and the driver has not mounted it again");

@@ -4,13 +4,14 @@
 import { mkdir } from "node:fs/promises";
 import protobuf from "protobufjs";
 import type { PodStart } from "../../../core/prepare/model.ts";
-import type { VolumePod } from "../../../core/records/record.ts";
+import type { Stage, VolumePod } from "../../../core/records/record.ts";
 import type { VolumeWorker } from "../../../core/workers/worker.ts";
 import {
   hasPlaceholder,
   isMountPoint,
   mendMount,
   mountAtOrBelow,
+  removePlaceholder,
 } from "../../../platform/tree/mount-points.ts";
 import { whyMountsCannotBeMapped, whyMountsStayPrivate } from "../../../platform/tree/remount.ts";
 import { withoutGroup } from "../capabilities.ts";
@@ -38,6 +39,18 @@ function stageRequestFor(publish: Buffer): Buffer {
 }
 
 export const lostStage = "the volume's stage lost its mount, and the driver has not mounted it again";
+
+/** A driver that answers from its own memory must forget a lost stage before the placeholder goes. */
+export async function releaseLostStage(
+  { config }: ProxyContext,
+  call: Call,
+  volumeId: string,
+  { path, mountPoint }: Stage,
+): Promise<void> {
+  const request = unpublishRequest(volumeId, path);
+  await askDriver(config.upstream, { ...call, method: nodeMethods.unstage, request });
+  await removePlaceholder(mountPoint);
+}
 
 export class Stages {
   readonly #context: ProxyContext;
@@ -112,20 +125,21 @@ export class Stages {
    */
   async mend(call: Call, { stagingPath, volumeId }: PublishRequest, worker: VolumeWorker): Promise<boolean> {
     const { config } = this.#context;
-    const { upstream } = config;
     if (!stagingPath) return true;
     return worker.inStageTurn(stagingPath, async (stage) => {
       // A full state directory may have kept the change off the record.
       if (!stage.isRemounting && !(labelsByMount(config) && (await hasPlaceholder(stagingPath)))) return true;
       await worker.noteStage(stage, { isRemounting: true });
       if ((await mendMount(stage.mountPoint)) === "lost") {
-        // A driver that answers from its own memory must be made to start afresh.
-        const unstage = unpublishRequest(volumeId, stagingPath);
-        await askDriver(upstream, { ...call, method: nodeMethods.unstage, request: unstage });
-        await mkdir(stagingPath, { recursive: true, mode: 0o750 }).catch(() => {});
+        await releaseLostStage(this.#context, call, volumeId, stage);
         const request = stageRequestFor(withoutGroup(call).request);
-        await askDriver(upstream, { ...call, method: nodeMethods.stage, request });
-        if (!(await isMountPoint(stage.mountPoint))) return false;
+        const restage = async (): Promise<boolean> => {
+          await askDriver(config.upstream, { ...call, method: nodeMethods.stage, request });
+          return isMountPoint(stage.mountPoint);
+        };
+        // A crash would leave the directory bare, so it is made only for a driver that does not make it.
+        const makeDirectory = () => mkdir(stagingPath, { recursive: true, mode: 0o750 }).catch(() => {});
+        if (!(await restage()) && !(await makeDirectory().then(restage))) return false;
       }
       await worker.noteStage(stage);
       return true;
@@ -141,7 +155,7 @@ export class Stages {
     // This comes before the turn, since it ends the task that may have that.
     const inUse = await whileStillInUse(call, path, services.jobs.releasePath(path), services.log);
     return worker.inStageTurn(path, async (stage) => {
-      await mendMount(stage.mountPoint);
+      if ((await mendMount(stage.mountPoint)) === "lost") await removePlaceholder(stage.mountPoint);
       const answer = inUse ?? (await askDriver(config.upstream, call));
       if (answer.status.code === status.OK) await worker.noteStage(undefined);
       return answer;

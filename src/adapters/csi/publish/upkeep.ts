@@ -2,13 +2,16 @@
 
 import type { VolumePod } from "../../../core/records/record.ts";
 import { reconcile } from "../../../core/workers/reconcile.ts";
+import type { VolumeWorker } from "../../../core/workers/worker.ts";
 import { proxyName } from "../../../platform/config/csi.ts";
+import { hasPlaceholder } from "../../../platform/tree/mount-points.ts";
 import { escapeName } from "../../../platform/util/escape.ts";
 import { type ProxyContext, podsOf, workerContextOf, workerOf } from "../context.ts";
 import { status } from "../grpc.ts";
 import { nodeMethods, unpublishRequest } from "../messages.ts";
 import { askDriver, ownCall } from "../upstream.ts";
 import { adoptUnknownMounts, installedAt, reportMissed } from "./missed.ts";
+import { releaseLostStage } from "./stages.ts";
 
 const reconcileEveryMs = 5000;
 /** kubelet gives each of its calls as long. */
@@ -59,12 +62,17 @@ export class Upkeep {
     for (const { name } of services.records.from(proxyName(config))) {
       if (this.#busy.has(name)) continue;
       this.#busy.add(name);
-      reconcile(workerContextOf(this.#context), workerOf(this.#context, name), signal)
+      const worker = workerOf(this.#context, name);
+      reconcile(workerContextOf(this.#context), worker, signal)
         .then(async ({ missed, forgotten }) => {
           const installed = await this.#installedAt;
           const told =
             installed === undefined ? [] : missed.map((pod) => reportMissed(this.#context, pod, installed));
-          await Promise.all([...told, ...forgotten.map((pod) => this.#unpublish(pod))]);
+          await Promise.all([
+            ...told,
+            ...forgotten.map((pod) => this.#unpublish(pod)),
+            this.#freeStage(worker),
+          ]);
         })
         .catch((error: unknown) => this.#logFailure(error))
         .finally(() => this.#busy.delete(name));
@@ -82,6 +90,17 @@ export class Upkeep {
       { path: escapeName(pod.id), code: status[code] },
       "asked the driver to unpublish a volume whose pod was deleted while the daemon was away",
     );
+  }
+
+  /** A restarted kubelet stages again, and cannot make the directory while a placeholder is in its way. */
+  async #freeStage(worker: VolumeWorker): Promise<void> {
+    const { stage: lost, stageTurns } = worker.volume;
+    if (!lost?.isRemounting || stageTurns.busy) return;
+    await worker.inStageTurn(lost.path, async (stage) => {
+      const call = ownCall(nodeMethods.unstage, Buffer.alloc(0), callMs);
+      if (await hasPlaceholder(stage.mountPoint))
+        await releaseLostStage(this.#context, call, worker.volume.name, stage);
+    });
   }
 
   #logFailure(error: unknown): void {
