@@ -3,6 +3,7 @@ import type { PrepareOptions } from "../../platform/schema/options.ts";
 import type { PrepareResult } from "../../platform/schema/results.ts";
 import { explanationOf, MountLost, Refusal } from "../../platform/util/errors.ts";
 import type { DesiredState } from "./desired.ts";
+import { worstOf } from "./mark-format.ts";
 import type { Observed, Plan, Pods, Skip, View, ViewChange, ViewStep } from "./model.ts";
 import { plan } from "./plan.ts";
 import { ResultBuilder } from "./result.ts";
@@ -140,7 +141,10 @@ async function changeView(
     if (error instanceof MountLost) throw error;
     const warning = `the mount's ${change} could not be changed: ${explanationOf(error)}`;
     result.warn(warning);
-    if (isNamedOnRoot) await tree.writeLastMapping(observed.lastMapping).catch(() => {});
+    // No pod has started on the new mapping, so its sweep is not owed either.
+    const takeBack = () =>
+      tree.writeLastMapping(observed.lastMapping).then(() => tree.writeMark(worstOf(observed.marks), false));
+    if (isNamedOnRoot) await takeBack().catch(() => {});
     return hooks.afterRemount(view, { change, warning });
   }
   await hooks.afterRemount(next);
