@@ -1,17 +1,13 @@
 import { readFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
 import { assertTransition, transitions } from "../../src/core/jobs/task.ts";
-import { formatMark } from "../../src/core/prepare/mark-format.ts";
 import { projectRoot } from "../support/run.ts";
-import { planOf, rows } from "./plan-table.ts";
+import { rows } from "./plans/rows.ts";
+import { faultsIn } from "./plans/table.ts";
 
 describe("the plan for a volume", () => {
   it.each(rows)("%s", (_, situation, expected) => {
-    expect(planOf(situation)).toMatchObject(expected);
-  });
-
-  it("clears a mark whose walk kubelet has finished", () => {
-    expect(formatMark(planOf({ mark: "v3:ownership,group;group=2000;unsettled" }).mark)).toBeUndefined();
+    expect(faultsIn(situation, expected)).toEqual([]);
   });
 });
 

@@ -222,7 +222,8 @@ export class Tree {
   }
 
   async writeMark(mark: Mark, followsWrites: boolean): Promise<PrepareResult["mark"]> {
-    return this.#marks?.write(mark, followsWrites);
+    this.#marks ??= await MarkStore.read(this.#root, this.#stateDir, {});
+    return this.#marks.write(mark, followsWrites);
   }
 
   /** Whether another node has been setting other IDs. The last call before the mark is cleared is `final`. */
@@ -277,6 +278,7 @@ export class Tree {
       throw new MountLost(this.path, error);
     });
     this.isLocked = false;
+    this.#marks = undefined;
     await old.close();
     if (failure.length > 0) throw failure[0];
   }

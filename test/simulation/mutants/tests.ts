@@ -1,7 +1,7 @@
 // Runs in a thread of runner.mjs. The tests are the planner's table, the pinned histories and some seeded ones.
 import { parentPort } from "node:worker_threads";
-import { expect } from "vitest";
-import { planOf, rows } from "../../starts/plan-table.ts";
+import { rows } from "../../starts/plans/rows.ts";
+import { faultsIn } from "../../starts/plans/table.ts";
 import { current } from "../edges/current.ts";
 import { historyOf } from "../history.ts";
 import { play } from "../node.ts";
@@ -12,10 +12,10 @@ const seeds = Number(process.env.VOLREADY_HISTORIES ?? 3000);
 const mostTests = Number(process.env.VOLREADY_TESTS_FOR_EACH ?? 500);
 
 /** Each gives its fault, or throws. */
-const tests: { name: string; run(): Promise<string | undefined> | undefined }[] = [
+const tests: { name: string; run(): Promise<string | undefined> | string | undefined }[] = [
   ...rows.map(([name, situation, expected]) => ({
     name,
-    run: () => void expect(planOf(situation)).toMatchObject(expected),
+    run: () => faultsIn(situation, expected)[0],
   })),
   ...Array.from(pinned(2), ([name, history]) => ({ name, run: () => play(history) })),
   ...Array.from({ length: seeds }, (_, at) => ({
