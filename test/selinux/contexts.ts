@@ -90,20 +90,24 @@ export function contextCases(nodeOf: () => SelinuxNode): void {
   // The kill comes just before the call. The first fsmount is a trial.
   it.each([
     ["fsmount:when=1", "mounted"],
-    ["unlinkat", "mounted"],
+    ["mknodat", "mounted"],
+    ["renameat2", "mounted"],
+    ["unlinkat", "lost"],
     ["setxattr", "lost"],
     ["fsmount:when=2", "lost"],
     ["mkdirat", "lost"],
     ["renameat", "lost"],
+    ["renameat2:when=2", "lost"],
   ])("leaves no bare directory when it is killed at %s, and the mount is then %s", async (step, state) => {
     await mount("xfs");
     const [call, when = "when=1"] = step.split(":");
     const outcome = await shell(`
       strace -f -o /dev/null -e trace=${call} -e inject=${call}:signal=KILL:${when} ${command(second)} || echo $?
-      if [ -e /mnt/v ]; then cat /mnt/v/sub/file; fi
+      if [ -d /mnt/v ]; then cat /mnt/v/sub/file; else stat -c %F /mnt/v; fi
       node /share/mount-anew.cjs /mnt/v
-      if [ -e /mnt/v ]; then umount /mnt/v; fi
+      ls -A /mnt | grep volready || true
+      if [ -d /mnt/v ]; then umount /mnt/v; else rm /mnt/v; fi
       while [ -e /sys/fs/xfs/$(basename $(readlink /dev/disk/xfs)) ]; do sleep 0.5; done`);
-    expect(outcome).toBe(state === "lost" ? "137\nlost" : "137\nhello\nmounted");
+    expect(outcome).toBe(state === "lost" ? "137\nregular empty file\nlost" : "137\nhello\nmounted");
   });
 }

@@ -73,8 +73,8 @@ export class PodExceptions {
   /** A mount of the volume has had an ID mapping. */
   wasMapped = false;
   wasOwnerMapped = false;
-  /** By the user whose files a mapping had given to another. On disk they are that other user's. */
-  readonly madeUnderSwap = new Set<Entry>();
+  /** Who has made each entry since then. A mount that swaps that user otherwise shows another owner. */
+  readonly makers = new Map<Entry, Pod>();
   wasStateFull = false;
   readonly #scene: Scene;
   readonly #twin: Twin;
@@ -178,7 +178,10 @@ export class PodExceptions {
   }
 
   mayLackOwnerView(pod: Pod, entry: Entry): boolean {
-    if (this.madeUnderSwap.has(entry) && !pod.mount.mapping?.owner) return true;
+    const maker = this.makers.get(entry);
+    const swapsMaker = ({ mount }: Pod): boolean => mount.mapping?.owner?.onDisk === maker.kind.user;
+    const shownTo = (each: Pod) => swapsMaker(each) && each.mount.mapping.owner.shown;
+    if (maker && shownTo(maker) !== shownTo(pod)) return true;
     const { by, company } = this.#waits.get(pod);
     const hadCompany = company.some(({ mount }) => mount?.mapping?.owner);
     return this.wasOwnerMapped && !pod.mount.mapping?.owner && (by === "kubelet" || hadCompany);

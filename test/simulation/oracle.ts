@@ -241,7 +241,7 @@ export class Oracle implements Watcher {
     if (what === "mode") this.#twin.change(entry.id, { mode });
     if (what === "group") this.#twin.change(entry.id, { gid: user });
     if (what === "made") {
-      if (pod.mount.mapping?.owner?.onDisk === user) this.exceptions.madeUnderSwap.add(entry);
+      if (this.exceptions.wasOwnerMapped) this.exceptions.makers.set(entry, pod);
       this.#twin.add((tree) => {
         const { gid, label, mode: ofParent } = tree[entry.parent.id];
         const setgid = ofParent & 0o2000;

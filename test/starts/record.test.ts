@@ -162,6 +162,7 @@ describeWith(
       writeFileSync(file, JSON.stringify({ ...record, stage: { ...record.stage, isRemounting: true } }));
       run("umount", first.stage);
       rmSync(first.stage, { recursive: true });
+      writeFileSync(first.stage, "");
       await longhorn.rig.restart();
 
       mkdirSync(dirname(next.target), { recursive: true });

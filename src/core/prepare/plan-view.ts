@@ -107,7 +107,7 @@ function planMapping(situation: Situation): ViewStep | WhyNotFaster | undefined 
 }
 
 /** Another pod that sees this group, or may, through its own view. */
-export const peerOf = ({ pods, reading }: AnySituation, group: number | undefined): Pod | undefined =>
+const peerOf = ({ pods, reading }: AnySituation, group: number | undefined): Pod | undefined =>
   pods.others.find(
     (other) =>
       !other.isUnmapped &&
@@ -181,14 +181,10 @@ function mapStep(
   isForced: boolean,
 ): ViewStep {
   const { lastMapping, mark, ownershipParts } = reading;
-  // Pods that share a group must also share the owners that they see.
   const isUserUnknown = start.idmap === "group-and-owner" && !start.runAsUser && !desired.owner;
-  const keepsLast = isForced || pods.others.length > 0 || isUserUnknown;
-  if (lastMapping?.group.shown === group && keepsLast)
-    return { action: "map", mapping: lastMapping, isForced };
-
   // Pods that run together see the same owners. Otherwise the files of two users would get one owner on disk.
-  const choosesOwner = pods.others.length === 0 && !isUserUnknown && observed.usualOwner !== null;
+  const choosesOwner =
+    !isForced && pods.others.length === 0 && !isUserUnknown && observed.usualOwner !== null;
   const owner = choosesOwner ? ownerSwapOf(observed, desired, start, reading) : lastMapping?.owner;
   if (owner && "action" in owner) return owner;
   const mapping = { group: { onDisk: observed.root.gid, shown: group }, ...(owner && { owner }) };

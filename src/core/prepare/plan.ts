@@ -25,7 +25,7 @@ import {
   walkReasons,
 } from "./model.ts";
 import { noteOnOtherGroups, reasonsWhereNeeded, whereNeeded } from "./plan-needed.ts";
-import { peerOf, planView } from "./plan-view.ts";
+import { planView } from "./plan-view.ts";
 import { mayOwn, read, reasonOfStatus, type Situation, setgid, usersOf } from "./reading.ts";
 import {
   behindRunningPod,
@@ -109,8 +109,7 @@ function withOwedGroup(situation: Situation): Situation {
   if (asked.group !== undefined || !pods.start || mount.isReadOnly || pods.occasion === "stage")
     return situation;
   // The last pod's mapping could not be made for this pod, so the disk must get the group.
-  const lastGroup = mount.isMapped || pods.occasion !== "start" ? undefined : lastMapping?.group.shown;
-  const hidden = lastGroup !== undefined && !peerOf(situation, lastGroup) ? lastGroup : undefined;
+  const hidden = mount.isMapped || pods.occasion !== "start" ? undefined : lastMapping?.group.shown;
   // A label moves every ctime, and a later sweep would take that for the pods' own work.
   const labels =
     asked.label !== undefined && !labelExemption && (root.label !== asked.label || owed.parts.label);
@@ -145,8 +144,7 @@ function ownershipWork(situation: Situation, reasons: WalkReason[], maySweep: bo
   if (!reasons.some(kubeletWalksFor)) return owedWork(situation, reasons, maySweep);
   if (reading.hasWantedIds && !reading.hiddenOwner) return restart(situation, reasons, maySweep);
   if (onlyEndsMapping(situation, reasons)) return endOfMapping(situation, reasons);
-  const wantedMapping = (pods.start?.idmap ?? "off") !== "off" && desired.owner === undefined;
-  return wantedMapping || reading.hiddenOwner ? changeOfGroup(situation) : firstPass(situation);
+  return desired.owner === undefined ? changeOfGroup(situation) : firstPass(situation);
 }
 
 function reasonsFor(
@@ -208,7 +206,7 @@ function reasonsToLabel(situation: Situation): WalkReason[] {
 
 /** The stored mark is replaced if it lacks a user, or still has what kubelet has finished. */
 function markAfterSkip({ observed, pods, reading }: Situation): Skip["mark"] {
-  if (observed.marks.length === 0 || observed.mount.isReadOnly || pods.occasion === "stage") return undefined;
+  if (observed.mount.isReadOnly || pods.occasion === "stage") return undefined;
   const updated = withUsers(reading.mark, usersOf(pods.served));
   return formatMark(updated) === formatMark(worstOf(observed.marks)) ? undefined : updated;
 }

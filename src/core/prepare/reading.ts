@@ -103,7 +103,7 @@ export function read(observed: Observed, desired: DesiredState, pods: Pods): Rea
   const isOnlyPod = pods.occasion === "start" && pods.others.length === 0;
   const hidesOwner =
     swap && isOnlyPod && !mount.isMapped && owner === undefined && mayOwn(pods.served, swap.shown);
-  const owed = above.length > 0 ? worstOf([mark, ...above]) : mark;
+  const owed = worstOf([mark, ...above]);
   return {
     mark,
     // The mark names the pods' users as the last mapping showed them.

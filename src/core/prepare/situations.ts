@@ -20,7 +20,7 @@ export function firstPass(situation: Situation): Work {
   return { below: fullOrder(situation), root: rootOrder(situation), ...marking };
 }
 
-/** The same for a volume that could not be mapped: the walk makes on disk the change that a mapping would show. */
+/** The same where no owner is set. If a mapping would swap owners, or the last one did, the walk does that on disk. */
 export function changeOfGroup(situation: Situation): Work | ViewStep {
   const { observed, desired, pods, reading } = situation;
   const swap = pods.others.length === 0 ? ownerSwapOf(observed, desired, pods.start, reading) : undefined;

@@ -8,8 +8,8 @@ import { play } from "../node.ts";
 import { pinned } from "../pinned.ts";
 
 const seeds = Number(process.env.VOLREADY_HISTORIES ?? 3000);
-/** A mutant is tried on no more of the tests that reach it, or a survivor would take minutes. */
-const mostTests = Number(process.env.VOLREADY_TESTS_FOR_EACH ?? 500);
+/** A mutant is tried on no more of the histories that reach it, or a survivor would take minutes. */
+const mostHistories = Number(process.env.VOLREADY_HISTORIES_FOR_EACH ?? 300);
 
 /** Each gives its fault, or throws. */
 const tests: { name: string; run(): Promise<string | undefined> | string | undefined }[] = [
@@ -44,9 +44,9 @@ async function dryRun() {
     stryker.currentTestId = id;
     const fault = await faultOf(id);
     if (fault) return { status: "error", errorMessage: `${name}: ${fault}` };
-    for (const mutant of Object.keys(perTest[id] ?? {})) {
+    for (const mutant of at < rows.length ? [] : Object.keys(perTest[id] ?? {})) {
       counts.set(mutant, (counts.get(mutant) ?? 0) + 1);
-      if (counts.get(mutant) > mostTests) delete perTest[id][mutant];
+      if (counts.get(mutant) > mostHistories) delete perTest[id][mutant];
     }
     results.push({ id, name, status: 0, timeSpentMs: 10 });
   }
@@ -56,7 +56,7 @@ async function dryRun() {
 async function mutantRun({ activeMutant, testFilter, hitLimit }) {
   const ids: string[] = (testFilter ?? Object.keys(tests))
     .toSorted((one, other) => one - other)
-    .slice(0, mostTests);
+    .slice(0, rows.length + mostHistories);
   Object.assign(stryker, { activeMutant: activeMutant.id, hitCount: 0, hitLimit });
   for (const [at, id] of ids.entries()) {
     const failureMessage = await faultOf(id);

@@ -240,6 +240,7 @@ export const labelRows: Row[] = [
     { occasion: "request", mount: { context: label }, want: { label } },
     skip,
   ],
+  ["under a context, for a request of the group", { occasion: "request", mount: { context: label } }, skip],
   [
     "under another context than a request asks for",
     { occasion: "request", mount: { context: otherLabel }, want: { label } },

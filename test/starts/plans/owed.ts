@@ -12,6 +12,7 @@ import {
   stranger,
   sweepOwed,
   walk,
+  withOwner,
 } from "./table.ts";
 
 const halfRegrouped = "v3:ownership,group;group=3000;unsettled";
@@ -40,6 +41,11 @@ export const owedRows: Row[] = [
     "with an interrupted walk, under Always",
     { mark: "v3:ownership,group", want: always },
     { during: "v3:ownership,group@1000;group=2000", staysDue: false },
+  ],
+  [
+    "with a sweep owed behind pods of any user",
+    { mark: "v3:ownership=sweep@7", lastMapping: withOwner, want: { group: 3000 } },
+    { action: "walk" },
   ],
   ["with a mark of a later version", { mark: "v9:whatever" }, walk("interrupted")],
   [

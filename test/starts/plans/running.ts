@@ -160,6 +160,11 @@ export const runningRows: Row[] = [
     { ...resumed, mark: leftoversListed },
     { headStartMs: 0, ...rule({ since: undefined }) },
   ],
+  [
+    "whose leftovers stay on its mark while they are taken up",
+    { ...resumed, mark: leftoversListed },
+    { during: leftoversListed },
+  ],
   ["whose sweep has ended meanwhile", { ...resumed, want: always }, skip],
   ["whose sweep has failed", { ...resumed, mark: "v3:ownership,group@7" }, skip],
   ["whose sweep was for a group that it no longer has", { ...resumed, want: other, mark: sweepOwed }, skip],

@@ -152,6 +152,11 @@ const making: Row[] = [
 ];
 
 const owners: Row[] = [
+  [
+    "last mapped for a user, for a pod with no group",
+    { ...staged, want: noGroup, lastMapping: withOwner },
+    map(withOwner),
+  ],
   ["whose owner is not known yet", aloneWithOwner, { ...sample, except: undefined }],
   ["of another user", { ...aloneWithOwner, usualOwner: 999 }, map(withOwner)],
   ["of the pod's user", { ...aloneWithOwner, usualOwner: 1000 }, map(mapped)],
@@ -371,6 +376,11 @@ const keeping: Row[] = [
 ];
 
 const endings: Row[] = [
+  [
+    "whose mapping was going, for a pod with no group",
+    { ...ending, ...halfRegrouped, want: noGroup, start: ofGroup },
+    { passes: [regroups] },
+  ],
   [
     "whose mapping goes, for the same group",
     ending,
