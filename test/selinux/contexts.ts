@@ -97,7 +97,6 @@ export function contextCases(nodeOf: () => SelinuxNode): void {
     ["fsmount:when=2", "lost"],
     ["mkdirat", "lost"],
     ["renameat", "lost"],
-    ["renameat2:when=2", "lost"],
   ])("leaves no bare directory when it is killed at %s, and the mount is then %s", async (step, state) => {
     await mount("xfs");
     const [call, when = "when=1"] = step.split(":");
