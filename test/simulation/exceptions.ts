@@ -65,6 +65,8 @@ interface Wait {
   wasWatchStale?: boolean;
   /** When kubelet first asked for its volume, by `Clock.elapsed`. */
   askedAt?: number;
+  /** Where kubelet's publishes for it have gone. */
+  routes: Set<object>;
   endedAt?: number;
   by?: Start["by"];
 }
@@ -97,7 +99,12 @@ export class PodExceptions {
     const company = pods.filter((other) => other !== pod);
     for (const wait of this.#waits.values()) wait.isAlone = false;
     for (const other of company) if (other.phase === "waiting") this.#waits.get(other).company.push(pod);
-    this.#waits.set(pod, { isAlone: company.length + kernel.walks.size === 0, company, isTroubled: false });
+    this.#waits.set(pod, {
+      isAlone: company.length + kernel.walks.size === 0,
+      company,
+      routes: new Set(),
+      isTroubled: false,
+    });
   }
 
   /** Call it after each step, and with `true` for a fault that leaves no trace. */
@@ -211,8 +218,9 @@ export class PodExceptions {
     return !isAlone || isTroubled;
   }
 
-  /** Tags are written one by one, and nothing holds a pod that starts while the daemon is dead. */
+  /** Tags are written one by one, and cannot be taken off past a fault. Nothing holds a pod while the daemon is dead. */
   mayBeHalfTagged(pod: Pod): boolean {
-    return this.#waits.get(pod).by !== "volready";
+    const { by, isTroubled } = this.#waits.get(pod);
+    return by !== "volready" || isTroubled;
   }
 }

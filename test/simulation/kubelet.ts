@@ -161,6 +161,7 @@ export class Kubelet {
     kernel.files.set(`${parentOf(path)}/vol_data.json`, { text: volumeData, ino: kernel.newId() });
     this.#mayBeMounted.add(pod);
     node.oracle.exceptions.waitOf(pod).askedAt ??= node.clock.elapsed;
+    node.oracle.exceptions.waitOf(pod).routes.add(operation.route);
     if (
       !(await this.#call(operation, "NodePublishVolume", { ...request, path, readonly: pod.kind.readOnly }))
     )

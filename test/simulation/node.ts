@@ -121,6 +121,12 @@ class Node implements Host {
     this.oracle.beforeRelabel(pod, how);
     this.#relabel(pod, how);
     this.oracle.started(pod, how);
+    // The driver has taken its socket, and the daemon's walk for an earlier try may be still to come.
+    const wasAskedFor = (each: Pod): boolean =>
+      (each === pod || each.phase === "waiting") &&
+      this.oracle.exceptions.waitOf(each).routes.has(this.#daemon);
+    if (how.by === "kubelet" && !this.#isDetached && !this.setting.passthrough && this.pods.some(wasAskedFor))
+      this.oracle.waivers.overlapped();
     this.#judge();
   }
 

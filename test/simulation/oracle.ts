@@ -40,6 +40,7 @@ export class Oracle implements Watcher {
   readonly #setting: Setting;
   readonly #twin: Twin;
   readonly #leftovers: Leftovers;
+  readonly #servedByKubelet = new Set<Pod>();
   /** Present where it takes the twin's place for groups and modes. */
   readonly #needed: NeededModes | undefined;
 
@@ -186,7 +187,19 @@ export class Oracle implements Watcher {
     // The runtime starts a held container if it loses the plugin, so a waiting pod's files are spared too.
     const mayBeOwn = ({ uid }: Seen, id: number): boolean =>
       id > 0 && this.#scene.pods.some(({ kind }) => uid === kind.user || !kind.namesUser);
-    if (this.#setting.source === "csi") this.#twin.allow(pod, walk, keepingPrivate(walk, pod.kind));
+    // The daemon may not know that a pod which kubelet has served runs, or with which group. It then does as kubelet.
+    const asKubelet: Change = (tree) =>
+      running().some((each) => this.#servedByKubelet.has(each))
+        ? walkFor(pod.kind, this.#setting)(tree)
+        : walk(tree);
+    if (this.#setting.source === "csi")
+      this.#twin.allow(
+        pod,
+        walk,
+        asKubelet,
+        keepingPrivate(walk, pod.kind),
+        keepingPrivate(asKubelet, pod.kind),
+      );
     else
       this.#twin.allow(pod, keepingOwnPrivate(walk, pod.kind), sparing(walk, isOwn), sparing(walk, mayBeOwn));
   }
@@ -204,6 +217,7 @@ export class Oracle implements Watcher {
 
   #served(pod: Pod, how: Start, before: Twin["possible"]): void {
     if (how.by === "kubelet") {
+      this.#servedByKubelet.add(pod);
       this.#twin.apply(walkFor(pod.kind));
       this.exceptions.servedByKubelet(pod, how);
     }

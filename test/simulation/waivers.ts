@@ -167,6 +167,11 @@ export class Waivers {
       if (by === "kubelet" || !kind.readOnly) this.#sweep.users.add(user);
       if (setting.modes === "keep-private") this.#sweep.usersAhead.add(user);
     }
+    for (const [entry, waiver] of how.hasWalked && setting.owner ? this.#lacking : [])
+      this.#waive(entry, "a sweep spares what has changed", "the next walk", waiver);
+    for (const other of pod.mount.mapping && how.by === "volready" ? pods : [])
+      if (this.#pods.waitOf(other).by === "kubelet" && this.#pods.waitOf(other).wasWatchStale)
+        this.#unseen.set(other, true);
     for (const each of this.#republished) this.republished(each);
     if (pods.every(({ phase }) => phase !== "waiting")) this.#republished.clear();
     for (const entry of how.by === "nobody" && this.#mayBeOwed ? this.#changed : [])
@@ -271,7 +276,10 @@ export class Waivers {
     this.#touch(entry);
     if (what === "made" || what === "moved") this.#touch(entry.parent);
     if (what === "moved") this.#touch(outcome.from);
-    if (what === "mode" && this.#modesWhenFlagged.get(entry) !== entry.mode) this.#wider.delete(entry);
+    const isOwnMode = what === "mode" && this.#modesWhenFlagged.get(entry) !== entry.mode;
+    if (isOwnMode && this.#wider.get(entry) !== "two walks at once") this.#wider.delete(entry);
+    if (what === "made" && this.mislabelled.has(entry.parent))
+      this.mislabelled.set(entry, this.mislabelled.get(entry.parent));
     if (waiver && what === "mode") waiver.mode = entry.mode;
     if (waiver && what === "group") waiver.hasGroup = false;
     if (what === "made" && this.#lacking.has(entry.parent) && !this.#isRight(pod, entry))
@@ -285,14 +293,15 @@ export class Waivers {
       this.#wider.set(entry, this.#wider.get(entry.parent));
     if (isOwed && (what === "mode" || what === "group") && this.#pods.waitOf(pod).by !== "volready")
       this.#changedUnseen.set(entry, pod);
-    if (this.hasClockGoneBack && isOwed) this.#wider.set(entry, "the clock was set back");
+    for (const each of this.hasClockGoneBack && isOwed ? [entry, entry.parent, outcome.from] : [])
+      this.#wider.set(each, "the clock was set back");
   }
 
   restored(entry: Entry): void {
     this.#touch(entry.parent);
-    if (this.isWalkOwed) this.#wider.set(entry, "root wrote behind a sweep");
-    if (this.isWalkOwed && this.#scene.setting.owner)
-      this.#waive(entry, "root wrote behind a sweep", "the next walk");
+    if (!this.isWalkOwed) return;
+    this.#wider.set(entry, "root wrote behind a sweep");
+    this.#waive(entry, "root wrote behind a sweep", "the next walk", { ...nothing, mode: entry.mode });
   }
 
   /** The entry has been made immutable, or is so no longer. */
@@ -315,7 +324,8 @@ export class Waivers {
     const isSurelyNew = before.every(({ tree }) => tree[0].gid !== group);
     const twinWalked = (isSurelyNew || pod.kind.policy === "Always") && !this.#overlapping.has(pod);
     const isOwed =
-      this.#sweep !== undefined ||
+      this.isWalkOwed ||
+      this.#republished.size > 0 ||
       [...this.#lacking.values()].some(({ until }) => until === "the next start");
     // Some drivers reset the root's mode at each publish, so the group alone may pass for an earlier walk.
     const wasPrepared = before.some(({ tree: [root] }) => hasBits(setting.modes, root) || root.gid === group);

@@ -81,8 +81,8 @@ export class MemoryWalk {
         const isFound =
           other.parent === entry ||
           (met.has(other.parent) && !listed.includes(other.parent) && old.includes(other));
-        const wasMovedUp = other.parent === root && old.includes(other);
-        if (met.has(other) || !(isFound || wasMovedUp) || isHidden(other)) continue;
+        const wasMoved = old.includes(other) && !old.includes(other.parent) && !met.has(other.parent);
+        if (met.has(other) || !(isFound || wasMoved) || isHidden(other)) continue;
         met.add(other);
         listed.push(other);
       }
