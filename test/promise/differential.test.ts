@@ -2,7 +2,7 @@
 import { it } from "vitest";
 import { type Profile, type ProfileName, profileNames, profiles } from "../csi/profiles.ts";
 import { describeWith, disk, program } from "../support/needs.ts";
-import { sized, stress } from "../support/run.ts";
+import { sized } from "../support/run.ts";
 import { randomHistories, readOnlyEntriesChangeHands } from "./history.ts";
 import { noCoverage, play, shortestStory } from "./play.ts";
 
@@ -44,9 +44,7 @@ const settings = [
     proxy: { backgroundAfterSeconds: 0.01, idmap: "group-and-owner" },
     covers: ["early", "mapped"],
   },
-  ...(stress
-    ? profileNames.flatMap((profile) => [withDriver(profile, {}), withDriver(profile, fastStarts)])
-    : [withDriver("stages below the path", fastStarts), withDriver("resets the root's mode", {})]),
+  ...profileNames.flatMap((profile) => [withDriver(profile, {}), withDriver(profile, fastStarts)]),
 ];
 
 describeWith(

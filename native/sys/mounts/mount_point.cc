@@ -126,13 +126,15 @@ void MountPoint::removeSpare() const {
 
 bool MountPoint::hasPlaceholder() const {
   Stat found;
-  return stat(Target::named(parent_.get(), name_.c_str()), found) == 0 && found.isRegular() && !found.isMountRoot;
+  return stat(Target::named(parent_.get(), name_.c_str()), found) == 0 && found.isRegular() &&
+         !found.isMountRoot;
 }
 
 void MountPoint::exchangeWithSpare() const {
   const int parent = parent_.get();
-  check("rename",
-        errorOf([&] { return renameat2(parent, spareName_.c_str(), parent, name_.c_str(), RENAME_EXCHANGE); }));
+  check("rename", errorOf([&] {
+          return renameat2(parent, spareName_.c_str(), parent, name_.c_str(), RENAME_EXCHANGE);
+        }));
 }
 
 // The directory below such a mount is the volume itself, and an empty one could be removed.
