@@ -91,8 +91,11 @@ function planMapping(situation: Situation): ViewStep | WhyNotFaster | undefined 
   }
   if (isRight || (pods.occasion === "stage" && !isFree && !start.inUserNamespace)) return undefined;
 
+  // No pod maps ID 0, nor a group that an unfinished walk is putting on disk.
+  const isUnmappable =
+    reading.groupOnDisk === 0 || group === 0 || (reading.isHalfRegrouped && reading.mark.group === group);
   // A walk would change the group on disk, and such a pod would then see the old group in place of its own.
-  const peer = reading.groupOnDisk === 0 || group === 0 ? undefined : peerOf(situation, group);
+  const peer = isUnmappable ? undefined : peerOf(situation, group);
   // kubelet would skip for the last pod's group, and a walk through an earlier pod's mapping would widen every mode.
   const hidesLastGroup = mount.isMapped && group === lastGroup;
   const obstacle = peer || hidesLastGroup ? forcedObstacle(situation, group) : obstacleOf(situation, group);

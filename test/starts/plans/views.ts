@@ -132,6 +132,7 @@ const making: Row[] = [
     ["interrupted", { mark: "v3:ownership,group" }],
     ["interrupted", { mark: "v3:label", want: { ...other, label }, root: { label } }],
     ["interrupted", { ...halfRegrouped, lastMapping: mapped }],
+    ["interrupted", { ...halfRegrouped, others: [peer] }],
     ["leftovers", { mark: leftoversListed }],
     ["root-unprepared", { root: { mode: 0o755 } }],
     ["needs-relabel", { want: { ...other, label }, root: { label: otherLabel } }],
