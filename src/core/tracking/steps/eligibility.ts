@@ -2,6 +2,7 @@
 import type { PodIdentity } from "../../../platform/kubernetes/cluster.ts";
 import type { ProjectFacts } from "../../../platform/native/quota.ts";
 import type { Source } from "../../../platform/schema/volumes.ts";
+import { isMountPoint } from "../../../platform/tree/mount-points.ts";
 import { Refusal } from "../../../platform/util/errors.ts";
 import { quote } from "../../../platform/util/escape.ts";
 import { kubeletNames } from "../../../platform/util/paths.ts";
@@ -124,7 +125,10 @@ async function obstacleForPod(
   known: Entry | undefined,
 ): Promise<Obstacle | undefined> {
   if (isWholeFilesystem) return { reason: "a whole filesystem counts for itself" };
-  if (request.isRunning) return { reason: known?.untaggedBecause ?? inUse, lasting: true };
+  // A pod that is held may start at any moment. A full state directory may have kept the path of one that has gone.
+  const others = known?.source === "csi" ? known.paths.filter((other) => other !== path) : [];
+  const hasOtherPod = (await Promise.all(others.map(isMountPoint))).includes(true);
+  if (request.isRunning || hasOtherPod) return { reason: known?.untaggedBecause ?? inUse, lasting: true };
   const ifLarge = isKnownUntaggable(facts) ? wasUntaggable : allowsFastStart(request) && tooLargeForFastStart;
   if (!ifLarge || (await holdsAtMost(tracking, { path, place }, mostEntriesBeforeFastStart)))
     return undefined;
