@@ -14,11 +14,11 @@ const script = `
   (async () => {
     await usage({ path });
     await fs.promises.stat(path);
-    const most = fs.readdirSync("/proc/self/task").length + Number(spare);
+    const most = spare === "0" ? 1 : fs.readdirSync("/proc/self/task").length + Number(spare);
     child_process.execFileSync("prlimit", ["--pid=" + process.pid, "--nproc=" + most]);
     process.setgid(${user});
     process.setuid(${user});
-    const answer = await prepare({ path, group: ${user} }, { stateDir, threads: 64 }).catch((error) => error);
+    const answer = await prepare({ path, group: ${user} }, { stateDir, threads: 64 }).catch((error) => ({ cause: error.message }));
     console.log(JSON.stringify(answer));
   })();`;
 
@@ -34,8 +34,8 @@ describeWith([root, program("prlimit")], "a node that has run out of threads", (
   }
 
   it("is told so when there is none", () => {
-    const { answer } = prepareWith(-3);
-    expect(answer.cause ?? answer.error.message).toMatch(/thread/);
+    const { answer } = prepareWith(0);
+    expect(answer.cause).toMatch(/thread/);
   });
 
   it("gets the work done with a few", () => {
