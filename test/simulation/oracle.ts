@@ -182,11 +182,13 @@ export class Oracle implements Watcher {
       if (groupOf(pod.kind) === undefined || !isTaken(gid)) return walkFor(pod.kind, this.#setting)(tree);
       return walkFor({ ...pod.kind, fsGroup: gid, policy: "Always" }, { modes: this.#setting.modes })(tree);
     };
-    const isOwn = ({ uid }: Seen, id: number): boolean =>
-      id > 0 && running().some(({ kind }) => uid === kind.user || !kind.namesUser);
+    const isOwnedBy =
+      (pods: () => Pod[]) =>
+      ({ uid }: Seen, id: number): boolean =>
+        id > 0 && pods().some(({ kind }) => uid === kind.user || !kind.namesUser);
+    const isOwn = isOwnedBy(running);
     // The runtime starts a held container if it loses the plugin, so a waiting pod's files are spared too.
-    const mayBeOwn = ({ uid }: Seen, id: number): boolean =>
-      id > 0 && this.#scene.pods.some(({ kind }) => uid === kind.user || !kind.namesUser);
+    const mayBeOwn = isOwnedBy(() => this.#scene.pods);
     // The daemon may not know that a pod which kubelet has served runs, or with which group. It then does as kubelet.
     const asKubelet: Change = (tree) =>
       running().some((each) => this.#servedByKubelet.has(each))
@@ -382,25 +384,15 @@ export class Oracle implements Watcher {
     ];
     const whyMislabelled = this.waivers.mislabelled.get(entry);
     if (whyMislabelled) waivers.push({ exception: whyMislabelled, access: 15, hasLabel: false });
+    const accessWithout = (ids: { uid?: -1; gid?: -1 }): number =>
+      trees.reduce((least, { tree }) => least & accessOf(kind, { ...tree[entry.id], ...ids }), 15);
     if (this.exceptions.keepsOldView(pod)) {
-      const access = trees.reduce(
-        (least, { tree }) =>
-          least &
-          accessOf(kind, { ...tree[entry.id], gid: -1, ...(pod.mount.mapping?.owner && { uid: -1 }) }),
-        15,
-      );
+      const access = accessWithout({ gid: -1, ...(pod.mount.mapping?.owner && { uid: -1 }) });
       waivers.push({ exception: "a running pod keeps its view", access, hasLabel: true });
     }
     if (this.exceptions.mayLackOwnerView(pod, entry)) {
-      const access = trees.reduce(
-        (least, { tree }) => least & accessOf(kind, { ...tree[entry.id], uid: -1 }),
-        15,
-      );
-      waivers.push({
-        exception: "owners are swapped only by a mapping",
-        access,
-        hasLabel: true,
-      });
+      const access = accessWithout({ uid: -1 });
+      waivers.push({ exception: "owners are swapped only by a mapping", access, hasLabel: true });
     }
     const inForce = waivers.filter(
       (waiver) => waiver && (due & ~waiver.access || (isLabelDue && !waiver.hasLabel)),

@@ -190,7 +190,7 @@ export class Waivers {
   /** A running pod for which kubelet asks again may be ahead of a sweep too. */
   republished(pod: Pod): void {
     const { kind } = pod;
-    for (const other of this.#scene.pods) if (other.phase === "waiting") this.#republished.add(pod);
+    if (this.#scene.pods.some(({ phase }) => phase === "waiting")) this.#republished.add(pod);
     this.#sweep?.usersAhead.add(kind.namesUser ? kind.user : "every");
   }
 

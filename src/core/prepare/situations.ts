@@ -91,7 +91,8 @@ export function restart(situation: Situation, reasons: WalkReason[], maySweep: b
 export function owedWork(situation: Situation, reasons: WalkReason[], maySweep: boolean): Work {
   const { desired, reading } = situation;
   // A walk for another owner has moved the ctimes too, and would have made this pod's root differ.
-  const wasForOtherOwner = (reading.owed.owner ?? desired.owner) !== (desired.owner ?? reading.owed.owner);
+  const { owner } = reading.owed;
+  const wasForOtherOwner = owner !== undefined && desired.owner !== undefined && owner !== desired.owner;
   const earlier = wasForOtherOwner ? undefined : reading.owed.pods;
   const rule = earlier || maySweep ? podRule(situation, { areRunning: false, earlier }) : undefined;
   const order = orderOnRightRoot(situation, reasons);
