@@ -346,6 +346,8 @@ describeWith([mounts, program("openssl")], "before a mount", () => {
   });
 
   it("serves 110 publishes with one plugin run and one list, in under 160 MB", async () => {
+    // The daemons of the other tests still run, and their requests must not be counted.
+    const api = await startApiServer(scratch());
     const home = scratch().dir();
     const script = `#!/bin/sh\necho >> ${home}/runs; echo '{"status":{"token":"hunter2"}}'`;
     writeFileSync(join(home, "plugin"), script, { mode: 0o755 });
