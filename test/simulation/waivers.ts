@@ -20,6 +20,7 @@ type Until = "the sweep ends" | "the next start" | "the next walk";
 type Users = Set<number | "every">;
 
 const nothing: Least = { mode: 0, hasGroup: false, hasOwner: false, hasLabel: false };
+const userOf = ({ namesUser, user }: Pod["kind"]): number | "every" => (namesUser ? user : "every");
 const isPrivate = ({ mode, uid }: Entry): boolean => (mode & 7) === 0 && uid !== 0;
 
 function leastOf({ id }: Entry, trees: Trees): Least {
@@ -140,58 +141,73 @@ export class Waivers {
 
   /** `before` are the twin's trees without the pod's walk. */
   served(pod: Pod, how: Start, before: Trees): void {
-    const { kernel, pods, setting } = this.#scene;
     if (groupOf(pod.kind) !== undefined) this.#review(pod, how, before);
     // It may be ahead of its own label's sweep, which also does what is owed of the group.
-    else if (pod.label && !pod.kind.readOnly)
-      this.#sweep?.usersAhead.add(pod.kind.namesUser ? pod.kind.user : "every");
-    if (this.#isLastGroupUnknown && how.by === "volready") {
-      for (const entry of kernel.volume.entries)
-        this.#waive(entry, "a mapping needs the daemon", "the next walk");
+    else if (pod.label && !pod.kind.readOnly) this.#sweep?.usersAhead.add(userOf(pod.kind));
+    this.#afterStartOnMappedVolume(pod, how, before);
+    this.#noteUsersOfSweep(pod);
+    this.#afterStartWithoutDaemon(pod, how);
+  }
+
+  /** kubelet alone goes by the group on disk, and the daemon may then not know which group the volume has. */
+  #afterStartOnMappedVolume(pod: Pod, how: Start, before: Trees): void {
+    const { kernel, pods, isAttached } = this.#scene;
+    const { entries } = kernel.volume;
+    const { wasMapped } = this.#pods;
+    const exception = "a mapping needs the daemon";
+    if (how.by === "volready") {
+      if (this.#isLastGroupUnknown)
+        for (const entry of entries) this.#waive(entry, exception, "the next walk");
+      for (const other of pod.mount.mapping ? pods : []) {
+        const { by, wasWatchStale } = this.#pods.waitOf(other);
+        if (by === "kubelet" && wasWatchStale) this.#unseen.set(other, true);
+      }
     }
-    const isHidden = pod.mount.mapping !== undefined || (this.mayMap && this.#scene.isAttached);
-    if (how.by === "kubelet" && (this.#pods.wasMapped || isHidden) && groupOf(pod.kind) !== undefined)
-      this.#unseen.set(pod, isHidden);
-    if (how.by === "kubelet" && this.#pods.wasMapped && groupOf(pod.kind) !== undefined) {
-      const wrong = kernel.volume.entries.filter((entry) => !this.#isRight(pod, entry));
-      for (const entry of wrong)
-        this.#waive(entry, "a mapping needs the daemon", "the next walk", leastOf(entry, before));
+    if (how.by !== "kubelet" || groupOf(pod.kind) === undefined) return;
+    const isHidden = pod.mount.mapping !== undefined || (this.mayMap && isAttached);
+    if (wasMapped || isHidden) this.#unseen.set(pod, isHidden);
+    for (const entry of wasMapped ? entries : []) {
+      if (!this.#isRight(pod, entry)) this.#waive(entry, exception, "the next walk", leastOf(entry, before));
+      if (how.hasWalked) this.#wider.set(entry, exception);
     }
-    if (how.hasWalked && this.#pods.wasMapped)
-      for (const entry of kernel.volume.entries) this.#wider.set(entry, "a mapping needs the daemon");
-    for (const { kind, by, isTroubled } of this.#sweep
-      ? [...pods, ...this.#pods.waitOf(pod).company].map((each) => ({ ...each, ...this.#pods.waitOf(each) }))
-      : []) {
-      if (by === "kubelet") this.#sweep.usersAhead.add("every");
-      const user = kind.namesUser && by !== "kubelet" && !isTroubled ? kind.user : "every";
-      if (by === "kubelet" || !kind.readOnly) this.#sweep.users.add(user);
-      if (setting.modes === "keep-private") this.#sweep.usersAhead.add(user);
+  }
+
+  /** A sweep spares the work of every pod that has shared the node with this one. */
+  #noteUsersOfSweep(pod: Pod): void {
+    const { pods, setting } = this.#scene;
+    for (const each of this.#sweep ? [...pods, ...this.#pods.waitOf(pod).company] : []) {
+      const { by, isTroubled } = this.#pods.waitOf(each);
+      const user = by === "kubelet" || isTroubled ? "every" : userOf(each.kind);
+      if (by === "kubelet" || !each.kind.readOnly) this.#sweep.users.add(user);
+      if (by === "kubelet" || setting.modes === "keep-private") this.#sweep.usersAhead.add(user);
     }
-    for (const [entry, waiver] of how.hasWalked && setting.owner ? this.#lacking : [])
-      this.#waive(entry, "a sweep spares what has changed", "the next walk", waiver);
-    for (const other of pod.mount.mapping && how.by === "volready" ? pods : [])
-      if (this.#pods.waitOf(other).by === "kubelet" && this.#pods.waitOf(other).wasWatchStale)
-        this.#unseen.set(other, true);
     for (const each of this.#republished) this.republished(each);
     if (pods.every(({ phase }) => phase !== "waiting")) this.#republished.clear();
+  }
+
+  /** What kubelet or the runtime makes of a walk that the daemon has left unfinished. */
+  #afterStartWithoutDaemon(pod: Pod, how: Start): void {
+    const { kernel, setting } = this.#scene;
+    const isOnOwedWalk = how.by === "kubelet" && this.#mayBeOwed;
+    // kubelet's walk sets no owner, and moves every ctime.
+    for (const [entry, waiver] of how.hasWalked && setting.owner ? this.#lacking : [])
+      this.#waive(entry, "a sweep spares what has changed", "the next walk", waiver);
     for (const entry of how.by === "nobody" && this.#mayBeOwed ? this.#changed : [])
       this.#waive(entry, "a sweep spares what has changed", "the next walk");
     for (const entry of kernel.volume.entries) {
       // Under `keep` the root must not lose the setgid bit, which is how kubelet is made to distrust it.
-      if (setting.modes === "keep" && how.by === "kubelet" && !how.hasWalked && this.#mayBeOwed)
+      if (isOnOwedWalk && setting.modes === "keep" && !how.hasWalked)
         this.#waive(entry, "an interrupted walk passes for done", "the next walk");
-      if (entry.label !== kernel.volume.root.label && how.by === "kubelet" && this.#mayBeOwed)
-        this.mislabelled.set(entry, "an interrupted walk passes for done");
-      else if (entry.label === kernel.volume.root.label && !this.#overlapping.has(pod))
-        this.mislabelled.delete(entry);
+      const hasLabel = entry.label === kernel.volume.root.label;
+      if (!hasLabel && isOnOwedWalk) this.mislabelled.set(entry, "an interrupted walk passes for done");
+      else if (hasLabel && !this.#overlapping.has(pod)) this.mislabelled.delete(entry);
     }
   }
 
   /** A running pod for which kubelet asks again may be ahead of a sweep too. */
   republished(pod: Pod): void {
-    const { kind } = pod;
     if (this.#scene.pods.some(({ phase }) => phase === "waiting")) this.#republished.add(pod);
-    this.#sweep?.usersAhead.add(kind.namesUser ? kind.user : "every");
+    this.#sweep?.usersAhead.add(userOf(pod.kind));
   }
 
   /** kubelet or the runtime has walked while a walk of the daemon's was under way. */
@@ -242,7 +258,7 @@ export class Waivers {
       for (const users of phase === "waiting" && this.#sweep
         ? [this.#sweep.users, this.#sweep.usersAhead]
         : [])
-        users.add(kind.namesUser ? kind.user : "every");
+        users.add(userOf(kind));
   }
 
   daemonDied(): void {
@@ -352,7 +368,7 @@ export class Waivers {
     }
     if (isFast) {
       this.#sweep ??= { users: new Set(), usersAhead: new Set() };
-      this.#sweep.usersAhead.add(pod.kind.namesUser ? pod.kind.user : "every");
+      this.#sweep.usersAhead.add(userOf(pod.kind));
     } else if (twinWalked) this.#sweep = undefined;
     if (this.#sweep) this.#sweep.behind = isFast && canList && how.by === "volready" ? pod : undefined;
   }

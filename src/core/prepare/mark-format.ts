@@ -61,6 +61,9 @@ export const withUsers = (mark: Mark, users: Users): Mark => ({
   pods: mark.pods && { ...mark.pods, users: unionOf(mark.pods.users, users) },
 });
 
+/** kubelet trusts a root that has its group and its setgid bit, and may start any pod on it while volready is away. */
+export const anyPodSince = (since: number): Mark["pods"] => ({ since, users: undefined });
+
 /** The worst status of any of `parts`. */
 export const statusOf = (mark: Mark, parts: readonly MarkPart[]): MarkStatus | undefined =>
   markStatuses.find((status) => parts.some((part) => mark.parts[part] === status));

@@ -62,25 +62,14 @@ function planContext(situation: Situation): ViewStep | undefined {
 function planMapping(situation: Situation): ViewStep | WhyNotFaster | undefined {
   const { observed, desired, pods, reading, start, isFree } = situation;
   const { root, mount } = observed;
-  const { lastMapping, lastGroup } = reading;
+  const { lastGroup } = reading;
   const hasFailed = pods.failed?.includes("mapping") ?? false;
   const unmap: ViewStep = { action: "remount", change: "mapping", context: mount.context };
   // A pod that sets no group sees the group that the last pod left, as it would under kubelet.
   const group = desired.group ?? lastGroup;
-  // What a user has made through a mapping has the former owner on disk, whichever group comes next.
-  const lacksOwner =
-    start.idmap === "group-and-owner" &&
-    !mount.isMapped &&
-    lastMapping?.owner !== undefined &&
-    lastMapping.owner.shown === (desired.owner ?? start.runAsUser ?? lastMapping.owner.shown);
-  // A stage that a rollout has kept may swap owners for the last pod's user.
-  const shownOwner = isFree && desired.group !== undefined ? reading.mapping?.owner?.shown : undefined;
-  const isForOtherUser = shownOwner !== undefined && shownOwner !== (start.runAsUser || shownOwner);
-  if (isForOtherUser && observed.usualOwner === undefined) return { action: "sample-owners" };
-  // kubelet may have given the disk the group that the mapping shows, so that the root looks right by chance.
-  const isStale = reading.mapping?.owner !== undefined && reading.mapping.group.shown !== group;
-  const hasWrongOwner = lacksOwner || isStale || (isForOtherUser && observed.usualOwner !== null);
-  const isRight = root.gid === group && !hasWrongOwner;
+  const owner = shownOwnerOf(situation, group);
+  if (owner === "unknown") return { action: "sample-owners" };
+  const isRight = root.gid === group && owner === "right";
 
   const mustBePlain = start.inUserNamespace || start.idmap === "off" || !isRight;
   if (mount.isMapped && isFree && mustBePlain && !hasFailed) return unmap;
@@ -91,11 +80,8 @@ function planMapping(situation: Situation): ViewStep | WhyNotFaster | undefined 
   }
   if (isRight || (pods.occasion === "stage" && !isFree && !start.inUserNamespace)) return undefined;
 
-  // No pod maps ID 0, nor a group that an unfinished walk is putting on disk.
-  const isUnmappable =
-    reading.groupOnDisk === 0 || group === 0 || (reading.isHalfRegrouped && reading.mark.group === group);
   // A walk would change the group on disk, and such a pod would then see the old group in place of its own.
-  const peer = isUnmappable ? undefined : peerOf(situation, group);
+  const peer = peerOf(situation, group);
   // kubelet would skip for the last pod's group, and a walk through an earlier pod's mapping would widen every mode.
   const hidesLastGroup = mount.isMapped && group === lastGroup;
   const obstacle = peer || hidesLastGroup ? forcedObstacle(situation, group) : obstacleOf(situation, group);
@@ -109,13 +95,38 @@ function planMapping(situation: Situation): ViewStep | WhyNotFaster | undefined 
     : mapStep(situation, group, peer !== undefined || desired.group === undefined);
 }
 
+/** Whether the mount, as it is, shows the owners that the pod should see. A sample of the tree may have to tell. */
+function shownOwnerOf(
+  { observed, desired, reading, start, isFree }: Situation,
+  group: number,
+): "right" | "wrong" | "unknown" {
+  const { mapping, lastMapping } = reading;
+  if (!observed.mount.isMapped) {
+    // What a user has made through a mapping has the former owner on disk, whichever group comes next.
+    const last = start.idmap === "group-and-owner" ? lastMapping?.owner?.shown : undefined;
+    return last !== undefined && last === (desired.owner ?? start.runAsUser ?? last) ? "wrong" : "right";
+  }
+  if (!mapping?.owner) return "right";
+  // A stage that a rollout has kept may swap owners for the last pod's user.
+  const { shown } = mapping.owner;
+  const isForOtherUser = isFree && desired.group !== undefined && shown !== (start.runAsUser || shown);
+  if (isForOtherUser && observed.usualOwner !== null)
+    return observed.usualOwner === undefined ? "unknown" : "wrong";
+  // kubelet may have given the disk the group that the mapping shows, so that the root looks right by chance.
+  return mapping.group.shown === group ? "right" : "wrong";
+}
+
 /** Another pod that sees this group, or may, through its own view. */
-const peerOf = ({ pods, reading }: AnySituation, group: number | undefined): Pod | undefined =>
-  pods.others.find(
+function peerOf({ pods, reading }: Situation, group: number): Pod | undefined {
+  // No pod maps ID 0, nor a group that an unfinished walk is putting on disk.
+  if (reading.groupOnDisk === 0 || group === 0 || (reading.isHalfRegrouped && reading.mark.group === group))
+    return undefined;
+  return pods.others.find(
     (other) =>
       !other.isUnmapped &&
       (other.ownView === group || (other.group === "unknown" && reading.lastMapping?.group.shown === group)),
   );
+}
 
 /** What even a mapping that must be made cannot get past. */
 function forcedObstacle(

@@ -2,7 +2,7 @@
 import type { PodRule } from "../../platform/native/engine.ts";
 import type { IdMapping } from "../../platform/schema/results.ts";
 import { swapped } from "./mapping.ts";
-import { statusOf, unionOf, withStatus } from "./mark-format.ts";
+import { anyPodSince, statusOf, unionOf, withStatus } from "./mark-format.ts";
 import type { Order, Pod, Pods, ViewStep, WalkReason, Work } from "./model.ts";
 import { containersOf } from "./plan-needed.ts";
 import { ownerSwapOf } from "./plan-view.ts";
@@ -245,12 +245,12 @@ function interruption(situation: Situation, removesSetgid: boolean): Pick<Work, 
       group: removesSetgid || hasWantedIds ? groupOnDisk(situation) : formerGroup,
       owner: desired.owner,
       setgidRemoved: removesSetgid,
-      pods: isTrusted ? { since: observed.now, users: undefined } : undefined,
+      pods: isTrusted ? anyPodSince(observed.now) : undefined,
     },
   };
 }
 
-/** kubelet trusts this root, so pods may start on it while volready is away. What they do must be spared. */
+/** For a tree that pods may use during the walk. What they do must be spared. */
 function sweepMark(situation: Situation, rule: PodRule | undefined): Work["mark"] {
   const { mark, owed, ownershipParts } = situation.reading;
   const status = statusOf(owed, ownershipParts) === "interrupted" ? "interrupted" : "sweep";
@@ -259,7 +259,7 @@ function sweepMark(situation: Situation, rule: PodRule | undefined): Work["mark"
     group: groupOnDisk(situation),
     owner: situation.desired.owner,
     setgidRemoved: false,
-    pods: rule ?? { since: situation.observed.now, users: undefined },
+    pods: rule ?? anyPodSince(situation.observed.now),
   };
 }
 

@@ -6,13 +6,12 @@ import type { JobState, PartResult, PrepareResult } from "../../platform/schema/
 import { Serial } from "../../platform/util/async.ts";
 import { systemClock } from "../../platform/util/clock.ts";
 import { explanationOf } from "../../platform/util/errors.ts";
-import { escapeName, unescapeName } from "../../platform/util/escape.ts";
 import { counted } from "../../platform/util/format.ts";
 import { namesOf } from "../../platform/util/paths.ts";
 import type { DesiredState } from "./desired.ts";
-import { swapped } from "./mapping.ts";
+import { leftoversAmong, stillLeft } from "./leftovers.ts";
 import { NoPlaceForMark } from "./mark.ts";
-import { formatMark, type Leftover, type Mark, type Users, withStatus } from "./mark-format.ts";
+import { anyPodSince, formatMark, type Mark, type Users, withStatus } from "./mark-format.ts";
 import type { Observed, Order, PodStart, Pods, Walk } from "./model.ts";
 import type { ResultBuilder } from "./result.ts";
 import { Shortfall } from "./shortfall.ts";
@@ -168,7 +167,7 @@ export class Walking {
   async #pass({ leftovers, ...order }: Walk["passes"][number], paths?: Buffer[]): Promise<void> {
     if (this.#isCancelled || this.#shortfall.endedEarly) return;
     try {
-      const only = paths ?? (leftovers && (await this.#stillLeft(order, leftovers)));
+      const only = paths ?? (leftovers && (await stillLeft(this.#job, order, leftovers)));
       if (only?.length === 0) return;
       let report = await this.#walkBelowRoot({ ...order, only });
       // A second try costs a pod less than kubelet's pause before its own.
@@ -222,31 +221,6 @@ export class Walking {
   #giveUp(error: unknown, op?: string, cause?: string): void {
     this.#shortfall.endedEarly = true;
     this.#job.result.fail(op, error, cause);
-  }
-
-  /** Those of `paths` that differ from `order`, as they are on disk now. They are few, so it is not stoppable. */
-  async #differing(order: Order, paths: Buffer[]): Promise<Leftover[]> {
-    const { tree, desired, plan } = this.#job;
-    const { owner, group, modes, users, otherUsers, keptGroups } = order;
-    const ownership = { owner, group, modes, users, otherUsers, keptGroups };
-    const { differences } = await tree.walk({ ...ownership, task: "check", only: paths }, desired, {});
-    const found = differences.map(({ path, have: { uid, gid, mode } }): Leftover => {
-      return [escapeName(path), swapped(uid, plan.through?.owner), swapped(gid, plan.through?.group), mode];
-    });
-    return found.filter(([path]) => path !== ".");
-  }
-
-  /** A leftover that has another mode or other IDs by now is a pod's own work. Our own chown does not count. */
-  async #stillLeft(order: Order, leftovers: Leftover[]): Promise<Buffer[]> {
-    const { through } = this.#job.plan;
-    const recorded = new Map(leftovers.map((leftover) => [leftover[0], leftover]));
-    const isAsLeft = ([path, uid, gid, mode]: Leftover): boolean => {
-      const [, oldUid, oldGid, oldMode] = recorded.get(path) ?? [];
-      const hasOwner = uid === oldUid || swapped(uid, through?.owner) === order.owner;
-      return mode === oldMode && hasOwner && (gid === oldGid || swapped(gid, through?.group) === order.group);
-    };
-    const now = await this.#differing(order, [...recorded.keys()].map(unescapeName));
-    return now.filter(isAsLeft).map(([path]) => unescapeName(path));
   }
 
   /** Best effort walks on without a mark, as kubelet has none either. */
@@ -408,7 +382,9 @@ export class Walking {
     const isComplete = paths && group === plan.groupAfter;
     const canList =
       isComplete && (order.modes === "needed" || !order.keptGroups) && order.replacesGroup === undefined;
-    const leftovers = canList ? await this.#differing(order, paths).catch(() => undefined) : undefined;
+    const leftovers = canList
+      ? await leftoversAmong(this.#job, order, paths).catch(() => undefined)
+      : undefined;
     const owner = plan.parts.includes("owner") ? order.owner : undefined;
     const ownershipParts = plan.parts.filter((part) => part !== "label");
     const hasLeftovers = paths?.length !== 0;
@@ -430,8 +406,7 @@ export class Walking {
     // The next walk must spare what the pods do from now on.
     const since = this.#podsSince ?? plan.passes[0]?.pods?.since ?? systemClock.now();
     const podsStart = occasion !== "request" && (settles || this.#podsSince !== undefined);
-    // kubelet trusts a root that has kept its setgid bit, and may start any pod on it.
-    const unseen = occasion === "request" || mark.setgidRemoved ? undefined : { since, users: undefined };
+    const unseen = occasion === "request" || mark.setgidRemoved ? undefined : anyPodSince(since);
     const pods = podsStart ? { since, users: plan.users } : (mark.pods ?? unseen);
     await this.#write({ ...mark, group, pods, setgidRemoved: mark.setgidRemoved && !settles }, true).catch(
       () => {},

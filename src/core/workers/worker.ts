@@ -4,7 +4,7 @@
 //   arrive ─► waiting ─► hold ─► held ─► prepare ─► letStart ─► running
 //                ▲                │         └─► ahead ─► the sweep ends ─► running
 //                └─ turned away ──┘
-import { mendMount, mountAt, removePlaceholder } from "../../platform/tree/mount-points.ts";
+import { mountAt, removeTraces } from "../../platform/tree/mount-points.ts";
 import { systemClock } from "../../platform/util/clock.ts";
 import { Refusal } from "../../platform/util/errors.ts";
 import { escapeName, quote } from "../../platform/util/escape.ts";
@@ -177,8 +177,8 @@ export class VolumeWorker {
   }
 
   /**
-   * Removes a pod whose mount `unmount` takes away, which is given what it must wait for. Until then the pod stays on
-   * record, since its mount would otherwise pass for a stranger's, whose user may be anybody.
+   * Removes a pod once `unmount` has taken its mount away. `unmount` must first wait for `released`. Until then the pod
+   * stays on record, for the next daemon too. Its mount would otherwise pass for a stranger's, whose user may be anybody.
    */
   async unpublish<T>(pod: VolumePod, unmount: (released: Promise<unknown>) => Promise<T>): Promise<T> {
     if (!hasStarted(pod) || pod.live.calls > 0) return this.#abandon(pod, unmount);
@@ -273,7 +273,7 @@ export async function releaseMount({ services, volumes }: WorkerContext, path: s
     await released;
     // A job may have put the volume on record before it ended.
     await volumes.detach(path);
-    if ((await mendMount(path)) === "lost") await removePlaceholder(path);
+    await removeTraces(path);
   } catch (error) {
     services.log.error({ path: escapeName(path), err: error }, "cannot let go of a volume");
   }

@@ -57,3 +57,8 @@ export async function mendMount(path: string): Promise<"mounted" | "lost"> {
     .catch(() => {});
   return mountTable().mountPointOf(listed) === listed ? "mounted" : "lost";
 }
+
+/** For a mount that the driver is about to take away. Removes whatever a killed change of it has left. */
+export async function removeTraces(path: string): Promise<void> {
+  if ((await mendMount(path)) === "lost") await removePlaceholder(path);
+}

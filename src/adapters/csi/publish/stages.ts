@@ -12,6 +12,7 @@ import {
   mendMount,
   mountAtOrBelow,
   removePlaceholder,
+  removeTraces,
 } from "../../../platform/tree/mount-points.ts";
 import { whyMountsCannotBeMapped, whyMountsStayPrivate } from "../../../platform/tree/remount.ts";
 import { withoutGroup } from "../capabilities.ts";
@@ -155,7 +156,7 @@ export class Stages {
     // This comes before the turn, since it ends the task that may have that.
     const inUse = await whileStillInUse(call, path, services.jobs.releasePath(path), services.log);
     return worker.inStageTurn(path, async (stage) => {
-      if ((await mendMount(stage.mountPoint)) === "lost") await removePlaceholder(stage.mountPoint);
+      await removeTraces(stage.mountPoint);
       const answer = inUse ?? (await askDriver(config.upstream, call));
       if (answer.status.code === status.OK) await worker.noteStage(undefined);
       return answer;
