@@ -1,13 +1,18 @@
 // Bundles search.ts with the product, and puts the simulation's modules in place of those that reach the world.
 //
 //   node --import tsx test/simulation/bundle.ts            # prints the bundle's path
-//   node --import tsx test/simulation/bundle.ts mutants    # bundles mutants/tests.ts instead
+//   node --import tsx test/simulation/bundle.ts mutants    # bundles that entry of `otherEntries` instead
 import { readFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { build, type Plugin } from "esbuild";
 
 const here = import.meta.dirname;
 const top = resolve(here, "../..");
+
+const otherEntries: Record<string, string> = {
+  mutants: "mutants/tests.ts",
+  transcripts: "transcripts/print.ts",
+};
 
 /** By a package's name or a path in src/: the file in modules/ that stands in for it. */
 const standIns: Record<string, string> = {
@@ -57,7 +62,7 @@ export async function bundle(name = "search", change?: Change): Promise<string> 
       setup: ({ onLoad }) => onLoad({ filter: new RegExp(`${change.file}$`) }, load),
     });
   }
-  const entryPoints = [join(here, name === "mutants" ? "mutants/tests.ts" : "search.ts")];
+  const entryPoints = [join(here, otherEntries[name] ?? "search.ts")];
   await build({
     entryPoints,
     outfile,

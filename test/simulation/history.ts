@@ -14,6 +14,8 @@ export interface PodKind {
   inUserNamespace?: boolean;
   /** Its SELinux level. Without one, the runtime makes one up. */
   level?: string;
+  /** Changes its object at the API server. Only the transcripts use it. */
+  edit?(pod: object): void;
 }
 
 /** The keys that a reload may change. */

@@ -13,7 +13,7 @@ import { beginHistory } from "./modules/globals.ts";
 import { Oracle, type Tally } from "./oracle.ts";
 import { describe, type Pod, type Start } from "./pod.ts";
 import { Runtime } from "./runtime.ts";
-import { type Daemon, startDaemon } from "./wiring.ts";
+import { assemble, configOf, type Daemon, logOf } from "./wiring.ts";
 
 /** Longer than the daemon's pause before it tries a busy tree again. */
 const restMs = 300;
@@ -359,7 +359,7 @@ class Node implements Host {
           () =>
             `the config changes: ${Object.entries(step.to).map(([key, value]) => `${key} ${value ?? "off"}`)}`,
         );
-        return this.#daemon?.parts?.reload(this.setting);
+        return this.#daemon?.parts?.reload(configOf(this.setting));
       case "kill daemon":
         return this.#killDaemon();
       case "restart daemon":
@@ -411,8 +411,8 @@ class Node implements Host {
     const { setting } = this;
     this.#daemon = daemon;
     const tell = this.#telling?.hasLog ? (line: string) => this.tell(() => `  log: ${line}`) : undefined;
-    void startDaemon(setting, daemon, tell).then(async (parts) => {
-      if (setting !== this.setting) await parts.reload(this.setting);
+    void assemble(configOf(setting), logOf(tell), daemon).then(async (parts) => {
+      if (setting !== this.setting) await parts.reload(configOf(this.setting));
       daemon.parts = parts;
       this.#attach();
     });

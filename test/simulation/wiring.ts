@@ -15,7 +15,14 @@ import type { Setting } from "./history.ts";
 
 const parsed = new Map<string, object>();
 
-function configOf(setting: Setting) {
+/** `written` is as in the config file. */
+export function configFrom(written: object) {
+  const key = JSON.stringify(written);
+  if (!parsed.has(key)) parsed.set(key, z.parse(configSchema, JSON.parse(key)));
+  return { ...parsed.get(key) };
+}
+
+export function configOf(setting: Setting) {
   const { modes, owner, tracking, headStart, idmap, labelBy, onFailure, passthrough } = setting;
   const shared = {
     modes,
@@ -35,7 +42,7 @@ function configOf(setting: Setting) {
     onFailure,
     passthrough,
   };
-  const written = {
+  return configFrom({
     kubernetes: { nodeName: "node" },
     allowedPaths: setting.forbidsPaths ? [] : setting.source === "nri" ? [`${sharedDisk}/*`] : undefined,
     ...(setting.source === "nri"
@@ -48,21 +55,18 @@ function configOf(setting: Setting) {
           },
         }
       : { csi: [csi] }),
-  };
-  const key = JSON.stringify(written);
-  if (!parsed.has(key)) parsed.set(key, z.parse(configSchema, JSON.parse(key)));
-  return { ...parsed.get(key) };
+  });
 }
 
 const proxyConfigOf = ({ csi: [entry] }) => ({
   ...entry,
   listen: "/proxy.sock",
   upstream: "/driver.sock",
-  fsGroupPolicy: "File",
+  fsGroupPolicy: entry.fsGroupPolicy ?? "File",
 });
 
 /** The log can only make a history fail: with a programming error that the daemon has caught. */
-function logOf(tell?: (line: string) => void) {
+export function logOf(tell?: (line: string) => void) {
   const write = (fields, message) => {
     if (fields?.err instanceof TypeError || fields?.err instanceof ReferenceError)
       current.fail(`${message}: ${fields.err.stack}`);
@@ -74,31 +78,26 @@ function logOf(tell?: (line: string) => void) {
 }
 
 /** `endpoint.isAttached` says whether kubelet's calls lead here. */
-export async function startDaemon(
-  setting: Setting,
-  endpoint: { isAttached: boolean },
-  tell?: (line: string) => void,
-) {
-  const config = configOf(setting);
-  const log = logOf(tell);
+export async function assemble(config, log, endpoint: { isAttached: boolean }) {
   const services = createServices(config, log);
   const volumes = await startTracking(services);
-  if (config.nri) return { plugin: new Plugin({ config: config.nri, services, volumes }) };
+  if (config.nri) return { services, plugin: new Plugin({ config: config.nri, services, volumes }) };
 
   const metrics = registerCsiMetrics(services.registry)(driverName);
   const proxy = new CsiProxy({ config: proxyConfigOf(config), services, volumes, metrics });
   const handler = proxy.handlerAt(Object.assign(endpoint, { renew: () => endpoint.isAttached }));
   setInterval(() => proxy.tick(), 1000);
   return {
+    services,
     attach() {
       proxy.noteAttach();
       proxy.startWalks();
     },
     handBack: () => proxy.stopWalks(),
-    reload: (next: Setting) =>
+    reload: (next: object) =>
       reloader(
         services,
-        async () => configOf(next),
+        async () => next,
         async (loaded) => proxy.configure(proxyConfigOf(loaded)),
       )(),
     serve(method: string, request: Buffer, signal: AbortSignal, reply: (reply: Reply) => void): void {
@@ -108,4 +107,4 @@ export async function startDaemon(
   };
 }
 
-export type Daemon = Awaited<ReturnType<typeof startDaemon>>;
+export type Daemon = Awaited<ReturnType<typeof assemble>>;

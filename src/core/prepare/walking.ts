@@ -351,20 +351,14 @@ export class Walking {
 
   /** It is not stoppable: it is a few calls, and the rest of the work is already done. */
   async #setRoot(order: Order): Promise<"changed" | "kept" | "failed"> {
-    const { tree, desired, plan } = this.#job;
+    const { tree, desired } = this.#job;
     const report = await tree
       .walk({ ...order, task: "prepare-root", bestEffort: this.#bestEffort }, desired, {})
       .catch((error: unknown) => this.#giveUp(error));
     if (report) this.#add(report);
-    const shortfall = report && Shortfall.of(report);
-    if (report && shortfall?.isEmpty) return report.changed > 0 ? "changed" : "kept";
-    if (desired.rootOnly) return "failed";
-    if (shortfall && !shortfall.has("ownership") && !shortfall.has("unreadable")) {
-      await this.#markInterrupted(["label"], true, this.#mark.group);
-    } else {
-      // The root may now have its setgid bit with the old group, which must not pass for kubelet's work.
-      await this.#markInterrupted(plan.parts, true, undefined);
-    }
+    if (report && Shortfall.of(report).isEmpty) return report.changed > 0 ? "changed" : "kept";
+    // The root may now have its setgid bit with the old group, which must not pass for kubelet's work.
+    if (!desired.rootOnly) await this.#markInterrupted(true, undefined);
     return "failed";
   }
 
@@ -375,7 +369,7 @@ export class Walking {
     // A walk that could change nothing leaves what was owed before as it was.
     if (endedEarly && !settles && (this.#marked || formatMark(this.#mark))) return;
     const group = settles ? plan.groupAfter : this.#mark.group;
-    if (missedEntries) return this.#markInterrupted(plan.parts, settles, group);
+    if (missedEntries) return this.#markInterrupted(settles, group);
 
     const [order = {}] = plan.passes;
     // The list tells what lacks this walk's group. It says nothing of a former one that the root still has.
@@ -396,13 +390,9 @@ export class Walking {
   }
 
   /** Ignores a failure to write the mark: it was either written earlier, or cannot be written at all. */
-  async #markInterrupted(parts: Walk["parts"], settles: boolean, group: number | undefined): Promise<void> {
+  async #markInterrupted(settles: boolean, group: number | undefined): Promise<void> {
     const { plan, occasion } = this.#job;
-    const mark = withStatus(
-      this.#mark,
-      parts.filter((part) => plan.parts.includes(part)),
-      "interrupted",
-    );
+    const mark = withStatus(this.#mark, plan.parts, "interrupted");
     // The next walk must spare what the pods do from now on.
     const since = this.#podsSince ?? plan.passes[0]?.pods?.since ?? systemClock.now();
     const podsStart = occasion !== "request" && (settles || this.#podsSince !== undefined);

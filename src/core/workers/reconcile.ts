@@ -18,7 +18,7 @@ const listWaitMs = 10_000;
 const longestSilenceMs = 300_000;
 
 /** kubelet makes this directory for the pod's first container, and so only after it has had all its volumes. */
-const hasContainers = (target: string): boolean => existsSync(join(target, "../../../../containers"));
+export const hasContainers = (target: string): boolean => existsSync(join(target, "../../../../containers"));
 
 /**
  * Whether a container of the target's pod has started since the node booted. Undefined where that is not known.

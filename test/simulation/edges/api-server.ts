@@ -70,6 +70,7 @@ export class ApiServer {
     const known = this.#pods.get(name);
     const createdAt = known?.createdAt ?? this.#clock.now;
     const object = objectOf(name, kind, this.#events.length + 1, createdAt, startedAt, isDeleted);
+    kind.edit?.(object);
     this.#pods.set(name, { object, createdAt });
     this.#events.push({ type: known ? "MODIFIED" : "ADDED", object });
     this.notify();
@@ -83,8 +84,13 @@ export class ApiServer {
     this.notify();
   }
 
+  /** In milliseconds. */
+  delayOf(_path: string): number {
+    return this.health === "slow" ? 1000 : 5;
+  }
+
   /** Undefined stands for 404. */
-  get(path: string): object | undefined {
+  get(path: string, _body?: object): object | undefined {
     if (path.startsWith("/api/v1/pods?")) {
       const items = path.includes("metadata.name")
         ? []

@@ -12,6 +12,8 @@ export const current = {} as {
   api: ApiServer;
   /** Ends the history as a failure. */
   fail(fault: string): void;
+  /** For the transcripts. */
+  onMetric?(name: string, labels: object, value: number): void;
   /** For replay.test.ts. */
   onWalk?(walk: MemoryWalk, mapping: object | undefined): void;
 };

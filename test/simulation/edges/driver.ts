@@ -8,12 +8,13 @@ const { root } = protobuf.parse(`
   message NodeStageVolume { string volume_id = 1; string staging = 3; Capability capability = 4; }
   message NodePublishVolume {
     string volume_id = 1; string staging = 3; string path = 4; Capability capability = 5; bool readonly = 6;
+    map<string, string> attributes = 8;
   }
   message NodeUnpublishVolume { string volume_id = 1; string path = 2; }
   message NodeUnstageVolume { string volume_id = 1; string path = 2; }
   message NodeGetCapabilities {}
   message Capability { Mount mount = 2; AccessMode access_mode = 3; }
-  message Mount { string fs_type = 1; string group = 3; }
+  message Mount { string fs_type = 1; repeated string flags = 2; string group = 3; }
   message AccessMode { int32 mode = 1; }
   message Capabilities { repeated Service capabilities = 1; }
   message Service { Rpc rpc = 1; }
@@ -26,11 +27,14 @@ const [stageUnstage, volumeMountGroup] = [1, 6];
 
 export interface Reply {
   code: number;
+  details?: string;
   response?: Buffer;
 }
 
 export const encode = (name: string, message: object): Buffer =>
   types[name].encode(message).finish() as Buffer;
+
+export const decode = (name: string, bytes: Buffer) => types[name]?.decode(bytes);
 
 export const offersMountGroup = (response: Buffer): boolean =>
   types.Capabilities.decode(response).capabilities.some(({ rpc }) => rpc.type === volumeMountGroup);
@@ -40,6 +44,8 @@ const failed: Reply = { code: codes.internal };
 
 export class Driver {
   isUp = true;
+  /** Set where the daemon can see its process. */
+  pid: number | undefined;
   readonly #kernel: Kernel;
   readonly #setting: Setting;
   /** The paths that it has mounted since it started. */
@@ -57,7 +63,7 @@ export class Driver {
   answer(method: string, bytes: Buffer): Reply {
     if (!this.isUp) return { code: codes.unavailable };
     const name = method.slice(method.lastIndexOf("/") + 1);
-    const request = types[name]?.decode(bytes);
+    const request = decode(name, bytes);
     switch (name) {
       case "NodeGetCapabilities": {
         const capabilities = this.#setting.stages ? [{ rpc: { type: stageUnstage } }] : [];

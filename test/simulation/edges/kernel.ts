@@ -52,7 +52,7 @@ export class Kernel {
   readonly mounts = new Map<string, Mount>();
   readonly handles = new Set<Handle>();
   readonly directories = new Set(["/", "/etc", "/var", "/var/lib", stateDir]);
-  readonly files = new Map<string, { text: string; ino: number; modifiedAt?: number }>();
+  readonly files = new Map<string, { text: string; ino: number; modifiedAt?: number; isSymlink?: boolean }>();
   /** The daemon's walks that have begun and not ended. */
   readonly walks = new Set<object>();
   /** The `context=` of the volume's superblock, which lives as long as any of its mounts. */

@@ -286,6 +286,7 @@ const addon = {
   openLimitWarnings: () => 3,
   drainLimitWarnings: () => [],
 
+  peerCredentials: () => ({ pid: current.driver.pid, uid: 0 }),
   tryLockFile: () => true,
   unlockFile() {},
   kernelFeatures: () => ({ openat2: true, fchmodat2: true, quotactlFd: true, statxMountId: true }),

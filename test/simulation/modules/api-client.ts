@@ -11,15 +11,15 @@ function refuseIfDown(): void {
 }
 
 export class ApiClient {
-  request({ path }, signal: AbortSignal) {
+  request({ path, body }, signal: AbortSignal) {
     const { api, clock } = current;
     const answer = () => {
       refuseIfDown();
-      const object = api.get(path);
+      const object = api.get(path, body);
       if (!object) throw new PodUnreadable("the API server answered 404", 404);
       return object;
     };
-    return untilAborted(clock.call(answer, api.health === "slow" ? 1000 : 5), signal);
+    return untilAborted(clock.call(answer, api.delayOf(path)), signal);
   }
 
   async watch({ path }, onEvent, signal: AbortSignal): Promise<void> {

@@ -26,7 +26,11 @@ function create(path: string) {
 
 function statOf(path: string, file = current.kernel.files.get(path)) {
   if (!file && !current.kernel.directories.has(path)) throw systemError("ENOENT", "stat");
-  const kinds = { isFile: () => file !== undefined, isDirectory: () => !file, isSymbolicLink: () => false };
+  const kinds = {
+    isFile: () => file !== undefined,
+    isDirectory: () => !file,
+    isSymbolicLink: () => file?.isSymlink === true,
+  };
   return {
     ...kinds,
     ino: file?.ino,
@@ -41,9 +45,17 @@ function statOf(path: string, file = current.kernel.files.get(path)) {
 export const readFile = later(readFileSync);
 export const stat = later((path: string) => statOf(path));
 export const lstat = later((path: string) => statOf(path));
-export const lchown = later(() => current.fail("no history has a symlink"));
+export const lchown = later(
+  (path: string, uid: number, gid: number) =>
+    void Object.assign(current.kernel.files.get(path), { uid, gid }),
+);
 export const utimes = later(() => {});
 export const rm = later((path: string) => void current.kernel.files.delete(path));
+
+export const rmdir = later((path: string) => {
+  if (current.kernel.mounts.has(path)) throw systemError("EBUSY", "rmdir");
+  current.kernel.directories.delete(path);
+});
 
 export const mkdir = later((path: string) => {
   if (!current.kernel.directories.has(path)) needRoom(path);

@@ -1,8 +1,8 @@
 // Stands in for the HTTP/2 framing in src/adapters/csi/relay.ts. A call arrives as wiring.ts makes it.
 import { askDriver } from "./upstream.ts";
 
-export function finish({ reply }, { status: { code }, response }): number {
-  reply({ code, response });
+export function finish({ reply }, { status: { code, details }, response }): number {
+  reply({ code, details, response });
   return code;
 }
 

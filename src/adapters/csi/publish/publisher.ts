@@ -11,7 +11,7 @@ import {
   type PodPlan,
   type VolumePod,
 } from "../../../core/records/record.ts";
-import { isSeenRunning, reconcileMounts } from "../../../core/workers/reconcile.ts";
+import { hasContainers, isSeenRunning, reconcileMounts } from "../../../core/workers/reconcile.ts";
 import { nameOf, warn } from "../../../core/workers/report.ts";
 import { releaseMount, type VolumeWorker } from "../../../core/workers/worker.ts";
 import { BadOverride } from "../../../platform/kubernetes/settings.ts";
@@ -180,7 +180,6 @@ export class Publisher {
     const wasMounted = await isMountPoint(pod.id);
     // A view of the target's own goes with its mount, and the pod then starts anew.
     if (pod.hasOwnView && !wasMounted && !pod.isRemounting) await worker.turnAway(pod);
-    const wasPlanned = pod.mountGroup !== undefined;
     let plan: PodPlan | undefined;
     try {
       plan = isLeftToDriver ? undefined : await this.#plan(publish);
@@ -201,7 +200,8 @@ export class Publisher {
     // a publish with no group, its own walk may have failed, so that the pod has never run.
     const isSure = hasStarted(pod) && pod.mountGroup === mountGroup;
     const isSeen = isSure || (wasMounted && (await isSeenRunning(services.cluster, pod.id)));
-    const isRunning = isSeen ?? (hasStarted(pod) || undefined);
+    const isRunning = isSeen ?? ((hasStarted(pod) && hasContainers(pod.id)) || undefined);
+    const mayBeRunning = isRunning === undefined && (hasStarted(pod) || pod.mountGroup === undefined);
     worker.replan(pod, plan, mountGroup);
     // This is stored first, so that a daemon that dies during the driver's call does not take the pod for running.
     const enrol = (): Promise<void> => {
@@ -219,7 +219,7 @@ export class Publisher {
     const kind = await kindOfTarget(pod.id, config.upstream);
     if (!worker.has(pod)) return tryAgain("the volume is being unmounted");
     if (kind !== "tree") return this.#withoutTree(publish, kind, published);
-    worker.prepare(pod, { mayBeRunning: isRunning === undefined && !wasPlanned });
+    worker.prepare(pod, { mayBeRunning });
     return this.#hold(publish, published);
   }
 

@@ -1,7 +1,7 @@
 // A volume's view is set on its stage before the first target is bound to it, so that every target inherits it.
 // NodeStage names no pod, so that is done within the pod's NodePublish.
 
-import { mkdir } from "node:fs/promises";
+import { mkdir, rmdir } from "node:fs/promises";
 import protobuf from "protobufjs";
 import type { PodStart } from "../../../core/prepare/model.ts";
 import type { Stage, VolumePod } from "../../../core/records/record.ts";
@@ -140,7 +140,10 @@ export class Stages {
         };
         // A crash would leave the directory bare, so it is made only for a driver that does not make it.
         const makeDirectory = () => mkdir(stagingPath, { recursive: true, mode: 0o750 }).catch(() => {});
-        if (!(await restage()) && !(await makeDirectory().then(restage))) return false;
+        if (!(await restage()) && !(await makeDirectory().then(restage))) {
+          await rmdir(stage.mountPoint).catch(() => {});
+          return false;
+        }
       }
       await worker.noteStage(stage);
       return true;
