@@ -79,7 +79,12 @@ async function mutantRun({ activeMutant, testFilter, hitLimit }) {
   for (const [at, id] of ids.entries()) {
     const failureMessage = await faultOf(id);
     if (stryker.hitCount > hitLimit) return { status: "timeout", reason: "It loops." };
-    if (failureMessage) return { status: "killed", killedBy: [id], failureMessage, nrOfTests: at + 1 };
+    if (!failureMessage) continue;
+    // An earlier mutant may have left something behind that makes the test fail by itself.
+    Object.assign(stryker, { activeMutant: undefined });
+    if (!process.env.__STRYKER_ACTIVE_MUTANT__ && (await faultOf(id)))
+      return { status: "error", errorMessage: `${tests[id].name} also fails without the mutant` };
+    return { status: "killed", killedBy: [id], failureMessage, nrOfTests: at + 1 };
   }
   return { status: "survived", nrOfTests: ids.length };
 }

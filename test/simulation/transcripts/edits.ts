@@ -29,6 +29,10 @@ export const besideInline = edit("an inline volume beside the claim", (spec) =>
   spec.volumes.push({ name: "other", csi: { driver: "any" } }),
 );
 
+export const inlineBesideClaim = edit("an inline volume that is published, and a claim", (spec) =>
+  spec.volumes.push({ name: "pv", csi: { driver: "any" } }),
+);
+
 export const twoClaims = edit("two claims", (spec) => {
   spec.volumes.unshift({ name: "other", persistentVolumeClaim: { claimName: "other" } });
   spec.containers.push(container("second", { runAsUser: 5 }, { name: "other" }));

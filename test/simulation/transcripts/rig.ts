@@ -186,6 +186,11 @@ export class Rig {
   show(): void {
     this.transcript.volume(this.kernel);
     this.transcript.record(this.kernel);
+    // What is not stored would be a leak if it stayed.
+    for (const { pods } of this.daemon?.services.records.from(driverName) ?? []) {
+      const waiting = [...pods.values()].filter(({ state }) => state.is === "waiting").map(({ id }) => id);
+      if (waiting.length > 0) this.transcript.effect("record", `in memory, ${waiting.join(" and ")} waiting`);
+    }
   }
 
   /** Adds what the record says that the pod asks of the volume, less the usual. */

@@ -270,8 +270,12 @@ export class Publisher {
     if (kind === "symlink") {
       // kubelet's walkDeep starts with lstat.
       if (group !== undefined) await lchown(pod.id, -1, Number(group));
-      const problem = "is a symlink. As under kubelet, the link gets the group and nothing behind it does";
-      warn(this.#context, pod, "VolumeNotPrepared", problem);
+      warn(
+        this.#context,
+        pod,
+        "VolumeNotPrepared",
+        "is a symlink. As under kubelet, nothing behind it is changed",
+      );
     } else if (group !== undefined) {
       const hindrance = { cause: "mounts-out-of-sight", message: mountsOutOfSight } as const;
       return { ...this.#block(pod, mountsOutOfSight), hindrance };

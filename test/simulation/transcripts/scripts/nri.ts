@@ -381,7 +381,7 @@ export const scripts: Script[] = [
       { nri },
       async ({ runtime }) => {
         const pod = await runtime.run(
-          { namesUser: false, ...pods.withSecondContainer("", {}) },
+          { namesUser: false, ...pods.withSecondContainer("that names no user", {}) },
           { user: { uid: 0, groups: [0] } },
         );
         await runtime.create(pod, { name: "second" });
@@ -391,7 +391,7 @@ export const scripts: Script[] = [
   [
     "One of another user needs the walk at once",
     plain,
-    ({ runtime }) => runtime.run({ namesUser: false, ...pods.withSecondContainer("", {}) }),
+    ({ runtime }) => runtime.run({ namesUser: false, ...pods.withSecondContainer("that names no user", {}) }),
   ],
   [
     "An older runtime names no user",
@@ -423,4 +423,41 @@ export const scripts: Script[] = [
       },
     ],
   ),
+  [
+    "A pod is told of another's group even if it needs no walk",
+    { ...plain, preparedFor: 3000 },
+    async ({ runtime }) => {
+      await runtime.run({ fsGroup: 3000, user: 1001 });
+      await runtime.run();
+      await runtime.run();
+      await runtime.run();
+    },
+  ],
+  [
+    "A volume that was only tracked gets its group for a later container",
+    { nri: tracked },
+    async ({ runtime }) => {
+      const pod = await runtime.run(
+        { namesUser: false, ...pods.withSecondContainer("that names no user", {}) },
+        { user: { uid: 0, groups: [0] } },
+      );
+      await runtime.create(pod, { name: "second" });
+    },
+  ],
+  [
+    "Each of a pod's claims is served, and one that fails is counted",
+    plain,
+    async ({ node, runtime }) => {
+      node.api.claim("other", { volumeName: "other" });
+      node.api.volume(
+        { hostPath: { path: "/mnt/disk/missing" }, claimRef: { namespace: "test", name: "other" } },
+        "other",
+      );
+      const edit = (pod) => {
+        pods.twoClaims.edit(pod);
+        pod.spec.containers[0].volumeMounts.push({ name: "other" });
+      };
+      await runtime.run({ ...pods.twoClaims, edit });
+    },
+  ],
 ];

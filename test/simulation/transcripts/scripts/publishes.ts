@@ -582,4 +582,109 @@ export const scripts: Script[] = [
       await node.pass(20);
     },
   ],
+  [
+    "A label that is refused holds no pod that has no fsGroup",
+    { csi: { label: "pod" }, node: { labelBy: "walk" } },
+    async ({ node, kubelet }) => {
+      node.addon.meddle("canonicalLabel", () => undefined);
+      await kubelet.run({ level: "malformed", fsGroup: undefined });
+    },
+  ],
+  ["onFailure: fail holds no pod whose walk succeeds", failing, ({ kubelet }) => kubelet.run()],
+  [
+    "A fault of the daemon's own is answered as such",
+    {},
+    async ({ node, kubelet }) => {
+      node.daemon.services.allowedPaths.admit = undefined;
+      await kubelet.run();
+    },
+  ],
+  [
+    "Without a cluster no claim is missed, and a mounted pod that has no fsGroup runs",
+    { hasNoCluster: true, csi: { track: true, allowAttributes: ["modes", "track"] } },
+    async ({ node, kubelet }) => {
+      node.kill();
+      const pod = await kubelet.run({ fsGroup: undefined });
+      await node.restart();
+      await kubelet.publish(pod);
+    },
+  ],
+  [
+    "A silent driver's last capabilities do not stand while no publish is held",
+    {},
+    async ({ node, kubelet }) => {
+      await kubelet.capabilities();
+      await kubelet.run({ fsGroup: undefined });
+      answers(node, "NodeGetCapabilities", codes.unavailable);
+      await kubelet.capabilities();
+    },
+  ],
+  [
+    "A pod is told that its mount has not answered",
+    {},
+    async ({ node, kubelet }) => {
+      node.addon.delay("openRoot", 200);
+      const pod = await kubelet.run();
+      await kubelet.publish(pod);
+    },
+  ],
+  [
+    "Tracking waits for a slow mount too",
+    { csi: { track: true }, node: { storage: "directory" } },
+    async ({ node, kubelet }) => {
+      node.addon.delay("openRoot", 8, { from: 2, to: 2 });
+      await kubelet.run({ fsGroup: undefined });
+    },
+  ],
+  [
+    "Nothing is tagged while a sweep is owed",
+    { csi: { limit: "size" }, node: { storage: "directory" }, preparedFor: 2000 },
+    async ({ node, kubelet }) => {
+      node.kernel.volume.xattrs.set("pending", "v3:ownership=sweep@1800000000000;users=1000;group=2000");
+      await kubelet.run();
+    },
+  ],
+  [
+    "A pod that overtakes a walk which knows of running pods lets it go on",
+    { preparedFor: 2000, node: { msForEachEntry: 3000 } },
+    async ({ node, kubelet }) => {
+      await kubelet.run();
+      const second = kubelet.run({ policy: "Always" });
+      await node.pass(0.5);
+      await Promise.all([second, kubelet.run()]);
+    },
+  ],
+  [
+    "A pod overtakes no walk of another volume, even on the same tree",
+    { preparedFor: 2000, node: { msForEachEntry: 1000 } },
+    async ({ node, kubelet }) => {
+      const first = kubelet.run({ policy: "Always" });
+      await node.pass(0.2);
+      await Promise.all([first, kubelet.run({}, { volumeId: "other" })]);
+    },
+  ],
+  [
+    "A publish may come while its target is being unpublished",
+    { node: { msForDriver: 1000 } },
+    async ({ node, kubelet }) => {
+      node.driver.habits.NodePublishVolume = () => ({ code: codes.unavailable });
+      const pod = await kubelet.run();
+      delete node.driver.habits.NodePublishVolume;
+      const unpublish = kubelet.call("unpublish pod1", "NodeUnpublishVolume", {
+        volumeId: "volume",
+        path: targetOf(pod),
+      });
+      await node.pass(0.5);
+      await Promise.all([unpublish, kubelet.publish(pod)]);
+    },
+  ],
+  [
+    "A volume that cannot be let go of is unpublished all the same",
+    {},
+    async ({ node, kubelet }) => {
+      const pod = await kubelet.run({ fsGroup: undefined });
+      node.addon.fail("resolveLinks", "EIO");
+      await kubelet.unpublish(pod);
+    },
+  ],
 ];

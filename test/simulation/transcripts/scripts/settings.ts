@@ -336,4 +336,21 @@ export const scripts: Script[] = [
     { hasNoCluster: true, csi: { idmap: "group" }, node: { stages: false } },
     [usual],
   ),
+  plans(
+    "A pod that only reads costs no request, unless it must be known",
+    { csi: { allowAttributes: ["track"] } },
+    [readOnly],
+  ),
+  plans("An inline volume beside a claim gets no limit either", { csi: { limit: "size" } }, [
+    [pods.inlineBesideClaim],
+  ]),
+  plans(
+    "The claim's name is not known if no claim is bound to the volume",
+    { csi: { allowAttributes: ["modes"] } },
+    [[pods.twoClaims]],
+    (node) => {
+      withSecondClaim(node);
+      node.api.claim("claim", { volumeName: "third" });
+    },
+  ),
 ];

@@ -295,4 +295,52 @@ export const scripts: Script[] = [
       },
     ],
   ),
+  [
+    "A sweep begins again when a pod of another user is found running",
+    ahead(0),
+    async ({ node, kubelet }) => {
+      node.setting.msForEachEntry = 5000;
+      await kubelet.run(always);
+      node.isAttached = false;
+      await kubelet.run({ user: 1001 });
+      node.isAttached = true;
+      await node.pass(22);
+    },
+  ],
+  [
+    "A pod that was turned away is no user of the volume",
+    ahead(1),
+    async ({ node, kubelet }) => {
+      await kubelet.run({ user: 1001 }, { group: "x" });
+      await kubelet.run(always);
+      await node.pass(4);
+    },
+  ],
+  [
+    "A stopping daemon takes up no sweep",
+    ahead(0),
+    async ({ node, kubelet }) => {
+      await kubelet.run(always);
+      await node.daemon.services.jobs.stop();
+      await node.pass(6);
+    },
+  ],
+  [
+    "A second pass counts the wrong entries of the first",
+    ahead(0),
+    async ({ node, kubelet }) => {
+      Object.assign(node.directory, { failingListings: 1 });
+      Object.assign(node.file, { gid: 0 });
+      await kubelet.run(always);
+      await node.pass(9);
+    },
+  ],
+  [
+    "A mapped pod waits for an interrupted walk",
+    { csi: { idmap: "group" }, preparedFor: 2000 },
+    async ({ node, kubelet }) => {
+      node.kernel.volume.xattrs.set("mapping", "v1:2000>3000").set("pending", "v3:ownership;group=2000");
+      await kubelet.run({ fsGroup: 3000 });
+    },
+  ],
 ];

@@ -501,4 +501,74 @@ export const scripts: Script[] = [
       await kubelet.run(newGroup);
     },
   ],
+  [
+    "A mount that no record knows has the root's last mapping",
+    mapped,
+    async ({ node, kubelet }) => {
+      await kubelet.unpublish(await kubelet.run(newGroup));
+      node.kernel.remove(`${stateDir}/records`);
+      await node.restart();
+      await kubelet.run(newGroup);
+    },
+  ],
+  [
+    "A pod that kubelet has started on a mapped target keeps that on record",
+    mapped,
+    async ({ node, kubelet }) => {
+      await kubelet.run();
+      const pod = await kubelet.run(newGroup, { isUnheard: true });
+      await kubelet.unpublish(pod);
+      node.setting.msForEachEntry = 40_000;
+      node.kernel.volume.xattrs.set("pending", "v3:ownership;group=2000");
+      kubelet.start(await kubelet.run(newGroup));
+      await node.pass(6);
+    },
+  ],
+  [
+    "A kept stage's mapping counts once idmap is off, so the pod waits to be read",
+    mapped,
+    async ({ node, kubelet }) => {
+      await kubelet.run(newGroup);
+      await node.reload({ csi: { idmap: "off", policy: "OnRootMismatch" } });
+      node.api.trouble("pods", 500);
+      await kubelet.run(newGroup);
+    },
+  ],
+  [
+    "A kept context serves a privileged pod once the setting is off",
+    labelled,
+    async ({ node, kubelet }) => {
+      await kubelet.run(level);
+      await node.reload({ csi: { label: undefined, labelBy: "walk" } });
+      await kubelet.run(pods.privileged);
+    },
+  ],
+  [
+    "A stage that a crash has left mounted is not staged again",
+    mapped,
+    async (cast) => {
+      const pod = await killDuringChange(cast, newGroup);
+      cast.node.addon.delay("removeSpareMount", 1, { to: 1 });
+      await cast.node.restart();
+      await cast.kubelet.publish(pod);
+    },
+  ],
+  [
+    "Nor is such a target unpublished",
+    mapped,
+    async (cast) => {
+      await cast.kubelet.run();
+      const pod = await killDuringChange(cast, newGroup);
+      await cast.node.restart();
+      await cast.kubelet.publish(pod);
+    },
+  ],
+  [
+    "With onFailure: fail, a refused label holds the pod only once its stage is mapped",
+    { ...mapped, csi: { idmap: "group", label: "pod", onFailure: "fail" }, node: { labelBy: "walk" } },
+    async ({ node, kubelet }) => {
+      node.addon.meddle("canonicalLabel", () => undefined);
+      await kubelet.run({ ...newGroup, level: "malformed" });
+    },
+  ],
 ];

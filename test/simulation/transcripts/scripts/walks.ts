@@ -1,6 +1,7 @@
 // The order of a walk's writes, and the mark that it leaves when one of them fails.
 import { hostPath } from "../../edges/kernel.ts";
 import { emptyReport } from "../../edges/walk.ts";
+import * as pods from "../edits.ts";
 import type { Rig } from "../rig.ts";
 import type { Collection, Script } from "../script.ts";
 
@@ -416,5 +417,58 @@ export const scripts: Script[] = [
       onNfs(node, () => (isOvertaken() ? { gid: 3000 } : {}));
       await kubelet.run();
     },
+  ],
+  ...[{ gid: 2000 }, { gid: 5 }, { uid: 1000 }, { uid: 5 }].map(
+    (ids): Script => [
+      "A leftover whose IDs have changed since is mended only if those are the wanted ones",
+      { csi: { owner: "pod" } },
+      async ({ node, kubelet }) => {
+        node.file.isImmutable = true;
+        await kubelet.unpublish(await kubelet.run());
+        node.say(`the file gets ${JSON.stringify(ids)}`);
+        Object.assign(node.file, { isImmutable: false, ...ids });
+        await kubelet.run();
+      },
+    ],
+  ),
+  [
+    "A request that finishes a sweep spares every user while a pod has the tree",
+    { ...directory, ...prepared },
+    async ({ node, kubelet }) => {
+      await kubelet.run();
+      node.kernel.volume.xattrs.set("pending", "v3:ownership=sweep@1800000000000;users=5;group=2000");
+      await node.request({ path: hostPath, group: 2000 });
+    },
+  ],
+  [
+    "A skip that must write takes the lock",
+    prepared,
+    async ({ node, kubelet }) => {
+      node.kernel.volume.xattrs.set("pending", "v3:ownership,group;group=3000;unsettled");
+      node.addon.fail("lockRoot", "EIO");
+      await kubelet.run();
+    },
+  ],
+  [
+    "The last mapping stays if the root cannot be changed",
+    prepared,
+    async ({ node, kubelet }) => {
+      node.kernel.volume.xattrs.set("mapping", "v1:2000>3000");
+      node.kernel.volume.root.isImmutable = true;
+      await kubelet.run({ fsGroup: 3000 });
+    },
+  ],
+  [
+    "No list is made while the root keeps its former group",
+    { ...directory, ...prepared },
+    async ({ node }) => {
+      node.file.isImmutable = true;
+      await node.request({ path: hostPath, group: 3000, modes: "keep" });
+    },
+  ],
+  [
+    "kubelet waits for a CSI pod's walk, so its subPaths need no second pass",
+    {},
+    ({ kubelet }) => kubelet.run(pods.withSubPaths("a")),
   ],
 ];
