@@ -1,5 +1,5 @@
-// Plays the scripts on the real daemon between faked edges. After a change that is meant, `scripts/test -u` with this
-// file writes the transcripts anew. Read their diff before you commit it.
+// Plays the scripts on the real daemon between faked edges. After a change that is meant, `scripts/test FILE --update`
+// writes the transcripts anew. Read their diff before you commit it.
 import { readdirSync } from "node:fs";
 import { basename, join } from "node:path";
 import { beforeAll, expect, it } from "vitest";
