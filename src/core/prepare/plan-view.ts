@@ -112,8 +112,10 @@ function shownOwnerOf(
   const isForOtherUser = isFree && desired.group !== undefined && shown !== (start.runAsUser || shown);
   if (isForOtherUser && observed.usualOwner !== null)
     return observed.usualOwner === undefined ? "unknown" : "wrong";
-  // kubelet may have given the disk the group that the mapping shows, so that the root looks right by chance.
-  return mapping.group.shown === group ? "right" : "wrong";
+  // kubelet may have given the disk the group that the mapping shows, so that the root looks right by chance. Our own
+  // walk through the mapping leaves a last mapping, and its pod relies on this view.
+  const wasWalkedThrough = lastMapping?.owner !== undefined && lastMapping.group.shown === group;
+  return mapping.group.shown === group || wasWalkedThrough ? "right" : "wrong";
 }
 
 /** Another pod that sees this group, or may, through its own view. */
