@@ -240,7 +240,7 @@ class Planner {
     const find = async (): Promise<boolean> =>
       (await this.#volume.pod()).spec.volumes?.some(({ csi, name }) => csi && name === directory) ||
       (await this.#cluster.accessModesOf(directory, this.#signal)).includes("ReadWriteOncePod");
-    return (await this.#ifPrompt(find())) ?? false;
+    return this.#cluster.configured && directory !== "" && ((await this.#ifPrompt(find())) ?? false);
   }
 
   /** A pod that is only `wanted` is done without where the node has no way to the API server. */

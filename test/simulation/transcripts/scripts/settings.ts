@@ -353,4 +353,13 @@ export const scripts: Script[] = [
       node.api.claim("claim", { volumeName: "third" });
     },
   ),
+  [
+    "A node without a cluster asks for no pod, and so never stands aside for want of one",
+    { hasNoCluster: true, csi: { idmap: "group" }, node: { stages: false } },
+    async ({ node, kubelet }) => {
+      await kubelet.run();
+      await node.pass(35);
+      await kubelet.capabilities();
+    },
+  ],
 ];
