@@ -8,7 +8,7 @@ import { groupOf, type Pod } from "./pod.ts";
 
 const kubeletDir = "/var/lib/kubelet";
 export const stagingPath = `${kubeletDir}/plugins/kubernetes.io/csi/driver/volume/globalmount`;
-const directoryOf = ({ name }: Pod): string => `${kubeletDir}/pods/${name}`;
+export const directoryOf = ({ name }: Pod): string => `${kubeletDir}/pods/${name}`;
 export const targetOf = (pod: Pod): string => `${directoryOf(pod)}/volumes/kubernetes.io~csi/pv/mount`;
 
 const volumeData = JSON.stringify({ driverName, volumeHandle: "volume", specVolID: "pv" });

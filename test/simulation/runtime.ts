@@ -3,8 +3,8 @@ import { hostPath } from "./edges/kernel.ts";
 import type { Host } from "./host.ts";
 import type { Pod } from "./pod.ts";
 
-const sandboxOf = ({ name }: Pod) => ({
-  id: `${name}-sandbox`,
+export const sandboxOf = ({ name }: Pod, id = `${name}-sandbox`) => ({
+  id,
   name,
   uid: name,
   namespace: "test",
@@ -12,7 +12,7 @@ const sandboxOf = ({ name }: Pod) => ({
   isFromApiServer: true,
 });
 
-const containerOf = (pod: Pod) => ({
+export const containerOf = (pod: Pod) => ({
   sandboxId: sandboxOf(pod).id,
   name: "app",
   hasStopped: false,

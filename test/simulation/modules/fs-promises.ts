@@ -45,10 +45,11 @@ function statOf(path: string, file = current.kernel.files.get(path)) {
 export const readFile = later(readFileSync);
 export const stat = later((path: string) => statOf(path));
 export const lstat = later((path: string) => statOf(path));
-export const lchown = later(
-  (path: string, uid: number, gid: number) =>
-    void Object.assign(current.kernel.files.get(path), { uid, gid }),
-);
+export const lchown = later((path: string, uid: number, gid: number) => {
+  const file = current.kernel.files.get(path);
+  if (file?.isSymlink) Object.assign(file, { uid, gid });
+  else current.fail("lchown is called on what is no symlink");
+});
 export const utimes = later(() => {});
 export const rm = later((path: string) => void current.kernel.files.delete(path));
 

@@ -77,12 +77,12 @@ export class AddonTap {
   }
 
   /** Adds `more` to the report of each such walk. */
-  report(task: string, more: object, calls?: { from?: number; to?: number }): void {
+  report(task: string, more: object): void {
     const edited = (real) => {
       const walk = real();
       return { ...walk, report: walk.report.then((report) => ({ ...report, ...more })) };
     };
-    this.meddle(task, edited, calls);
+    this.meddle(task, edited);
   }
 
   /** Adds to what each look at the root finds. */

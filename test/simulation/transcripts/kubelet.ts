@@ -3,14 +3,13 @@ import { status } from "../../../src/adapters/csi/grpc.ts";
 import { driverName } from "../edges/api-server.ts";
 import { encode, offersMountGroup, type Reply } from "../edges/driver.ts";
 import { parentOf } from "../edges/kernel.ts";
-import { stagingPath, targetOf } from "../kubelet.ts";
+import { directoryOf, stagingPath, targetOf } from "../kubelet.ts";
 import type { Rig, ScriptPod } from "./rig.ts";
 import { inWords } from "./transcript.ts";
 
 export interface PublishFields {
   volumeId?: string;
   path?: string;
-  staging?: string;
   group?: string;
   fsType?: string;
   flags?: string[];
@@ -66,7 +65,8 @@ export class ScriptedKubelet {
 
   async publish(pod: ScriptPod, fields: PublishFields = {}): Promise<boolean> {
     const { kernel, setting } = this.#rig;
-    const { volumeId = "volume", path = targetOf(pod), staging = setting.stages ? stagingPath : "" } = fields;
+    const { volumeId = "volume", path = targetOf(pod) } = fields;
+    const staging = setting.stages ? stagingPath : "";
     const { group = `${pod.kind.fsGroup ?? ""}`, fsType = "xfs", flags, accessMode = 1, attributes } = fields;
     this.stage();
     kernel.makeDirectory(parentOf(path));
@@ -85,7 +85,7 @@ export class ScriptedKubelet {
   }
 
   start(pod: ScriptPod): void {
-    this.#rig.kernel.makeDirectory(`/var/lib/kubelet/pods/${pod.name}/containers`);
+    this.#rig.kernel.makeDirectory(`${directoryOf(pod)}/containers`);
     this.#rig.noteRunning(pod);
   }
 
@@ -100,9 +100,16 @@ export class ScriptedKubelet {
       this.forget(pod);
   }
 
-  forget({ name }: ScriptPod): void {
-    this.#rig.kernel.remove(`/var/lib/kubelet/pods/${name}`);
-    this.#rig.api.remove(name);
+  /** Publishes the pod, and unpublishes it that much later without waiting for the answer. */
+  async overtake(pod: ScriptPod, seconds: number): Promise<void> {
+    const publish = this.publish(pod);
+    await this.#rig.pass(seconds);
+    await Promise.all([this.unpublish(pod), publish]);
+  }
+
+  forget(pod: ScriptPod): void {
+    this.#rig.kernel.remove(directoryOf(pod));
+    this.#rig.api.remove(pod.name);
   }
 
   async unstage(): Promise<void> {

@@ -1,21 +1,11 @@
 // The container runtime's calls of its NRI plugin, as a script makes them.
-import { hostPath } from "../edges/kernel.ts";
+import { containerOf, sandboxOf } from "../runtime.ts";
 import type { Rig, ScriptPod } from "./rig.ts";
 import { inWords } from "./transcript.ts";
 
-const sandboxOf = ({ name }: ScriptPod, id = name) => ({
-  id,
-  name,
-  uid: name,
-  namespace: "test",
-  isFromApiServer: true,
-});
-
-const containerOf = ({ name, kind }: ScriptPod, fields: object = {}) => ({
-  sandboxId: name,
-  name: "app",
-  sources: [hostPath],
-  user: { uid: kind.user, groups: [kind.user] },
+/** This runtime names the user, unless `fields` say otherwise. */
+const described = (pod: ScriptPod, fields?: object) => ({
+  ...containerOf({ ...pod, kind: { ...pod.kind, namesUser: true } }),
   ...fields,
 });
 
@@ -45,7 +35,7 @@ export class ScriptedRuntime {
       `create a container of ${pod.name}${told.length > 0 ? ` with ${told.join(", ")}` : ""}`,
     );
     const askedAt = clock.elapsed;
-    const reason = await daemon.plugin.admit(sandboxOf(pod, id), containerOf(pod, fields), 1000);
+    const reason = await daemon.plugin.admit(sandboxOf(pod, id), described(pod, fields), 1000);
     const waited = clock.elapsed - askedAt;
     done(
       `${reason ?? "it starts"}${waited >= 1000 ? ", after the whole wait" : waited > 0 ? "" : " at once"}`,
@@ -57,7 +47,7 @@ export class ScriptedRuntime {
   async list(...pods: (ScriptPod & { container?: object })[]): Promise<void> {
     this.#rig.say(`the runtime lists ${pods.map(({ name }) => name).join(" and ") || "no pod"}`);
     this.#rig.daemon.plugin.synchronize(
-      pods.map((pod) => ({ sandbox: sandboxOf(pod), live: [containerOf(pod, pod.container)] })),
+      pods.map((pod) => ({ sandbox: sandboxOf(pod), live: [described(pod, pod.container)] })),
     );
     await this.#rig.pass(0.3);
   }

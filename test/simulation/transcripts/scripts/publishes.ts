@@ -148,20 +148,14 @@ export const scripts: Script[] = [
     slow,
     async ({ node, kubelet }) => {
       node.setting.msForEachEntry = 2000;
-      const pod = await node.pod();
-      const publish = kubelet.publish(pod);
-      await node.pass(1);
-      await Promise.all([kubelet.unpublish(pod), publish]);
+      await kubelet.overtake(await node.pod(), 1);
     },
   ],
   [
     "An unpublish overtakes a publish that is at the driver",
     { node: { msForDriver: 1000 } },
     async ({ node, kubelet }) => {
-      const pod = await node.pod();
-      const publish = kubelet.publish(pod);
-      await node.pass(0.5);
-      await Promise.all([kubelet.unpublish(pod), publish]);
+      await kubelet.overtake(await node.pod(), 0.5);
     },
   ],
   [

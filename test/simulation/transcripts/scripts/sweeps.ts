@@ -117,10 +117,7 @@ export const scripts: Script[] = [
     "An unpublish within the head start starts no pod",
     ahead(3),
     async ({ node, kubelet }) => {
-      const pod = await node.pod(always);
-      const publish = kubelet.publish(pod);
-      await node.pass(2.5);
-      await Promise.all([kubelet.unpublish(pod), publish]);
+      await kubelet.overtake(await node.pod(always), 2.5);
     },
   ],
   [

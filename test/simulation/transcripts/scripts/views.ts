@@ -280,10 +280,7 @@ export const scripts: Script[] = [
     mapped,
     async ({ node, kubelet }) => {
       node.addon.delay("openRoot", 2, { to: 1 });
-      const pod = await node.pod(newGroup);
-      const publish = kubelet.publish(pod);
-      await node.pass(1);
-      await Promise.all([kubelet.unpublish(pod), publish]);
+      await kubelet.overtake(await node.pod(newGroup), 1);
     },
   ],
   [

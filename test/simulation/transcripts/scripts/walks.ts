@@ -334,10 +334,7 @@ export const scripts: Script[] = [
     { node: { msForEachEntry: 1000 } },
     async ({ node, kubelet }) => {
       node.directory.failingListings = 1;
-      const pod = await node.pod();
-      const publish = kubelet.publish(pod);
-      await node.pass(1.5);
-      await Promise.all([kubelet.unpublish(pod), publish]);
+      await kubelet.overtake(await node.pod(), 1.5);
     },
   ],
   [
@@ -345,10 +342,7 @@ export const scripts: Script[] = [
     {},
     async ({ node, kubelet }) => {
       node.addon.delay("lockRoot", 2);
-      const pod = await node.pod();
-      const publish = kubelet.publish(pod);
-      await node.pass(1);
-      await Promise.all([kubelet.unpublish(pod), publish]);
+      await kubelet.overtake(await node.pod(), 1);
     },
   ],
 
